@@ -1,0 +1,40 @@
+"""What every benchmark needs: interleaved timing, the real data's place, and a table of goals."""
+
+import os
+import platform
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+DATA = Path(os.environ.get("VOXLOOM_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
+
+
+def best_times(
+    calls: Mapping[str, Callable[[], object]], *, repeats: int = 7, clock: Callable[[], float] = time.perf_counter
+) -> dict[str, float]:
+    """The best time of each call, in seconds. Calls take turns, so that drift in the machine's speed hits all alike."""
+    best = dict.fromkeys(calls, float("inf"))
+    for repeat in range(repeats + 1):
+        for name, call in calls.items():
+            start = clock()
+            call()
+            if repeat:
+                best[name] = min(best[name], clock() - start)
+    return best
+
+
+def hardware() -> str:
+    """The processor and how many of its cores there are."""
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    name = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.machine())
+    return f"{name}, {os.cpu_count()} cores"
+
+
+def report(name: str, measured: float, goal: float | None = None, *, at_most: bool = False, note: str = "") -> None:
+    """Print one figure beside its goal."""
+    verdict = ""
+    if goal is not None:
+        met = measured <= goal if at_most else measured >= goal
+        verdict = f"goal {'<=' if at_most else '>='} {goal:g}: {'met' if met else 'MISSED'}"
+    print(f"{name:<58} {measured:8.3f}  {verdict:<22} {note}".rstrip(), flush=True)

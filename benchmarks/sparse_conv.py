@@ -1,0 +1,108 @@
+"""Sparse convolution beside spconv and dense `torch.mm`, on one real scan at 5 cm.
+
+Usage: python benchmarks/sparse_conv.py [SCAN.bin]
+"""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import spconv.pytorch as spconv
+import torch
+from harness import DATA, best_times, hardware, report
+from spconv.core import ConvAlgo
+from torch import Tensor
+
+import voxloom
+from voxloom.geometry.voxels import Sites
+from voxloom.ops.kernel_map.build import Window, submanifold_map
+
+FORWARD_GOALS = {32: 2.5, 64: 2.0, 128: 1.5, 256: None}
+WINDOW = Window((3, 3, 3), padding=(1, 1, 1))
+
+# spconv's backward pass asks for a CUDA stream even on the CPU.
+spconv.ops.get_current_stream = lambda: 0
+
+
+def check(ours: Tensor, theirs: Tensor) -> None:
+    assert (ours - theirs).abs().max() <= 1e-4 * theirs.abs().max(), "the answers differ"
+
+
+def on_threads(threads: int, call: Callable[[], object]) -> Callable[[], None]:
+    def run() -> None:
+        torch.set_num_threads(threads)
+        call()
+        torch.set_num_threads(1)
+
+    return run
+
+
+def compare_maps(coords: Tensor, shape: list[int], order: str, goal: float | None) -> int:
+    def theirs() -> Tensor:
+        size, one, zero = [3] * 3, [1] * 3, [0] * 3
+        return spconv.ops.get_indice_pairs(coords, 1, shape, ConvAlgo.Native, size, one, one, one, zero, True)[2]
+
+    pairs = submanifold_map(Sites(coords), WINDOW).bounds[-1]
+    assert pairs == 2 * int(theirs()[:13].sum()) + len(coords), "the maps differ"
+    times = best_times({"ours": lambda: submanifold_map(Sites(coords), WINDOW), "spconv": theirs}, repeats=15)
+    note = f"{times['ours'] * 1e3:.1f} ms against {times['spconv'] * 1e3:.1f}"
+    report(f"kernel map, {order} rows, times as fast as spconv", times["spconv"] / times["ours"], goal, note=note)
+    return pairs
+
+
+def compare_layers(coords: Tensor, shape: list[int], channels: int, pairs: int) -> None:
+    features = torch.randn(len(coords), channels, requires_grad=True)
+    gradient = torch.randn(len(coords), channels)
+    ours = voxloom.nn.SubmanifoldConv3d(channels, channels, 3, bias=False)
+    theirs = spconv.SubMConv3d(channels, channels, 3, bias=False, indice_key="shared")
+    theirs.weight.data = ours.weight.data.permute(2, 0, 1).reshape(channels, 3, 3, 3, channels).contiguous()
+    x = voxloom.SparseVoxels(coords, features)
+    their_x = theirs(spconv.SparseConvTensor(features, coords, shape, 1)).replace_feature(features)
+
+    def both_ways(layer: torch.nn.Module, voxels: object) -> tuple[Tensor, ...]:
+        return torch.autograd.grad(layer(voxels).features, [features, layer.weight], gradient)
+
+    check(ours(x).features, theirs(their_x).features)
+    (our_input, our_weight), (their_input, their_weight) = both_ways(ours, x), both_ways(theirs, their_x)
+    check(our_input, their_input)
+    check(our_weight, their_weight.reshape(channels, 27, channels).permute(1, 2, 0))
+    square, product = torch.randn(2048, 2048), torch.empty(2048, 2048)
+    forward = torch.no_grad()(lambda: ours(x))
+    times = best_times(
+        {
+            "forward": forward,
+            "their forward": torch.no_grad()(lambda: theirs(their_x)),
+            "both": lambda: both_ways(ours, x),
+            "their both": lambda: both_ways(theirs, their_x),
+            "mm": lambda: torch.mm(square, square, out=product),
+            "forward on two": on_threads(2, forward),
+            "both on two": on_threads(2, lambda: both_ways(ours, x)),
+        }
+    )
+    goal = FORWARD_GOALS[channels]
+    for name, label, target in [("forward", "forward", goal), ("both", "forward and backward", goal and 1.6)]:
+        note = f"{times[name] * 1e3:.1f} ms against {times[f'their {name}'] * 1e3:.1f}"
+        report(f"{channels} channels, {label}, against spconv", times[f"their {name}"] / times[name], target, note=note)
+        report(f"{channels} channels, {label}, two threads", times[name] / times[f"{name} on two"], 1.7)
+    rate, ceiling = 2 * pairs * channels**2 / times["forward"], 2 * 2048**3 / times["mm"]
+    note = f"{rate / 1e9:.0f} GFLOP/s against {ceiling / 1e9:.0f}"
+    report(f"{channels} channels, share of torch.mm's rate", rate / ceiling, 0.8 if channels >= 64 else None, note=note)
+
+
+def main() -> None:
+    scan = Path(sys.argv[1]) if sys.argv[1:] else DATA / "semantickitti/sequences/00/velodyne/000000.bin"
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    coords = voxloom.ops.voxelize(np.fromfile(scan, np.float32).reshape(-1, 4)[:, :3], 0.05).coords
+    coords = coords - coords.amin(dim=0)
+    shape = (coords.amax(dim=0)[1:] + 1).tolist()
+    print(f"{hardware()}; {len(coords)} voxels")
+    pairs = compare_maps(coords, shape, "sorted", 3.0)
+    compare_maps(coords[torch.randperm(len(coords))], shape, "shuffled", None)
+    for channels in FORWARD_GOALS:
+        compare_layers(coords, shape, channels, pairs)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,22 @@
+"""Learning on 3D data, with nothing to compile."""
+
+from voxloom.lazy import exports
+
+__version__ = "0.1.0"
+
+__getattr__, __all__ = exports(
+    __name__,
+    {
+        "InputError": "errors",
+        "NoResultError": "errors",
+        "VoxloomError": "errors",
+        "PointCloud": "geometry.cloud",
+        "SparseVoxels": "geometry.voxels",
+        "read_points": "io.points",
+        "write_points": "io.points",
+        "load": "models",
+        "engine": "",
+        "nn": "",
+        "ops": "",
+    },
+)

@@ -1,0 +1,30 @@
+"""Run a system from start to end on simulated data, in under three minutes and with no download."""
+
+import argparse
+from pathlib import Path
+
+from voxloom.lazy import resolve
+
+# Each module has `demo(out)`, which writes `out / "report.html"` and returns what to print.
+_DEMOS = {
+    "segment": "voxloom.segment.demo",
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", nargs="?", default="segment", choices=_DEMOS, help="which one (default: segment)")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="where to write (default: runs/demo-NAME)")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from voxloom.cli.output import print_result
+    from voxloom.cli.training import STOPPED_EARLY
+    from voxloom.ops.memory import keep_freed_memory
+
+    keep_freed_memory()
+    out = arguments.out or Path("runs") / f"demo-{arguments.name}"
+    result = resolve(_DEMOS[arguments.name]).demo(out)
+    if result is None:  # Its training was stopped by a signal.
+        return STOPPED_EARLY
+    print_result({**result, "report": out / "report.html"}, as_json=False)
+    return 0

@@ -1,0 +1,86 @@
+"""The entry point. It imports a command's module only when that command runs."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import voxloom
+from voxloom.errors import InputError, VoxloomError, suggest
+from voxloom.lazy import resolve
+from voxloom.progress import show_progress
+
+# Each has a module in this package with `configure(parser)` and `run(arguments)`, which import nothing heavy until
+# `run` is called.
+COMMANDS = {
+    "demo": "try a system on simulated data, with no download",
+    "train": "train a preset, a YAML file or your own task; the same command resumes",
+    "evaluate": "score a model on held-out data",
+    "segment": "label every point of some scans",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports misuse as one message, like any other bad input."""
+
+    def __init__(self, *args: object, **options: object) -> None:
+        super().__init__(*args, allow_abbrev=False, **options)  # type: ignore[arg-type, misc]
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="voxloom", description="Learning on 3D data, with nothing to compile.")
+    parser.add_argument("--version", action="version", version=f"voxloom {voxloom.__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        module = resolve(f"voxloom.cli.{name}")
+        module.configure(commands.add_parser(name, help=summary, description=module.__doc__))
+    return parser
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno == logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit code."""
+    words = list(sys.argv[1:] if words is None else words)
+    logger = logging.getLogger("voxloom")
+    if not any(isinstance(handler, _Messages) for handler in logger.handlers):
+        logger.addHandler(_Messages())
+    logger.setLevel(logging.INFO)
+    show_progress()
+    try:
+        return _run(words)
+    except VoxloomError as error:
+        if not follows_another_rank() or error.exit_code == 1:
+            print(f"Error: {error}", file=sys.stderr)
+        return error.exit_code
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # As in `voxloom ... | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+
+
+def _run(words: list[str]) -> int:
+    if words and not words[0].startswith("-") and words[0] not in COMMANDS:
+        raise InputError(f"Unknown command '{words[0]}'. {suggest(words[0], COMMANDS)}")
+    parser = build_parser()
+    arguments, rest = parser.parse_known_args(words or ["--help"])
+    # A command that takes any setting as a flag says so with `parser.set_defaults(flags=[])`.
+    if rest and not hasattr(arguments, "flags"):
+        raise InputError(f"Unknown argument '{rest[0]}'. See `voxloom {arguments.command} --help`.")
+    arguments.flags = rest
+    return resolve(f"voxloom.cli.{arguments.command}").run(arguments) or 0
+
+
+def follows_another_rank() -> bool:
+    """Whether another process on this machine prints the same messages."""
+    return os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", "0")) != "0"

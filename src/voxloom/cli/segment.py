@@ -1,0 +1,27 @@
+"""Label scans. Every row and field is kept, and `prediction` is added: a class index, or -1 for an invalid point."""
+
+import argparse
+from pathlib import Path
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a run folder or its model.safetensors")
+    parser.add_argument("scans", metavar="SCAN", type=Path, nargs="+", help="cloud files, or folders of them")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE|DIR", help="its suffix picks the format")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from voxloom.engine.model_file import locate_model
+    from voxloom.io.files import refuse_overwrite
+    from voxloom.models import open_model
+    from voxloom.progress import track
+    from voxloom.segment.files import label_file, plan_outputs
+
+    jobs = plan_outputs(arguments.scans, arguments.out)
+    model, _ = open_model(arguments.model, "minkunet", "spvcnn")
+    refuse_overwrite(arguments.out, [locate_model(arguments.model)])
+    totals = sum(label_file(model, scan, out) for scan, out in track(jobs, "Segmenting"))
+    for (index, name), count in zip([*enumerate(model.classes.names), (-1, "unlabelled")], totals, strict=True):
+        if count:
+            print(f"{index:>4}  {count:>12,}  {name}")
+    print(f"Wrote {jobs[0][1] if len(jobs) == 1 else f'{len(jobs)} files in {arguments.out}'}")

@@ -1,0 +1,50 @@
+"""The flags and the ending that all commands which train have in common."""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from voxloom.engine.summary import Outcome
+    from voxloom.presets import Recipe
+
+STOPPED_EARLY = 75
+
+
+def add_training_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, metavar="RUN", help="the run folder (default: named from the settings)")
+    parser.add_argument("--resume", type=Path, metavar="CHECKPOINT", help="continue from this checkpoint")
+    parser.add_argument("--exit-after", type=float, metavar="SECONDS", help="save and exit with 75 after this long")
+    parser.add_argument("--dry-run", action="store_true", help="do one step and one validation, and keep nothing")
+    parser.add_argument("--show-settings", action="store_true", help="print every setting as YAML, and stop")
+    parser.epilog = (
+        "Any setting is a flag, such as --steps N, --epochs N, --seed N, --init MODEL, --devices N, --nodes N "
+        "or --optimizer.lr 1e-3."
+    )
+    parser.set_defaults(flags=[])
+
+
+def run_training(recipe: "Recipe", arguments: argparse.Namespace, show: Callable[["Outcome"], None] = print) -> int:
+    """Apply the flags, train, and let the first rank `show` the outcome. Returns the exit code."""
+    import yaml
+
+    from voxloom.config import parse_flags, to_plain
+    from voxloom.engine.folder import default_folder
+    from voxloom.engine.run import train
+    from voxloom.ops.memory import keep_freed_memory
+
+    recipe = recipe.changed(parse_flags(arguments.flags))
+    if arguments.show_settings:
+        yaml.safe_dump({**recipe.origin, **to_plain(recipe.settings)}, sys.stdout, sort_keys=False)
+        return 0
+    (name,) = recipe.origin.values()
+    out = arguments.out or default_folder(name.rpartition(":")[2], recipe.defaults, recipe.settings)
+    keep_freed_memory()
+    options = {"resume": arguments.resume, "exit_after": arguments.exit_after, "dry_run": arguments.dry_run}
+    outcome = train(recipe.task, recipe.settings, out, origin=recipe.origin, **options)
+    if all(os.environ.get(key, "0") == "0" for key in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")):
+        show(outcome)
+    return 0 if outcome.finished else STOPPED_EARLY

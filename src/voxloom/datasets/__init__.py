@@ -1,0 +1,1 @@
+"""Standard dataset layouts, users' own folders, simulated data and augmentation."""

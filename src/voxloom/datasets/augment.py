@@ -1,0 +1,88 @@
+"""Random changes to point clouds that leave their labels true. Coordinates are in metres with z up."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from voxloom.config import require
+
+
+@dataclass(frozen=True, kw_only=True)
+class AugmentSettings:
+    """None picks a value by the data: the published indoor recipe for rooms, the outdoor one for the rest."""
+
+    rotate: bool = True
+    """Turn about z by any angle."""
+    flip: bool = False
+    scale: float | None = None
+    """The largest change of size, as a share: 0.05 outdoors, and 0.1 along each axis indoors."""
+    tilt: float | None = None
+    """The largest turn about x and y, in radians: none outdoors, pi / 64 indoors."""
+    elastic: bool | None = None
+    """Smooth random distortion, indoors only by default."""
+    color: bool = True
+    """Stretch, shift and noise on colours."""
+    field_noise: float = 0.0
+    """Gain, offset and noise on fields such as intensity, in their standard deviations."""
+    mix: float = 0.0
+    """The chance that half of a sample comes from another scan."""
+    paste: float = 0.0
+    """The chance that another scan's points of rare classes are added."""
+
+    def __post_init__(self) -> None:
+        require(0 <= self.mix <= 1 and 0 <= self.paste <= 1, "mix and paste are chances, from 0 to 1.")
+        require(0 <= (self.scale or 0) < 1, "scale is a share, from 0 to below 1.")
+        require(self.field_noise >= 0 and (self.tilt or 0) >= 0, "field_noise and tilt cannot be negative.")
+
+
+_USUALLY = 0.95
+
+
+def move_points(xyz: np.ndarray, settings: AugmentSettings, indoor: bool, rng: np.random.Generator) -> np.ndarray:
+    """(N, 3) points distorted, turned, mirrored and scaled about the origin."""
+    if (indoor if settings.elastic is None else settings.elastic) and len(xyz) and rng.random() < _USUALLY:
+        for spacing, magnitude in ((0.2, 0.4), (0.8, 1.6)):
+            xyz = distort(xyz, spacing, magnitude, rng)
+    matrix = _turn(2, rng.uniform(0, math.tau) if settings.rotate else 0.0)
+    tilt = (math.pi / 64 if indoor else 0.0) if settings.tilt is None else settings.tilt
+    if tilt and rng.random() < _USUALLY:
+        matrix = _turn(0, rng.uniform(-tilt, tilt)) @ _turn(1, rng.uniform(-tilt, tilt)) @ matrix
+    if settings.flip and rng.random() < 0.5:
+        matrix[0] *= -1
+    scale = (0.1 if indoor else 0.05) if settings.scale is None else settings.scale
+    if not indoor or rng.random() < _USUALLY:
+        matrix *= rng.uniform(1 - scale, 1 + scale, (3, 1) if indoor else 1)
+    return np.einsum("nj,ij->ni", xyz, matrix.astype(xyz.dtype))  # Not BLAS, whose threads would fight torch's.
+
+
+def _turn(axis: int, angle: float) -> np.ndarray:
+    a, b = (axis + 1) % 3, (axis + 2) % 3
+    matrix = np.eye(3)
+    matrix[[a, a, b, b], [a, b, a, b]] = math.cos(angle), -math.sin(angle), math.sin(angle), math.cos(angle)
+    return matrix
+
+
+def distort(xyz: np.ndarray, spacing: float, magnitude: float, rng: np.random.Generator) -> np.ndarray:
+    """Add a smooth random field: Gaussian vectors on a grid, box-blurred twice and interpolated trilinearly."""
+    cells = (xyz - xyz.min(axis=0)) / spacing + 1
+    shape = np.minimum(cells.max(axis=0).astype(int) + 3, 128)  # Beyond this the field repeats.
+    noise = rng.standard_normal((3, *shape), np.float32)
+    for _ in range(2):
+        noise = ndimage.uniform_filter(noise, (1, 3, 3, 3), mode="wrap")
+    shifts = [ndimage.map_coordinates(part, cells.T, order=1, mode="grid-wrap") for part in noise]
+    return xyz + magnitude * np.stack(shifts, axis=1)
+
+
+def jitter_colors(colors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """(N, 3) colours in 0..1, sometimes stretched to full contrast, and usually shifted and noisy."""
+    if len(colors) and rng.random() < 0.2:
+        low, high = colors.min(axis=0), colors.max(axis=0)
+        stretched = np.where(high > low, (colors - low) / np.maximum(high - low, 1e-6), colors)
+        colors = colors + rng.random() * (stretched - colors)
+    if rng.random() < _USUALLY:
+        colors = colors + rng.uniform(-0.1, 0.1, 3)
+    if rng.random() < _USUALLY:
+        colors = colors + rng.normal(0, 0.05, colors.shape)
+    return colors.clip(0, 1).astype(np.float32)

@@ -1,0 +1,109 @@
+"""Checkpoints: written whole or not at all, checked when read, and pruned by policy."""
+
+import io
+import logging
+import os
+import re
+import shutil
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from voxloom.config import to_plain
+from voxloom.errors import InputError
+from voxloom.io.files import atomic_path, existing_file, write_atomically
+
+_log = logging.getLogger(__name__)
+
+CHECKPOINT_FORMAT = 1
+
+
+class DamagedCheckpointError(InputError):
+    """A checkpoint that cannot be trusted."""
+
+
+class Checkpoints:
+    """A run's `checkpoint.pt`, which is its newest, and the numbered and best ones under `checkpoints/`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.last = folder / "checkpoint.pt"
+        self.archive = folder / "checkpoints"
+        self.best = self.archive / "best.pt"
+
+    def numbered(self) -> dict[int, Path]:
+        """The numbered checkpoints by step, oldest first."""
+        matches = ((re.fullmatch(r"step-(\d+)\.pt", path.name), path) for path in self.archive.glob("step-*.pt"))
+        return dict(sorted((int(match[1]), path) for match, path in matches if match))
+
+    def save(self, state: Mapping[str, Any], step: int, *, best: bool = False) -> None:
+        # Through memory, because torch's file writer reports a full disk as an unrelated error.
+        content = io.BytesIO()
+        torch.save({"format": CHECKPOINT_FORMAT, **_loadable(state)}, content)
+        path = self.archive / f"step-{step:08d}.pt"
+        write_atomically(path, content.getbuffer())
+        for alias in [self.best, self.last] if best else [self.last]:
+            with atomic_path(alias) as temporary:
+                try:
+                    os.link(path, temporary)
+                except OSError:  # The file system has no hard links.
+                    shutil.copyfile(path, temporary)
+
+    def prune(self, step: int, last: int, milestones: list[int]) -> None:
+        """Delete checkpoints up to `step`, other than the `last` newest and the milestones."""
+        earlier = [(number, path) for number, path in self.numbered().items() if number <= step]
+        for number, path in earlier[:-last]:
+            if number not in milestones:
+                path.unlink(missing_ok=True)
+
+    def newest(self) -> Path | None:
+        """The newest whole checkpoint, after naming any damaged ones; None if the run has never saved."""
+        candidates = [path for path in (self.last, *reversed(self.numbered().values()), self.best) if path.exists()]
+        for path in candidates:
+            try:
+                read_checkpoint(path)
+            except DamagedCheckpointError:
+                _log.warning("%s is damaged, so the checkpoint before it will be used.", path)
+            else:
+                return path
+        if candidates:
+            raise InputError(
+                f"{candidates[0]} is damaged, and the run has no whole checkpoint. Restore one from a backup, "
+                "or start again with another --out; --init can take this run's model.safetensors."
+            )
+        return None
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """A checkpoint's content, on the CPU. Reading runs no code from the file."""
+    existing_file(path)
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch does not verify the checksums that it writes.
+            if archive.testzip() is not None:
+                raise zipfile.BadZipFile
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        version = int(state["format"])
+    except Exception:  # A damaged archive or pickle can raise nearly anything.
+        raise DamagedCheckpointError(f"{path} is damaged or is not a voxloom checkpoint. Name another.") from None
+    if version > CHECKPOINT_FORMAT:
+        raise InputError(f"{path} has format {version}, and this version reads up to {CHECKPOINT_FORMAT}. Upgrade.")
+    return state
+
+
+def _loadable(value: Any) -> Any:
+    """NumPy scalars and paths would save, and then fail to load under `weights_only`."""
+    if isinstance(value, torch.Tensor):
+        return value
+    if isinstance(value, np.ndarray):
+        raise InputError("A task's state cannot hold NumPy arrays. Keep them as tensors, with torch.from_numpy.")
+    if isinstance(value, Mapping):
+        return {_loadable(key): _loadable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (tuple if isinstance(value, tuple) else list)(map(_loadable, value))
+    plain = to_plain(value)
+    if not isinstance(plain, bool | int | float | str | dict | None):
+        raise InputError(f"A task's state can hold tensors and primitives only, not a {type(value).__name__}.")
+    return plain

@@ -1,0 +1,271 @@
+"""The training loop: rounds, steps, and what happens between steps."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from voxloom.config import to_plain
+from voxloom.engine import seeds
+from voxloom.engine.checkpoints import Checkpoints
+from voxloom.engine.cursor import Cursor, Stopwatch
+from voxloom.engine.journal import Journal
+from voxloom.engine.loader import Batch, load_steps
+from voxloom.engine.model_file import MODEL_NAME, write_model
+from voxloom.engine.optimizers import Average, evaluating
+from voxloom.engine.ranks import Ranks
+from voxloom.engine.settings import TrainSettings
+from voxloom.engine.stepper import Stepper
+from voxloom.engine.task import Samples, Task
+from voxloom.errors import InputError, NoResultError, suggest
+from voxloom.progress import progress
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Progress:
+    """All that a checkpoint must hold about where a run is."""
+
+    step: int = 0
+    round: int = 0
+    round_step: int = 0
+    position: int = 0
+    """Samples used in this round, by all ranks."""
+    started: bool = False
+    """Whether `advance` has run for this round."""
+    ended: bool = False
+    """Whether `advance` has ended the run."""
+    validated: int = 0
+    """The step of the latest validation."""
+    reported: int = -1
+    """The step of the latest report."""
+    bad_steps: int = 0
+    best: dict[str, float] = field(default_factory=dict)
+    """The scores of the weights in the model file, within this round."""
+    milestones: list[int] = field(default_factory=list)
+    """Steps whose checkpoints stay, whatever newer ones there are."""
+    milestone_hours: float = 0.0
+    seconds: dict[str, float] = field(default_factory=dict)
+    origin: str | None = None
+    """The named checkpoint that the run last resumed from."""
+
+
+class Loop:
+    """Drives one task on one rank. Every rank takes the same path through it."""
+
+    def __init__(self, task: Task, ranks: Ranks, folder: Path, should_stop: Callable[[], bool]) -> None:
+        self.task, self.ranks, self.folder, self.should_stop = task, ranks, folder, should_stop
+        self.settings: TrainSettings = task.settings
+        self.stepper = Stepper(task, ranks)
+        self.average = Average(task.model, self.settings.average)
+        self.checkpoints = Checkpoints(folder)
+        self.stopwatch = Stopwatch()
+        self.at = Progress()
+        self.journal: Journal | None = None
+        """Set on rank 0 alone."""
+        self._unlogged: dict[str, list[float]] = {}
+
+    def cursor(self) -> Cursor:
+        at = self.at
+        place = {"seed": self.settings.seed, "round": at.round, "step": at.step, "round_step": at.round_step}
+        return Cursor(**place, folder=self.folder, _ranks=self.ranks, _stopwatch=self.stopwatch)
+
+    def seeded_cursor(self) -> Cursor:
+        """The cursor for a call into the task outside a step, with the same randomness on every rank."""
+        seeds.reseed(self.settings.seed, seeds.Stream.HOOK, self.at.round, self.at.step, 0)
+        return self.cursor()
+
+    def card(self) -> dict[str, Any]:
+        model = getattr(self.settings, "model", {})
+        card = {"architecture": "custom", "settings": model, "training_data": Path(self.settings.data).name}
+        return to_plain({**card, **self.task.card(), "step": self.at.step})
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.stepper.load_state_dict(state["learning"])
+        self.average.restart()
+        if self.average.decay and state["average"]:
+            self.average.weights = {name: value.to(self.ranks.device) for name, value in state["average"].items()}
+        self.task.state.clear()
+        self.task.state.update(state["task"])
+        self.at = Progress(**state["progress"])
+        self.stopwatch.seconds.update(self.at.seconds)
+
+    def run(self, *, dry: bool = False) -> bool:
+        """Train to the end and return True, or stop early at a saved step boundary and return False."""
+        while not self.at.ended:
+            if not self.at.started:
+                self._start_round()
+                continue
+            if not self._train_round(dry):
+                return False
+            if dry or self.at.round + 1 >= self.task.rounds:
+                break
+            self.at.round, self.at.round_step, self.at.position, self.at.started = self.at.round + 1, 0, 0, False
+        return True
+
+    def _start_round(self) -> None:
+        with self.stopwatch.phase("starting rounds"):
+            self.at.ended = self.task.advance(self.seeded_cursor()) is False
+        self.at.started = True
+        if not self.at.ended:
+            self.at.best = {}
+            self.average.restart()
+        if self.at.round:  # What `advance` did may have been costly.
+            self.save()
+
+    def _train_round(self, dry: bool) -> bool:
+        at, settings = self.at, self.settings
+        samples = self.task.batches(self.seeded_cursor())
+        if samples.count < 1:
+            raise InputError(f"{settings.data or 'The task'} has no training samples. Check --data.")
+        per_step = settings.batch_size * settings.accumulate * self.ranks.size
+        per_epoch = samples.count / per_step
+        length = self.task.round_steps(self.seeded_cursor()) or math.ceil(settings.epochs * per_epoch) or settings.steps
+        end = at.round_step + 1 if dry else length
+        if at.round_step:  # The run may have been killed between saving and validating.
+            self._validate_if_due(per_epoch, at.round_step >= end)
+        title = f"Round {at.round + 1} of {self.task.rounds}" if self.task.rounds > 1 else "Training"
+        steps = load_steps(samples, settings, self.cursor(), at.position, end - at.round_step)
+        with closing(steps), progress(title, end, done=at.round_step, quiet=self.ranks.rank > 0) as bar:  # type: ignore[type-var]
+            while at.round_step < end:
+                with self.stopwatch.phase("loading"):
+                    batches = next(steps)
+                    stop = any(self.ranks.together(lambda: self._check(batches)))  # noqa: B023
+                if stop:
+                    self.save()
+                    return False
+                with self.stopwatch.phase("stepping"):
+                    figures = self._step(batches, samples, length, per_epoch)
+                at.position += per_step
+                self._between_steps(per_epoch, at.round_step >= end)
+                bar.advance(note=", ".join(f"{k} {v:.3g}" for k, v in figures.items() if k.split("/")[-1] == "loss"))
+        return True
+
+    def _check(self, batches: list[Batch]) -> bool:
+        """Raise what loading raised; otherwise say whether this rank has been asked to stop."""
+        for batch in batches:
+            if batch.error is not None:
+                raise batch.error
+        return self.should_stop()
+
+    def _step(self, batches: list[Batch], samples: Samples, length: int, per_epoch: float) -> dict[str, float]:
+        at = self.at
+        seeds.reseed(self.settings.seed, seeds.Stream.STEP, at.step, self.ranks.rank)
+        figures = self.stepper.step([batch.data for batch in batches], self.cursor(), length, per_epoch)
+        at.step, at.round_step = at.step + 1, at.round_step + 1
+        if figures is None:
+            self._note_bad_step([samples.name(index) for batch in batches for index in batch.indices])
+            return {}
+        at.bad_steps = 0
+        self.average.update(at.round_step)
+        for name, value in figures.items():
+            self._unlogged.setdefault(name, []).append(value)
+        return figures
+
+    def _note_bad_step(self, names: list[str]) -> None:
+        self.at.bad_steps += 1
+        listed = "; ".join(f"rank {rank}: {', '.join(each)}" for rank, each in enumerate(self.ranks.gather(names)))
+        _log.warning("Skipped step %d, whose loss or gradients were not finite. Samples of %s.", self.at.step, listed)
+        if self.at.bad_steps >= self.settings.max_bad_steps:
+            raise self._diverged(f"{self.at.bad_steps} steps in a row were not finite")
+
+    def _diverged(self, cause: str) -> NoResultError:
+        return NoResultError(
+            f"Training stopped at step {self.at.step}: {cause}. What {self.folder} had saved is untouched. "
+            "Check the samples that train.log names, or lower the learning rate."
+        )
+
+    def _due(self, name: str, per_epoch: float) -> bool:
+        interval, step = self.settings.every.steps(name, per_epoch), self.at.round_step
+        return interval > 0 and int(step / interval + 1e-9) > int((step - 1) / interval + 1e-9)
+
+    def _between_steps(self, per_epoch: float, last: bool) -> None:
+        if self._due("log", per_epoch) or (last and self.settings.every.steps("log", per_epoch)):
+            figures = {name: sum(values) / len(values) for name, values in self._unlogged.items()}
+            self._record("train", figures)
+            self._unlogged.clear()
+        elif not self.settings.every.steps("log", per_epoch):
+            self._unlogged.clear()
+        if last and self.at.bad_steps >= max(2, min(self.at.round_step, self.settings.max_bad_steps // 2)):
+            raise self._diverged(f"its last {self.at.bad_steps} steps were not finite")
+        keep = self.settings.keep.every_steps
+        due = self._due("save", per_epoch) or self._due("validate", per_epoch) or (keep and self.at.step % keep == 0)
+        if last or (due and not self.at.bad_steps):
+            self.save()
+        if self._due("preview", per_epoch) or (last and self.settings.every.steps("preview", per_epoch)):
+            with self.stopwatch.phase("previewing"):
+                self.ranks.on_first(self._preview)
+        self._validate_if_due(per_epoch, last)
+
+    def _record(self, phase: str, figures: Mapping[str, float]) -> None:
+        def write() -> None:
+            assert self.journal is not None
+            seconds = round(sum(self.stopwatch.seconds.values()), 3)
+            self.journal.record(phase, self.at.step, figures, round=self.at.round, seconds=seconds)
+
+        with self.stopwatch.phase("logging"):
+            self.ranks.on_first(write)
+
+    def _preview(self) -> None:
+        assert self.journal is not None
+        with evaluating(self.task.model, self.average.weights):
+            self.journal.add_previews(self.at.step, self.task.preview(self.seeded_cursor()))
+
+    def _validate_if_due(self, per_epoch: float, last: bool) -> None:
+        at = self.at
+        if at.validated == at.step or not (last or (self._due("validate", per_epoch) and not at.bad_steps)):
+            return
+        with self.stopwatch.phase("validating"), evaluating(self.task.model, self.average.weights):
+            scores = self.task.evaluate(self.seeded_cursor())
+            metrics = self.ranks.gather({name: float(value) for name, value in scores.items()})[0]
+        self._record("validation", metrics)
+        headline = ", ".join(f"{name} {value:.4g}" for name, value in metrics.items() if "/" not in name)
+        best = self._is_best(metrics)
+        _log.info("Step %d: %s%s", at.step, headline or "nothing to validate on", " (best)" if best and metrics else "")
+        at.validated = at.step
+        if best:
+            at.best = {name: value for name, value in metrics.items() if math.isfinite(value)}
+            card, weights = {**self.card(), "metrics": at.best}, self.average.shared_weights()
+            with self.stopwatch.phase("saving"):
+                self.ranks.on_first(lambda: write_model(self.folder / MODEL_NAME, weights, card))
+        self.save(best=best)
+
+    def _is_best(self, metrics: Mapping[str, float]) -> bool:
+        name, sign = self.settings.best.metric, 1 if self.settings.best.mode == "max" else -1
+        if name is None or not metrics:
+            return True
+        if name not in metrics:
+            raise InputError(f"best.metric is '{name}', which validation does not give. {suggest(name, metrics)}")
+        return name not in self.at.best or sign * metrics[name] > sign * self.at.best[name]
+
+    def save(self, *, best: bool = False) -> None:
+        with self.stopwatch.phase("saving"):
+            if not all(bool(parameter.isfinite().all()) for parameter in self.stepper.modules.parameters()):
+                raise self._diverged("the weights are no longer finite")
+            self.ranks.on_first(lambda: self._write_checkpoint(best))
+
+    def _write_checkpoint(self, best: bool) -> None:
+        at, keep = self.at, self.settings.keep
+        at.seconds = dict(self.stopwatch.seconds)
+        hours, previous = sum(at.seconds.values()) / 3600, max(at.milestones, default=0)
+        by_steps = keep.every_steps and at.step // keep.every_steps > previous // keep.every_steps
+        by_time = keep.every_hours and hours // keep.every_hours > at.milestone_hours // keep.every_hours
+        if (by_steps or by_time) and at.step not in at.milestones:
+            at.milestones.append(at.step)
+            at.milestone_hours = hours
+        state = {
+            "settings": to_plain(self.settings),
+            "card": self.card(),
+            "progress": asdict(at),
+            "learning": self.stepper.state_dict(),
+            "average": self.average.weights,
+            "task": self.task.state,
+        }
+        self.checkpoints.save(state, at.step, best=best)
+        if not keep.all:
+            self.checkpoints.prune(at.step, keep.last, at.milestones)

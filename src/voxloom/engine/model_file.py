@@ -1,0 +1,75 @@
+"""`model.safetensors`: weights, with a JSON card in the header that says how to use them. Reading runs no code."""
+
+import json
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from torch import Tensor, nn
+
+import voxloom
+from voxloom.config import to_plain
+from voxloom.errors import InputError
+from voxloom.io.files import PathLike, existing_file, write_atomically
+
+_log = logging.getLogger(__name__)
+
+MODEL_FORMAT = 1
+MODEL_NAME = "model.safetensors"
+_CARD_KEY = "voxloom"
+
+
+def write_model(path: Path, weights: Mapping[str, Tensor], card: Mapping[str, Any]) -> None:
+    """Write weights and their card, whole or not at all."""
+    full = {"format": MODEL_FORMAT, "voxloom": voxloom.__version__, **to_plain(card)}
+    tensors = {name: value.detach().to("cpu", copy=True).contiguous() for name, value in weights.items()}
+    write_atomically(path, safetensors.torch.save(tensors, {_CARD_KEY: json.dumps(full)}))
+
+
+def locate_model(model: PathLike) -> Path:
+    """The file that a MODEL argument means: itself, or the one in a run folder."""
+    path = Path(model)
+    if path.is_dir() and not (path / MODEL_NAME).exists():
+        raise InputError(f"{path} has no {MODEL_NAME}. Name a run folder that has been validated at least once.")
+    return existing_file(path / MODEL_NAME if path.is_dir() else path)
+
+
+def read_model(model: PathLike) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The card and the weights of a MODEL."""
+    path = locate_model(model)
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            card = json.loads((file.metadata() or {}).get(_CARD_KEY, "null"))
+            weights = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, ValueError, OSError) as error:
+        raise InputError(f"{path} is damaged or is not a model ({error}). Name a run's {MODEL_NAME}.") from None
+    if not isinstance(card, dict) or not isinstance(card.get("format"), int):
+        raise InputError(f"{path} has no voxloom card. Name the {MODEL_NAME} that `voxloom train` wrote.")
+    if card["format"] > MODEL_FORMAT:
+        raise InputError(f"{path} has format {card['format']}, and this version reads up to {MODEL_FORMAT}. Upgrade.")
+    return card, weights
+
+
+def initialise(model: nn.Module, card: Mapping[str, Any], heads: tuple[str, ...], source: PathLike) -> None:
+    """Start `model` from another's weights. Those under `heads` stay new if the two cards' classes differ."""
+    their_card, theirs = read_model(source)
+    if their_card.get("architecture") != card["architecture"]:
+        raise InputError(
+            f"{source} is a {their_card.get('architecture')} model, and this run trains {card['architecture']}. "
+            "Start from a model of the same preset."
+        )
+    ours = model.state_dict()
+    fresh = heads if their_card.get("classes") != to_plain(card.get("classes")) else ()
+    wanted = {name: value for name, value in ours.items() if not name.startswith(fresh)}
+    for name in [*wanted, *(name for name in theirs if not name.startswith(fresh))]:
+        shapes = [list(each[name].shape) if name in each else "absent" for each in (theirs, wanted)]
+        if shapes[0] != shapes[1]:
+            raise InputError(
+                f"{source} does not fit this run's model: '{name}' is {shapes[0]} there and {shapes[1]} here. "
+                f"Use the same model settings and input features: {their_card.get('settings')}."
+            )
+    model.load_state_dict(ours | {name: theirs[name] for name in wanted})
+    _log.info("Starting from %s%s.", source, ", with a new head because the classes differ" if fresh else "")

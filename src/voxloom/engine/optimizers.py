@@ -1,0 +1,84 @@
+"""Optimisers, learning-rate schedules and weight averaging."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from voxloom.engine.settings import OptimizerSettings
+from voxloom.engine.task import Objective
+
+
+def build_optimizer(objective: Objective) -> torch.optim.Optimizer:
+    """An optimiser with one parameter group for each factor on the rate, which it keeps under `factor`."""
+    by_factor: dict[float, list[nn.Parameter]] = {}
+    for name, parameter in objective.module.named_parameters():
+        if parameter.requires_grad:
+            factor = next((rate for prefix, rate in objective.rates.items() if name.startswith(prefix)), 1.0)
+            by_factor.setdefault(float(factor), []).append(parameter)
+    groups = [{"params": parameters, "factor": factor} for factor, parameters in by_factor.items()]
+    s = objective.optimizer
+    if s.name == "rmsprop":
+        return torch.optim.RMSprop(groups, s.lr, s.alpha, s.eps, s.weight_decay, s.momentum)
+    kind = torch.optim.AdamW if s.name == "adamw" else torch.optim.Adam
+    return kind(groups, s.lr, s.betas, s.eps, s.weight_decay, fused=True)
+
+
+def learning_rate(settings: OptimizerSettings, step: int, length: int, steps_per_epoch: float) -> float:
+    """The rate of step `step`, counted from 0, in a round of `length` steps."""
+    warmup = math.ceil(settings.warmup * length)
+    factor = min(1.0, (step + 1) / warmup) if warmup else 1.0
+    if settings.schedule == "step":
+        factor *= settings.decay ** (step // (settings.decay_steps or settings.decay_epochs * steps_per_epoch))
+    elif settings.schedule == "cosine":
+        done = max(0, step - warmup) / max(1, length - warmup)
+        factor *= settings.final + (1 - settings.final) * (1 + math.cos(math.pi * done)) / 2
+    return settings.lr * factor
+
+
+class Average:
+    """A running average of a model's weights and statistics. With a decay of 0 it is the model itself."""
+
+    def __init__(self, model: nn.Module, decay: float) -> None:
+        self.model, self.decay = model, decay
+        self.weights: dict[str, Tensor] = {}
+        self.restart()
+
+    def restart(self) -> None:
+        """Begin again from the model's present weights."""
+        if self.decay:
+            self.weights = {name: value.clone() for name, value in self.model.state_dict().items()}
+
+    def update(self, step: int) -> None:
+        if not self.decay:
+            return
+        # A short memory at first, so that early averages are not mostly the random start.
+        decay = min(self.decay, (1 + step) / (10 + step))
+        for name, value in self.model.state_dict().items():
+            if value.is_floating_point():
+                self.weights[name].lerp_(value, 1 - decay)
+            else:
+                self.weights[name].copy_(value)
+
+    def shared_weights(self) -> dict[str, Tensor]:
+        return self.weights or self.model.state_dict()
+
+
+@contextmanager
+def evaluating(model: nn.Module, weights: dict[str, Tensor]) -> Iterator[None]:
+    """A block with the model in eval mode, without gradients, and with other weights if any are given."""
+    modes = [(module, module.training) for module in model.modules()]
+    own = {name: value.clone() for name, value in model.state_dict().items()} if weights else {}
+    if weights:
+        model.load_state_dict(weights)
+    model.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        if weights:
+            model.load_state_dict(own)
+        for module, mode in modes:
+            module.training = mode

@@ -1,0 +1,58 @@
+"""What the processes of a run do together. This base class is a run of one process."""
+
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from voxloom.errors import VoxloomError
+
+Value = TypeVar("Value")
+
+
+class Ranks:
+    """One process on one device. `cluster.Cluster` is the same for many."""
+
+    def __init__(self, device: torch.device | None = None) -> None:
+        self.device = device or default_device()
+        self.rank, self.size = 0, 1
+
+    def gather(self, value: Value) -> list[Value]:
+        """Every rank's value, in rank order, on every rank."""
+        return [value]
+
+    def copy_from_first(self, tensors: Iterable[Tensor]) -> None:
+        """Overwrite tensors with those of rank 0."""
+
+    def wrap(self, module: nn.Module) -> Any:
+        """A module whose gradients are averaged over the ranks."""
+        return module
+
+    def holding_gradients(self, wrapped: Any, hold: bool) -> AbstractContextManager[Any]:
+        """A block in which a wrapped module's gradients are not yet exchanged."""
+        return nullcontext()
+
+    def together(self, work: Callable[[], Value]) -> list[Value]:
+        """Gather the results of some work. An error meant for the user, on any rank, is raised on all of them."""
+        outcome: Value | VoxloomError
+        try:
+            outcome = work()
+        except VoxloomError as error:
+            outcome = error
+        results = []
+        for result in self.gather(outcome):
+            if isinstance(result, VoxloomError):
+                raise result
+            results.append(result)
+        return results
+
+    def on_first(self, work: Callable[[], Value]) -> Value:
+        """Do some work on rank 0 alone, and tell every rank its result or its error."""
+        return self.together(lambda: work() if self.rank == 0 else None)[0]  # type: ignore[return-value]
+
+
+def default_device() -> torch.device:
+    """The first GPU if there is one; otherwise the CPU."""
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")

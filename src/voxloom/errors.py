@@ -1,0 +1,29 @@
+"""The errors that users are meant to read. Each carries the exit code of the command."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class VoxloomError(Exception):
+    """A failure whose message names the cause and the fix."""
+
+    exit_code = 1
+
+
+class InputError(VoxloomError, ValueError):
+    """A file, setting or argument that cannot be used."""
+
+    exit_code = 2
+
+
+class NoResultError(VoxloomError):
+    """Valid input that has no answer, such as a run that diverges."""
+
+    exit_code = 3
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or lists them all when none is near."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(name, names, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names)}."

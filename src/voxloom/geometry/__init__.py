@@ -1,0 +1,1 @@
+"""The core types: clouds, meshes, cameras, sparse voxels and rigid transforms."""

@@ -1,0 +1,101 @@
+"""A point cloud as its file holds it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from voxloom.errors import InputError
+from voxloom.geometry.tensors import as_rows
+
+_ISOLATION = 5.0
+_FEWEST_IN_A_SCAN = 100
+
+
+@dataclass(frozen=True, eq=False)
+class PointCloud:
+    """Every row of a cloud, valid or not, in the file's own units and position."""
+
+    xyz: Tensor
+    """(N, 3) float64."""
+    colors: Tensor | None = None
+    """(N, 3) float32 in 0..1."""
+    fields: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Other values of each point. They are NumPy arrays so that each keeps the type it has in the file."""
+    metres_per_unit: float = 1.0
+    metadata: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """What a reader wants a writer to know. `source` is the file's name, for messages. `zero_is_missing` settles
+    whether (0, 0, 0) means no return, where the format says so."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "xyz", as_rows(self.xyz, 3, torch.float64, "xyz").detach().cpu())
+        if self.colors is not None:
+            object.__setattr__(self, "colors", as_rows(self.colors, 3, torch.float32, "colors").detach().cpu())
+        fields = {name: _as_array(values) for name, values in self.fields.items()}
+        object.__setattr__(self, "fields", fields)
+        for name, values in [*fields.items(), ("colors", self.colors)]:
+            if values is not None and tuple(values.shape[:1]) != (len(self),):
+                raise InputError(f"'{name}' has shape {tuple(values.shape)}, but the cloud has {len(self)} points.")
+        if not self.metres_per_unit > 0:
+            raise InputError(f"metres_per_unit must be positive, not {self.metres_per_unit}.")
+
+    def __len__(self) -> int:
+        return len(self.xyz)
+
+    @property
+    def name(self) -> str:
+        """What to call this cloud in a message."""
+        return str(self.metadata.get("source", "the cloud"))
+
+    @cached_property
+    def valid(self) -> Tensor:
+        """(N,) bool: rows that are measurements, as against NaN, infinity and the (0, 0, 0) of a missing return."""
+        xyz = self.xyz.numpy()
+        x, y, z = xyz.T
+        finite = np.isfinite(x) & np.isfinite(y) & np.isfinite(z)
+        zero = (x == 0) & (y == 0) & (z == 0)
+        missing = self.metadata.get("zero_is_missing")
+        if missing is None and zero.any():
+            missing = _zeros_are_missing(xyz[finite & ~zero], int(zero.sum()))
+        return torch.from_numpy(finite & ~zero if missing else finite)
+
+    def select(self, rows: Any) -> "PointCloud":
+        """The cloud of some rows, given as indices or a mask."""
+        rows = _as_array(rows)
+        colors = None if self.colors is None else self.colors[rows]
+        fields = {name: values[rows] for name, values in self.fields.items()}
+        return replace(self, xyz=self.xyz[rows], colors=colors, fields=fields)
+
+    def with_fields(self, **fields: Any) -> "PointCloud":
+        """The same points with fields added or replaced."""
+        return replace(self, fields={**self.fields, **fields})
+
+
+def as_cloud(points: Any) -> PointCloud:
+    """`points` itself if it is a cloud; otherwise a cloud of an (N, 3) array in metres."""
+    return points if isinstance(points, PointCloud) else PointCloud(points)
+
+
+def _as_array(values: Any) -> np.ndarray:
+    return values.detach().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
+
+
+def _zeros_are_missing(others: np.ndarray, zeros: int) -> bool:
+    """Tell a scanner's no-return marker from a real point that lies at the origin, such as a corner of a model.
+
+    Markers repeat more often than real points do, or stand far from the surface that the rest sample.
+    """
+    if not len(others):
+        return zeros > 1
+    squared_range = np.einsum("ij,ij->i", others, others)
+    nearest = squared_range.argmin()
+    offsets = others - others[nearest]
+    squared_gap = np.einsum("ij,ij->i", offsets, offsets)
+    if zeros > np.count_nonzero(squared_gap == 0):
+        return True
+    gap = squared_gap[squared_gap > 0].min(initial=np.inf)
+    return len(others) >= _FEWEST_IN_A_SCAN and bool(squared_range[nearest] > _ISOLATION**2 * gap)

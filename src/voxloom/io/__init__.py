@@ -1,0 +1,1 @@
+"""Reading and writing files. Readers and writers convert conventions; nothing else does."""

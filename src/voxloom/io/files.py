@@ -1,0 +1,93 @@
+"""What every reader and writer needs: clear errors, tidy listings, and writes that are whole or absent."""
+
+import contextlib
+import os
+import re
+import secrets
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from voxloom.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def existing_file(path: PathLike) -> Path:
+    """`path`, once it is known to be a readable file."""
+    path = Path(path)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file in it.")
+    try:
+        path.open("rb").close()
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the path.") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check its path and permissions.") from None
+    return path
+
+
+def natural_key(path: PathLike) -> list[int | str]:
+    """A sort key that puts `2` before `10`."""
+    parts = re.split(r"([0-9]+)", str(path))
+    return [int(part) if index % 2 else part.casefold() for index, part in enumerate(parts)]
+
+
+def list_files(folder: Path, suffixes: Iterable[str]) -> list[Path]:
+    """A folder's files with given suffixes, in any case, in numeric order, without hidden files."""
+    endings = tuple(suffixes)
+    found = folder.iterdir() if folder.is_dir() else ()
+    wanted = (path for path in found if path.name.lower().endswith(endings) and not path.name.startswith("."))
+    return sorted((path for path in wanted if not path.is_dir()), key=lambda path: (natural_key(path), path))
+
+
+def refuse_overwrite(out: PathLike, inputs: Iterable[PathLike]) -> None:
+    """Stop before an output replaces an input, under whatever name."""
+    out = Path(out)
+    for path in map(Path, inputs) if out.exists() else ():
+        if path.exists() and out.samefile(path):
+            raise InputError(f"{out} is also an input, and inputs are never overwritten. Choose another output.")
+
+
+def write_failure(path: PathLike, error: OSError) -> InputError:
+    """The error to show when the system refuses a write."""
+    cause = error.strerror or error
+    return InputError(f"{path} cannot be written: {cause}. Free some space, or choose a folder that you can write to.")
+
+
+@contextlib.contextmanager
+def atomic_path(path: PathLike) -> Iterator[Path]:
+    """A temporary path to fill, which then replaces `path` in one step. On any failure, `path` is untouched.
+
+    The temporary file lies beside the target, because a move from another disk is a copy, which a full disk can cut.
+    """
+    path = Path(path)
+    temporary = path.parent / f".{path.name[:100]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield temporary
+        with temporary.open("rb+") as written:
+            os.fsync(written.fileno())
+        temporary.replace(path)
+        _sync_folder(path.parent)
+    except OSError as error:
+        raise write_failure(path, error) from None
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+
+
+def write_atomically(path: PathLike, content: bytes | memoryview | str) -> None:
+    """Write a whole file, with text in UTF-8."""
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
+
+
+def _sync_folder(folder: Path) -> None:
+    with contextlib.suppress(OSError):  # Windows and some network file systems cannot.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,1 @@
+"""Scores that more than one system uses."""

@@ -1,0 +1,68 @@
+"""Opening and scoring a saved model of any system."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from voxloom.config import update
+from voxloom.engine.model_file import locate_model, read_model
+from voxloom.engine.ranks import default_device
+from voxloom.errors import InputError, VoxloomError
+from voxloom.io.files import PathLike
+from voxloom.lazy import resolve
+
+
+@dataclass(frozen=True)
+class _System:
+    restore: str
+    """The module with `restore(card, weights, device)`."""
+    evaluation: str
+    """The module with `EvaluateSettings` and `evaluate(model, card, data, settings)`."""
+
+
+_SEGMENT = _System("voxloom.segment.segmenter", "voxloom.segment.evaluation")
+
+# A card names its architecture, and only this table turns a name into code.
+_ARCHITECTURES = {"minkunet": _SEGMENT, "spvcnn": _SEGMENT}
+
+
+def load(model: PathLike, *, device: torch.device | str | None = None) -> Any:
+    """Open a `model.safetensors` file, or the run folder that holds it. No code from the file is run.
+
+    Args:
+        model: Its path.
+        device: Where it computes. By default, the first GPU if there is one.
+    """
+    return open_model(model, device=device)[0]
+
+
+def open_model(
+    model: PathLike, *architectures: str, device: torch.device | str | None = None
+) -> tuple[Any, dict[str, Any]]:
+    """A model and its card. If `architectures` are given, any other is refused."""
+    path = locate_model(model)
+    card, weights = read_model(path)
+    name = str(card.get("architecture"))
+    if name not in _ARCHITECTURES:
+        raise InputError(
+            f"{path} holds a '{name}' model, which this version of voxloom cannot build. If it is from your own task, "
+            "load its weights into your module with safetensors.torch.load_file; otherwise upgrade voxloom."
+        )
+    if architectures and name not in architectures:
+        raise InputError(f"{path} holds a {name} model, but this needs {' or '.join(architectures)}. Name another.")
+    restore = resolve(_ARCHITECTURES[name].restore).restore
+    try:
+        with torch.random.fork_rng(devices=[]):  # Building a network draws weights, which is not the caller's business.
+            return restore(card, weights, default_device() if device is None else torch.device(device)), card
+    except (KeyError, TypeError, ValueError, RuntimeError, VoxloomError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(f"{path} has weights that do not match its card ({cause}). Copy the file again.") from None
+
+
+def evaluate(model: PathLike, data: str, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A model's `metrics` on some data, and whatever else its system reports."""
+    opened, card = open_model(model)
+    system = resolve(_ARCHITECTURES[card["architecture"]].evaluation)
+    return system.evaluate(opened, card, data, update(system.EvaluateSettings(), changes))

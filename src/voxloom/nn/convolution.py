@@ -1,0 +1,106 @@
+"""Sparse convolutions. Each equals its dense counterpart at the cells that it outputs."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral
+
+import torch
+from torch import Tensor, nn
+
+from voxloom.errors import InputError
+from voxloom.geometry.voxels import SparseVoxels
+from voxloom.ops.kernel_map.build import Triple, Window, build_map, strided_map, submanifold_map
+from voxloom.ops.kernel_map.pairs import KernelMap
+from voxloom.ops.sparse_conv.function import sparse_conv
+
+Size = int | Sequence[int]
+
+
+def triple(value: Size, name: str) -> Triple:
+    """One positive integer for each axis."""
+    values = list(value) if isinstance(value, Sequence) else [value] * 3
+    if len(values) != 3 or not all(isinstance(each, Integral) and int(each) > 0 for each in values):
+        raise InputError(f"{name} must be a positive integer or three of them, not {value!r}.")
+    return int(values[0]), int(values[1]), int(values[2])
+
+
+def strided_window(kernel_size: Size, stride: Size) -> Window:
+    """A window that is centred, as nearly as it can be, on the cells that an output is the parent of."""
+    size, step = triple(kernel_size, "kernel_size"), triple(stride, "stride")
+    x, y, z = (max(0, (k - s + 1) // 2) for k, s in zip(size, step, strict=True))
+    return Window(size, step, (x, y, z))
+
+
+class _Convolution(nn.Module):
+    """`weight` is (offsets, in_channels, out_channels), with offsets running over x, y, z and z fastest."""
+
+    def __init__(self, in_channels: int, out_channels: int, window: Window, bias: bool) -> None:
+        super().__init__()
+        if in_channels < 1 or out_channels < 1:
+            raise InputError(f"Channel counts must be positive, not {in_channels} and {out_channels}.")
+        self.in_channels, self.out_channels, self.window = in_channels, out_channels, window
+        self.weight = nn.Parameter(torch.empty(window.volume, in_channels, out_channels))
+        self.bias = nn.Parameter(torch.empty(out_channels)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = 1 / math.sqrt(self.window.volume * self.in_channels)
+        for parameter in self.parameters():
+            nn.init.uniform_(parameter, -bound, bound)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_channels}, {self.out_channels}, kernel_size={self.window.size}, stride={self.window.stride}"
+
+    def _convolve(self, features: Tensor, kernel_map: KernelMap) -> Tensor:
+        out = sparse_conv(features, self.weight, kernel_map)
+        return out if self.bias is None else out + self.bias.to(out.dtype)
+
+
+class SubmanifoldConv3d(_Convolution):
+    """A convolution whose outputs are the input's own cells, in the same order. Kernel sizes are odd."""
+
+    def __init__(
+        self, in_channels: int, out_channels: int, kernel_size: Size = 3, *, dilation: Size = 1, bias: bool = True
+    ) -> None:
+        size, gap = triple(kernel_size, "kernel_size"), triple(dilation, "dilation")
+        if not all(k % 2 for k in size):
+            raise InputError(f"A submanifold kernel needs a centre, so kernel_size must be odd, not {kernel_size}.")
+        x, y, z = (k // 2 * d for k, d in zip(size, gap, strict=True))
+        super().__init__(in_channels, out_channels, Window(size, padding=(x, y, z), dilation=gap), bias)
+
+    def forward(self, x: SparseVoxels) -> SparseVoxels:
+        return x.with_features(self._convolve(x.features, submanifold_map(x.sites, self.window)))
+
+
+class StridedConv3d(_Convolution):
+    """A convolution onto the cells `floor(coords / stride)`, padded by `(kernel_size - stride + 1) // 2`."""
+
+    def __init__(
+        self, in_channels: int, out_channels: int, kernel_size: Size = 2, *, stride: Size = 2, bias: bool = True
+    ) -> None:
+        super().__init__(in_channels, out_channels, strided_window(kernel_size, stride), bias)
+
+    def forward(self, x: SparseVoxels) -> SparseVoxels:
+        coarse, kernel_map = strided_map(x.sites, self.window)
+        return SparseVoxels.on((*x.levels, coarse), self._convolve(x.features, kernel_map))
+
+
+class TransposedConv3d(_Convolution):
+    """The transpose of `StridedConv3d`: it spreads coarse features onto finer cells."""
+
+    def __init__(
+        self, in_channels: int, out_channels: int, kernel_size: Size = 2, *, stride: Size = 2, bias: bool = True
+    ) -> None:
+        super().__init__(in_channels, out_channels, strided_window(kernel_size, stride), bias)
+
+    def forward(self, x: SparseVoxels, onto: SparseVoxels | None = None) -> SparseVoxels:
+        """Output on the cells of `onto`; by default, on those that `x` was downsampled from."""
+        levels = x.levels[:-1] if onto is None else onto.levels
+        if not levels:
+            raise InputError("These voxels were never downsampled, so pass the finer ones: conv(x, onto=finer).")
+        coarse, kernel_map = strided_map(levels[-1], self.window)
+        if coarse is not x.sites:
+            if onto is None:
+                raise InputError(f"These voxels were downsampled with a stride other than {self.window.stride}.")
+            kernel_map = build_map(levels[-1], x.sites, self.window)
+        return SparseVoxels.on(levels, self._convolve(x.features, kernel_map.transposed()))

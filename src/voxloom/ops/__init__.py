@@ -1,0 +1,12 @@
+"""Tuned operations. Each has a plain reference, and the device of its input picks the implementation."""
+
+from voxloom.lazy import exports
+
+__getattr__, __all__ = exports(
+    __name__,
+    {
+        "voxelize": "voxelization",
+        "points_to_voxels": "point_voxel",
+        "voxels_to_points": "point_voxel",
+    },
+)

@@ -1,0 +1,61 @@
+"""Matching cells by merging sorted keys: one pass for each (x, y) column of the kernel."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from voxloom.ops.threads import kernel, parallel_for
+
+_SMALL = 4096
+
+
+def match(
+    sources: Tensor, corners: Tensor, columns: Sequence[int], depth: int, spacing: int, symmetric: bool
+) -> tuple[Tensor, Tensor, list[int]]:
+    """See `reference.match`."""
+    volume = len(columns) * depth
+    searched = len(columns) // 2 + 1 if symmetric else len(columns)
+    found = np.empty((searched * depth, 2, len(corners) + 1), np.int32)
+    counts = np.zeros(searched * depth, np.int64)
+    arguments = (sources.numpy(), corners.numpy(), np.array(columns, np.int64), depth, spacing, found, counts)
+    parallel_for(_merge_columns, searched, *arguments, grain=searched if len(corners) < _SMALL else 1)
+    lists = [found[offset, :, :count] for offset, count in enumerate(counts)]
+    # A pair of one offset, with its ends swapped, is a pair of the opposite offset.
+    lists += [lists[volume - 1 - offset][::-1] for offset in range(len(lists), volume)]
+    source_ranks, target_ranks = (torch.from_numpy(np.concatenate([pairs[end] for pairs in lists])) for end in (0, 1))
+    return source_ranks, target_ranks, [pairs.shape[1] for pairs in lists]
+
+
+@kernel
+def _merge_columns(
+    start: int,
+    stop: int,
+    sources: np.ndarray,
+    corners: np.ndarray,
+    columns: np.ndarray,
+    depth: int,
+    spacing: int,
+    found: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    span = (depth - 1) * spacing
+    for column in range(start, stop):
+        filled = np.zeros(depth, np.int64)  # Private, so that threads share no cache line.
+        cursor = 0
+        for target in range(len(corners)):
+            lowest = corners[target] + columns[column]
+            while cursor < len(sources) and sources[cursor] < lowest:
+                cursor += 1
+            source = cursor
+            while source < len(sources) and sources[source] - lowest <= span:
+                z = sources[source] - lowest
+                if spacing == 1 or z % spacing == 0:
+                    z = z if spacing == 1 else z // spacing
+                    found[column * depth + z, 0, filled[z]] = source
+                    found[column * depth + z, 1, filled[z]] = target
+                    filled[z] += 1
+                source += 1
+        for z in range(depth):
+            counts[column * depth + z] = filled[z]

@@ -1,0 +1,52 @@
+"""The kernel map itself."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """The input or the output end of every pair in a map."""
+
+    ranks: Tensor
+    """(P,) int32 positions among the sorted cells. They rise strictly within each offset."""
+    order: Tensor | None
+    """(count,) int32 row of each sorted cell; None where the rows are sorted already."""
+    count: int
+    cache: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def rows(self) -> Tensor:
+        """(P,) int32 rows of the feature matrix."""
+        if "rows" not in self.cache:
+            self.cache["rows"] = self.ranks if self.order is None else self.order[self.ranks]
+        return self.cache["rows"]
+
+
+@dataclass(frozen=True, eq=False)
+class KernelMap:
+    """Pairs of cells, grouped by kernel offset. Offsets run over x, y, z with z fastest, as in a dense kernel.
+
+    Shifting cells keeps their sorted order, so one list is sorted by both its ends and serves both directions.
+    """
+
+    source: Side
+    target: Side
+    bounds: tuple[int, ...]
+    """The pairs of offset k are `bounds[k]:bounds[k + 1]`."""
+
+    @property
+    def volume(self) -> int:
+        return len(self.bounds) - 1
+
+    def transposed(self) -> "KernelMap":
+        """The map that carries values from the outputs back to the inputs."""
+        return KernelMap(self.target, self.source, self.bounds)
+
+    def pairs(self, offset: int) -> tuple[Tensor, Tensor]:
+        """Input rows and output rows of one offset."""
+        span = slice(self.bounds[offset], self.bounds[offset + 1])
+        return self.source.rows[span], self.target.rows[span]

@@ -1,0 +1,1 @@
+"""Sparse convolution over a kernel map."""

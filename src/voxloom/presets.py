@@ -1,0 +1,109 @@
+"""From a preset's name, a YAML file or a task's import path, to a task and its settings."""
+
+import importlib.util
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from voxloom.config import update
+from voxloom.engine.settings import TrainSettings
+from voxloom.engine.task import Task
+from voxloom.errors import InputError, suggest
+from voxloom.io.yaml_file import read_yaml
+from voxloom.lazy import resolve
+
+# The module whose `PRESETS` holds each method, at its published size and as `-small`.
+_METHODS = {
+    "minkunet": "voxloom.segment.presets",
+    "spvcnn": "voxloom.segment.presets",
+}
+PRESET_NAMES = tuple(f"{method}{size}" for method in _METHODS for size in ("", "-small"))
+
+_PARENTS = ("preset", "base", "task")
+_PATHS = ("data", "init")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What to train."""
+
+    task: type[Task]
+    settings: TrainSettings
+    defaults: TrainSettings
+    """The settings before any file or flag changed them."""
+    origin: dict[str, str]
+    """`{"preset": name}` or `{"task": import path}`."""
+
+    def changed(self, changes: Mapping[Any, Any], folder: Path = Path()) -> "Recipe":
+        """With other settings. Paths that exist relative to `folder`, or to the working folder, become absolute."""
+        if "steps" in changes and "epochs" not in changes:
+            changes = {**changes, "epochs": 0}
+        settings = update(self.settings, changes)
+        for name in _PATHS:
+            given = getattr(settings, name) if name in changes else None
+            places = [base / Path(given).expanduser() for base in (folder, Path())] if given else []
+            found = next((place for place in places if place.exists()), None)
+            settings = settings if found is None else update(settings, {name: found.resolve()})
+        return replace(self, settings=settings)
+
+
+def find_recipe(source: str, chain: tuple[Path, ...] = ()) -> Recipe:
+    """The recipe that a preset, a YAML file or `module:Task` names. `chain` is the files that led here."""
+    if source in PRESET_NAMES:
+        task, settings = resolve(_METHODS[source.removesuffix("-small")]).PRESETS[source]
+        return Recipe(task, settings, settings, {"preset": source})
+    folder = chain[-1].parent if chain else Path()
+    if source.lower().endswith((".yaml", ".yml")):
+        return _from_file(folder / source, chain)
+    if ":" in source:
+        return _from_import(source, folder)
+    where = f" in {chain[-1]}" if chain else ""
+    raise InputError(f"Unknown preset '{source}'{where}. {suggest(source, PRESET_NAMES)}")
+
+
+def _from_file(path: Path, chain: tuple[Path, ...]) -> Recipe:
+    if path.resolve() in [each.resolve() for each in chain]:
+        raise InputError(f"{path} inherits from itself, through {chain[-1]}. Let one file start from a preset.")
+    values = read_yaml(path)
+    parents = [values.pop(key) for key in _PARENTS if key in values]
+    if len(parents) != 1:
+        raise InputError(
+            f"{path} must start from exactly one of `preset: NAME`, `base: FILE.yaml`, `task: module:Class`."
+        )
+    parent = find_recipe(str(parents[0]), (*chain, path))
+    try:
+        return parent.changed(values, path.parent)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _from_import(source: str, folder: Path) -> Recipe:
+    """`package.module:Class`, or `path/file.py:Class`."""
+    place, _, name = source.rpartition(":")
+    file = (folder / place).resolve() if place.endswith(".py") else None
+    for entry in (Path.cwd(), file.parent if file else folder.resolve()):
+        if str(entry) not in sys.path:
+            sys.path.append(str(entry))
+    try:
+        module = _import_file(file) if file else importlib.import_module(place)
+    except (ImportError, FileNotFoundError, ValueError) as error:
+        raise InputError(
+            f"The task '{source}' cannot be imported: {error}. Write module:Class or file.py:Class."
+        ) from None
+    task = getattr(module, name, None)
+    if not (isinstance(task, type) and issubclass(task, Task)):
+        raise InputError(f"'{source}' is not a subclass of voxloom.engine.Task. Name the class of your task.")
+    beside = Path(module.__file__ or "").resolve()
+    loose = file is not None or ("." not in place and beside.parent in (Path.cwd(), folder.resolve()))
+    return Recipe(task, task.defaults, task.defaults, {"task": f"{beside}:{name}" if loose else source})
+
+
+def _import_file(file: Path) -> Any:
+    name = file.stem if file.stem not in sys.modules else f"{file.stem}_task"
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

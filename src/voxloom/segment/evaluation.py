@@ -1,0 +1,97 @@
+"""Scoring a segmenter on the original points of held-out scans."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from voxloom.config import update
+from voxloom.datasets.labelled import IGNORED, Classes, DatasetSettings, LabelledCloud, Scan
+from voxloom.datasets.segmentation import open_segmentation
+from voxloom.engine.cursor import Cursor
+from voxloom.errors import InputError
+from voxloom.metrics.confusion import class_iou, class_metrics, confusion_matrix
+from voxloom.report.sections import Confusion, Layer, Scene, Section, Table
+from voxloom.segment.segmenter import Segmenter
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateSettings:
+    dataset: DatasetSettings | None = None
+    """How to read a folder of your own clouds. By default, as in training."""
+
+
+def evaluate(model: Segmenter, card: Mapping[str, Any], data: str, settings: EvaluateSettings) -> dict[str, Any]:
+    """Scores on a dataset's validation split, or on all the clouds of a plain folder that the model did not train on."""
+    training = card["training_data"]
+    dataset = open_segmentation(data, settings.dataset or update(DatasetSettings(), training["settings"]))
+    candidates = dataset.validation if dataset.official_split else [*dataset.train, *dataset.validation]
+    seen = set(training["fingerprints"])
+    scans = [scan for scan in candidates if scan.fingerprint not in seen]
+    if not scans:
+        raise InputError(
+            f"{data} has no scans that are held out from this model's training, and scores on training data mislead. "
+            "Give a dataset with a validation split (sequence 08 in SemanticKITTI), or a folder of other labelled clouds."
+        )
+    confusion = score(model, scans, Cursor(), _translation(dataset.classes, model.classes, data))
+    if not confusion.any():
+        raise InputError(
+            f"The held-out scans of {data} have no labelled points. Check the label field and the classes."
+        )
+    metrics = class_metrics(confusion, model.classes.names)
+    undefined = [name for name in model.classes.names if f"iou/{name}" not in metrics]
+    return {"metrics": metrics, "undefined": undefined, "scans": len(scans), "points": int(confusion.sum())}
+
+
+def _translation(theirs: Classes, ours: Classes, data: str) -> np.ndarray:
+    """The model's label for each of a dataset's, by name; by number where a class has no name."""
+
+    def find(name: str, number: int) -> int:
+        if name in ours.names:
+            return ours.names.index(name)
+        label = ours.ids.index(number) if number in ours.ids else IGNORED
+        return label if str(number) in (name, ours.names[label]) else IGNORED
+
+    labels = [find(name, number) for name, number in zip(theirs.names, theirs.ids, strict=True)]
+    unknown = [name for name, label in zip(theirs.names, labels, strict=True) if label == IGNORED]
+    if len(unknown) == len(theirs):
+        raise InputError(f"{data} has the classes {theirs.names}, and the model {ours.names}. Use data that matches.")
+    if unknown:
+        _log.warning("The model does not know these classes, so their points are not scored: %s.", ", ".join(unknown))
+    return np.array([*labels, IGNORED])
+
+
+def score(model: Segmenter, scans: Sequence[Scan], cursor: Cursor, translation: np.ndarray | None = None) -> Tensor:
+    """The confusion matrix over the valid, labelled points of some scans."""
+    classes = len(model.classes)
+
+    def one(index: int) -> np.ndarray:
+        scan = scans[index].read()
+        truth = torch.from_numpy(scan.labels if translation is None else translation[scan.labels])
+        return confusion_matrix(truth.where(scan.cloud.valid, IGNORED), model.predict(scan.cloud), classes).numpy()
+
+    return torch.from_numpy(sum(cursor.map(one, len(scans)), np.zeros((classes, classes + 1), np.int64)))
+
+
+def prediction_scene(model: Segmenter, scan: LabelledCloud, name: str, caption: str) -> Scene:
+    """A scan in 3D, with its predicted labels and its true ones."""
+    valid = scan.cloud.valid.numpy()
+    colors = None if scan.cloud.colors is None else scan.cloud.colors.numpy()[valid]
+    labels = model.predict(scan.cloud).numpy()[valid]
+    layer = Layer(name, scan.cloud.xyz.numpy()[valid], labels=labels, truth=scan.labels[valid], colors=colors)
+    return Scene(f"Prediction for {name}", [layer], model.classes.names, model.classes.palette, caption=caption)
+
+
+def class_sections(confusion: Tensor, names: Sequence[str]) -> list[Section]:
+    """Per-class scores and the confusion matrix."""
+    rows = list(zip(names, class_iou(confusion).tolist(), confusion.sum(dim=1).tolist(), strict=True))
+    return [
+        Table("Classes", ("Class", "IoU", "Points"), rows),
+        Confusion("Confusion", names, confusion[:, :-1].numpy()),
+    ]

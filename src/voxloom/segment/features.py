@@ -1,0 +1,177 @@
+"""From a cloud to a network's input. Training and prediction share this, and the model's card records it."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from voxloom.errors import InputError
+from voxloom.geometry.cloud import PointCloud
+from voxloom.ops.point_voxel import points_to_voxels
+from voxloom.ops.voxelization import Voxelization, voxelize
+from voxloom.segment.networks import STAGES
+
+_log = logging.getLogger(__name__)
+
+GEOMETRIC = ("xyz", "z", "range", "height")
+_WIDTHS = {"xyz": 3, "colors": 3}
+_INTENSITY = ("intensity", "remission", "reflectance", "reflectivity", "i")
+_GROUND_CELL = 32
+"""The width, in voxels, of the columns in which the ground is looked for."""
+_UNUSUAL = 4.0
+
+
+@dataclass(frozen=True)
+class Points:
+    """The valid points of a cloud, ready to be cropped, augmented and voxelised."""
+
+    xyz: np.ndarray
+    """(N, 3) float32 metres, from an origin on the coarsest voxel grid."""
+    values: np.ndarray
+    """(N, F) float32 features, not yet standardised."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocessing:
+    voxel_size: float = 0.05
+    """In metres."""
+    features: tuple[str, ...] = ()
+    """`xyz`, `z` and `range` (from a scanner at the origin), `height` (above the ground), `colors`, or a field."""
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+
+    @property
+    def channels(self) -> int:
+        """The features, each voxel's mean position within itself, and a constant that marks it as occupied."""
+        return len(self.mean) + 4
+
+    def columns(self) -> dict[str, slice]:
+        """Where each feature lies in `Points.values`."""
+        ends = np.cumsum([0, *(_WIDTHS.get(name, 1) for name in self.features)]).tolist()
+        return {name: slice(ends[index], ends[index + 1]) for index, name in enumerate(self.features)}
+
+    def points(self, cloud: PointCloud) -> Points:
+        """The features of a cloud's valid points."""
+        valid = cloud.valid.numpy()
+        metres = cloud.xyz.numpy()[valid] * cloud.metres_per_unit
+        block = self.voxel_size * max(2**STAGES, _GROUND_CELL)
+        middle = np.median(metres[:: len(metres) // 1000 + 1], axis=0) if len(metres) else np.zeros(3)
+        # Subtracted in float64: float32 resolves only half a metre at a UTM northing.
+        local = (metres - np.round(middle / block) * block).astype(np.float32)
+        if len(local) and not np.abs(local).max() < 2**30 * self.voxel_size:
+            raise InputError(
+                f"{cloud.name} has points too far apart for voxels of {self.voxel_size} m. Check its units."
+            )
+        parts = [self._feature(name, cloud, valid, metres, local) for name in self.features]
+        return Points(local, np.column_stack([np.empty((len(local), 0)), *parts]).astype(np.float32))
+
+    def _feature(
+        self, name: str, cloud: PointCloud, valid: np.ndarray, metres: np.ndarray, local: np.ndarray
+    ) -> np.ndarray:
+        if name in GEOMETRIC:
+            if name == "height":
+                return height_above_ground(local, _GROUND_CELL * self.voxel_size)
+            return (
+                np.hypot(metres[:, 0], metres[:, 1]) if name == "range" else metres if name == "xyz" else metres[:, 2]
+            )
+        values = find_field(cloud, name)
+        if values is None:
+            present = [*cloud.fields, *(["colors"] if cloud.colors is not None else [])]
+            raise InputError(
+                f"{cloud.name} has no '{name}', which this model reads; it has {', '.join(present) or 'only x, y, z'}. "
+                "Export the cloud with that field, or train without it, as in --features height."
+            )
+        return values[valid]
+
+    def voxels(self, points: Points) -> tuple[Voxelization, Tensor]:
+        """The cells of some points, and their (M, channels) input features."""
+        xyz = torch.from_numpy(points.xyz) / self.voxel_size
+        cells = voxelize(xyz, 1.0)
+        standard = (torch.from_numpy(points.values) - torch.tensor(self.mean)) / torch.tensor(self.std)
+        rows = [standard.nan_to_num(0.0).clamp(-10, 10), 4 * (xyz - xyz.floor() - 0.5), torch.ones(len(xyz), 1)]
+        return cells, points_to_voxels(torch.cat(rows, dim=1), cells.inverse, len(cells.coords))
+
+    def warn_if_unusual(self, points: Points, name: str) -> None:
+        """Say so when a scan's features lie far from what the model trained on, as in another unit or frame."""
+        for feature, span in self.columns().items() if len(points.xyz) else ():
+            typical = np.median(np.nan_to_num(points.values[:: len(points.xyz) // 10_000 + 1, span]), axis=0)
+            if (np.abs(typical - self.mean[span]) > _UNUSUAL * np.array(self.std[span])).any():
+                _log.warning(
+                    "%s: '%s' is around %.4g, but was around %.4g in training, so the labels may be poor. "
+                    "Check its scale, and that scans for a model of single sweeps have the scanner at the origin.",
+                    *(name, feature, typical[0], self.mean[span][0]),
+                )
+
+
+def find_field(cloud: PointCloud, name: str) -> np.ndarray | None:
+    """A numeric field, under any of the spellings that tools give it."""
+    if name == "colors":
+        return None if cloud.colors is None else cloud.colors.numpy()
+    numeric = {key: values for key, values in cloud.fields.items() if values.dtype.kind in "biuf" and values.ndim == 1}
+    by_plain_name = {key.lower().removeprefix("scalar_"): values for key, values in numeric.items()} | numeric
+    spellings = (name, *_INTENSITY) if name.lower() in _INTENSITY else (name, name.lower())
+    return next((by_plain_name[each] for each in spellings if each in by_plain_name), None)
+
+
+def height_above_ground(xyz: np.ndarray, cell: float) -> np.ndarray:
+    """(N,) heights above the lowest level in the 3 x 3 columns around each point.
+
+    A column's level is a low quantile of its points, since reflections leave stray ones under the ground.
+    """
+    if not len(xyz):
+        return xyz[:, 2]
+    x, y = np.floor(xyz[:, :2] / cell).astype(np.int64).T
+    columns, column_of, counts = np.unique((x << 32) + y, return_inverse=True, return_counts=True)
+    z = xyz[:, 2].astype(np.float64)
+    bottom, span = z.min(), np.ptp(z) + 1
+    starts = counts.cumsum() - counts
+    level = np.sort(column_of * span + (z - bottom))[starts + counts // 20] - np.arange(len(columns)) * span + bottom
+    ground = level.copy()
+    for shift in [(dx << 32) + dy for dx in (-1, 0, 1) for dy in (-1, 0, 1)]:
+        at = np.searchsorted(columns, columns + shift).clip(max=len(columns) - 1)
+        ground = np.where((columns[at] == columns + shift) & (counts[at] >= 20), np.minimum(ground, level[at]), ground)
+    return z - ground[column_of]
+
+
+def choose_features(clouds: Sequence[PointCloud], sensor_frame: bool) -> tuple[str, ...]:
+    """Height, with the position relative to the scanner where it is known, and what all the clouds have and vary in."""
+    found = {name: [find_field(cloud, name) for cloud in clouds] for name in ("intensity", "colors")}
+    useful = [
+        name
+        for name, fields in found.items()
+        if all(each is not None for each in fields)
+        and any(each is not None and (each != each[:1]).any() for each in fields)
+    ]
+    return ("height", *(("z", "range") if sensor_frame else ()), *useful)
+
+
+def choose_voxel_size(clouds: Sequence[PointCloud]) -> float:
+    """The round size at which a voxel holds about 1.4 distinct points, as 5 cm does in a LiDAR sweep."""
+    sizes = []
+    for cloud in clouds[:: len(clouds) // 3 + 1]:
+        xyz = cloud.xyz[cloud.valid] * cloud.metres_per_unit
+        xyz = xyz - xyz.median(dim=0).values if len(xyz) else xyz
+        if len(xyz) > 200_000:  # A patch, not a thinning, which would change the density.
+            xyz = xyz[(xyz - xyz[len(xyz) // 2]).norm(dim=1).topk(200_000, largest=False).indices]
+        if len(xyz) and (extent := float(xyz.abs().max())) > 0:
+            low, high = extent * 1e-6, extent
+            distinct = len(voxelize(xyz, low).coords)
+            for _ in range(10):
+                size = (low * high) ** 0.5
+                low, high = (size, high) if distinct < 1.4 * len(voxelize(xyz, size).coords) else (low, size)
+            sizes.append(high)
+    return float(f"{np.median(sizes):.1g}") if sizes else 0.05
+
+
+def fit_preprocessing(clouds: Sequence[PointCloud], voxel_size: float, features: Sequence[str]) -> Preprocessing:
+    """Measure the mean and spread of the features of some training clouds."""
+    plain = Preprocessing(voxel_size=voxel_size, features=tuple(features))
+    values = np.ma.masked_invalid(np.concatenate([plain.points(c).values[:: len(c) // 20_000 + 1] for c in clouds]))
+    mean, std = np.ma.filled(values.mean(axis=0, dtype=float), 0.0), np.ma.filled(values.std(axis=0, dtype=float), 1.0)
+    std = np.where(std > 1e-6, std, 1.0)
+    return Preprocessing(
+        voxel_size=voxel_size, features=plain.features, mean=tuple(mean.tolist()), std=tuple(std.tolist())
+    )
