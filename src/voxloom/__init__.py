@@ -10,6 +10,7 @@ __getattr__, __all__ = exports(
         "InputError": "errors",
         "NoResultError": "errors",
         "VoxloomError": "errors",
+        "Mesh": "geometry.mesh",
         "PointCloud": "geometry.cloud",
         "SparseVoxels": "geometry.voxels",
         "read_points": "io.points",

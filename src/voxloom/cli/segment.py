@@ -20,7 +20,8 @@ def run(arguments: argparse.Namespace) -> None:
     jobs = plan_outputs(arguments.scans, arguments.out)
     model, _ = open_model(arguments.model, "minkunet", "spvcnn")
     refuse_overwrite(arguments.out, [locate_model(arguments.model)])
-    totals = sum(label_file(model, scan, out) for scan, out in track(jobs, "Segmenting"))
+    counts = [label_file(model, scan, out) for scan, out in track(jobs, "Segmenting")]
+    totals = map(sum, zip(*counts, strict=True))
     for (index, name), count in zip([*enumerate(model.classes.names), (-1, "unlabelled")], totals, strict=True):
         if count:
             print(f"{index:>4}  {count:>12,}  {name}")

@@ -16,27 +16,37 @@ _ISOLATION = 5.0
 _FEWEST_IN_A_SCAN = 100
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class PointCloud:
     """Every row of a cloud, valid or not, in the file's own units and position."""
 
     xyz: Tensor
     """(N, 3) float64."""
-    colors: Tensor | None = None
+    colors: Tensor | None
     """(N, 3) float32 in 0..1."""
-    fields: Mapping[str, np.ndarray] = field(default_factory=dict)
+    fields: Mapping[str, np.ndarray]
     """Other values of each point. They are NumPy arrays so that each keeps the type it has in the file."""
-    metres_per_unit: float = 1.0
-    metadata: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    metres_per_unit: float
+    metadata: Mapping[str, Any] = field(repr=False)
     """What a reader wants a writer to know. `source` is the file's name, for messages. `zero_is_missing` settles
     whether (0, 0, 0) means no return, where the format says so."""
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "xyz", as_rows(self.xyz, 3, torch.float64, "xyz").detach().cpu())
-        if self.colors is not None:
-            object.__setattr__(self, "colors", as_rows(self.colors, 3, torch.float32, "colors").detach().cpu())
-        fields = {name: _as_array(values) for name, values in self.fields.items()}
-        object.__setattr__(self, "fields", fields)
+    def __init__(
+        self,
+        xyz: Any,
+        colors: Any = None,
+        fields: Mapping[str, Any] | None = None,
+        metres_per_unit: float = 1.0,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        fields = {name: _as_array(values) for name, values in (fields or {}).items()}
+        vars(self).update(
+            xyz=as_rows(xyz, 3, torch.float64, "xyz").detach().cpu(),
+            colors=None if colors is None else as_rows(colors, 3, torch.float32, "colors").detach().cpu(),
+            fields=fields,
+            metres_per_unit=metres_per_unit,
+            metadata=metadata or {},
+        )
         for name, values in [*fields.items(), ("colors", self.colors)]:
             if values is not None and tuple(values.shape[:1]) != (len(self),):
                 raise InputError(f"'{name}' has shape {tuple(values.shape)}, but the cloud has {len(self)} points.")

@@ -1,7 +1,7 @@
 """PLY point clouds."""
 
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from voxloom.geometry.cloud import PointCloud
 
 _TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
 _TYPES |= {"float": "f4", "double": "f8"}
-_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+_ORDERS: dict[str, Any] = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 _RGB = ("red", "green", "blue")
 
 
@@ -39,7 +39,8 @@ def read_ply(path: Path) -> PointCloud:
 def _read_header(file: BinaryIO) -> tuple[str, int, np.dtype]:
     if file.readline().strip() != b"ply":
         raise ValueError("it does not start with 'ply'")
-    encoding, element, count, properties = "", "", 0, []
+    encoding, element, count = "", "", 0
+    properties: list[tuple[str, str]] = []
     for line in file:
         keyword, *words = line.decode(errors="replace").split() or [""]
         if keyword == "end_header":

@@ -3,7 +3,8 @@
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, codegen, config, types
+from numba import types
+from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic
 
 _FLOAT = ir.FloatType()

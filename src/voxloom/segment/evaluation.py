@@ -28,7 +28,7 @@ class EvaluateSettings:
 
 
 def evaluate(model: Segmenter, card: Mapping[str, Any], data: str, settings: EvaluateSettings) -> dict[str, Any]:
-    """Scores on a dataset's validation split, or on all the clouds of a plain folder that the model did not train on."""
+    """Scores on a dataset's validation split, or on those clouds of a plain folder that the model has not seen."""
     training = card["training_data"]
     dataset = open_segmentation(data, settings.dataset or update(DatasetSettings(), training["settings"]))
     candidates = dataset.validation if dataset.official_split else [*dataset.train, *dataset.validation]
@@ -37,7 +37,7 @@ def evaluate(model: Segmenter, card: Mapping[str, Any], data: str, settings: Eva
     if not scans:
         raise InputError(
             f"{data} has no scans that are held out from this model's training, and scores on training data mislead. "
-            "Give a dataset with a validation split (sequence 08 in SemanticKITTI), or a folder of other labelled clouds."
+            "Give a dataset with a validation split (sequence 08 in SemanticKITTI), or other labelled clouds."
         )
     confusion = score(model, scans, Cursor(), _translation(dataset.classes, model.classes, data))
     if not confusion.any():

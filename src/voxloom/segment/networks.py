@@ -1,6 +1,7 @@
 """MinkUNet (Choy et al., 2019) and SPVCNN (Tang et al., 2020), as ReDAL (Wu et al., 2021) configures them."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import torch
@@ -121,8 +122,7 @@ class SPVCNN(MinkUNet):
         super().__init__(settings, inputs, classes)
         widths = (settings.stem, settings.encoder[-1], settings.decoder[1], settings.decoder[3])
         self.point_branch = nn.ModuleList(
-            nn.Sequential(nn.Linear(a, b, bias=False), RowNorm(b), nn.ReLU(inplace=True))
-            for a, b in zip(widths, widths[1:], strict=False)
+            nn.Sequential(nn.Linear(a, b, bias=False), RowNorm(b), nn.ReLU(inplace=True)) for a, b in pairwise(widths)
         )
 
     def forward(self, x: SparseVoxels) -> Output:

@@ -1,0 +1,54 @@
+"""A triangle mesh as its file holds it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from voxloom.errors import InputError
+from voxloom.geometry.cloud import PointCloud
+from voxloom.geometry.tensors import as_rows
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Mesh:
+    """Vertices in the file's own order, units and position, and triangles that run anticlockwise seen from outside."""
+
+    xyz: Tensor
+    """(V, 3) float64."""
+    faces: Tensor
+    """(F, 3) int64 indices of vertices."""
+    colors: Tensor | None
+    """(V, 3) float32 in 0..1."""
+    fields: Mapping[str, np.ndarray]
+    """Other values of each vertex, such as `label`, or `nx`, `ny` and `nz`."""
+    metres_per_unit: float
+    metadata: Mapping[str, Any] = field(repr=False)
+    """`source` is the file's name, for messages."""
+
+    def __init__(
+        self,
+        xyz: Any,
+        faces: Any,
+        colors: Any = None,
+        fields: Mapping[str, Any] | None = None,
+        metres_per_unit: float = 1.0,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        vertices = PointCloud(xyz, colors, fields, metres_per_unit, metadata)
+        vars(self).update(vars(vertices), faces=as_rows(faces, 3, torch.int64, "faces").cpu())
+        if len(self.faces) and not 0 <= self.faces.min() <= self.faces.max() < len(vertices):
+            raise InputError(f"The faces of {self.name} refer to vertices that are not among its {len(vertices)}.")
+
+    @property
+    def name(self) -> str:
+        """What to call this mesh in a message."""
+        return str(self.metadata.get("source", "the mesh"))
+
+    def vertices(self) -> PointCloud:
+        """The vertices alone, with their colours and fields."""
+        metadata = {**self.metadata, "zero_is_missing": False}
+        return PointCloud(self.xyz, self.colors, self.fields, self.metres_per_unit, metadata)

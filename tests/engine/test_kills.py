@@ -1,0 +1,84 @@
+"""Kills, signals and locks, with real processes."""
+
+import random
+import resource
+import signal
+import time
+
+import psutil
+import pytest
+
+from tests.processes import Process, assert_same_weights, finish, saved_step
+from voxloom.engine.checkpoints import read_checkpoint
+from voxloom.engine.journal import read_records
+
+BUSY = ["--steps", 40, "--rounds", 2, "--adversary", "--average", 0.9, "--every.save", 1, "--every.validate", 7]
+ENDLESS = ["--steps", 1_000_000, "--every.save", 5]
+
+
+@pytest.mark.parametrize(("workers", "ranks"), [(0, 1), (2, 1), (0, 2), (2, 2)])
+def test_a_run_killed_at_random_and_during_a_save_ends_bit_identical(toy, tmp_path, workers, ranks):
+    command = [*toy, *BUSY, "--best.metric", "error", "--best.mode", "min", "--devices", ranks]
+    whole, killed = tmp_path / "whole", tmp_path / "killed"
+    finish(*command, "--out", whole)
+    command += ["--workers", workers, "--out", killed]
+    chance = random.Random(10 * workers + ranks)
+
+    with Process(*command, env={"TOY_DIE_IN_SAVE": str(chance.randint(3, 15))}) as process:
+        assert process.wait() == -signal.SIGKILL
+    assert list(killed.glob("checkpoints/.*.partial"))
+    target = chance.randint(20, 50)
+    with Process(*command) as process:
+        assert process.wait_until(lambda: saved_step(killed) >= target), process.errors
+        time.sleep(chance.uniform(0, 0.02))
+    finish(*command)
+
+    assert_same_weights(whole, killed)
+    assert not list(killed.rglob("*.partial"))
+    scores = [
+        [(r["step"], r["error"]) for r in read_records(run) if r["phase"] == "validation"] for run in (whole, killed)
+    ]
+    assert scores[0] == scores[1]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_to_the_whole_group_saves_and_exits_75(toy, tmp_path, cli, number):
+    with Process(*toy, *ENDLESS, "--workers", 2, "--out", tmp_path) as process:
+        assert process.wait_until(lambda: saved_step(tmp_path) > 0), process.errors
+        second = cli(*toy, *ENDLESS, "--out", tmp_path)
+        process.signal_group(number)
+        assert process.wait() == 75
+        assert "Traceback" not in process.errors
+        assert f"Stopped at step {saved_step(tmp_path)} " in process.errors
+    assert second.code == 2
+    assert "Another process is training" in second.err
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_killed_rank_ends_the_job_with_an_error(toy, tmp_path, victim):
+    with Process(*toy, *ENDLESS, "--devices", 2, "--out", tmp_path) as process:
+        assert process.wait_until(lambda: saved_step(tmp_path) > 0), process.errors
+        first = psutil.Process(process.popen.pid)
+        ranks = [first, *first.children()]
+        ranks[victim].kill()
+        assert process.wait() not in (0, 75)
+        while ranks[1].is_running() and ranks[1].status() != psutil.STATUS_ZOMBIE:
+            psutil.wait_procs(ranks[1:], timeout=0.1)
+        assert victim == 0 or "Lost contact with another rank" in process.errors
+    read_checkpoint(tmp_path / "checkpoint.pt")
+
+
+def test_a_disk_that_fills_gives_a_clear_error_and_keeps_the_checkpoint(toy, tmp_path, cli):
+    command = [*toy, "--model.width", 4000, "--out", tmp_path]
+    assert cli(*command, "--steps", 3).code == 0
+    before = (tmp_path / "checkpoint.pt").read_bytes()
+
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2,) * 2)
+
+    with Process(*command, "--steps", 6, "--devices", 2, preexec_fn=limit_file_size) as process:
+        assert process.wait() == 2
+        assert "step-00000006.pt cannot be written" in process.errors
+        assert "Traceback" not in process.errors
+    assert (tmp_path / "checkpoint.pt").read_bytes() == before
+    assert not list(tmp_path.rglob("*.partial"))

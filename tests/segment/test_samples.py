@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+import torch
+
+from tests.segment.fixtures import small_scan
+from voxloom import PointCloud
+from voxloom.datasets.augment import AugmentSettings, distort, jitter_colors, move_points
+from voxloom.datasets.labelled import LabelledCloud, Scan
+from voxloom.segment import features, losses
+from voxloom.segment.samples import Sampler, collate
+
+
+def test_labels_follow_their_points_through_crops_and_mixing():
+    def marked(seed):
+        scan = small_scan(seed)
+        return LabelledCloud(scan.cloud.with_fields(mark=scan.labels.astype(float)), scan.labels)
+
+    scans = [Scan(str(seed), lambda seed=seed: marked(seed)) for seed in range(2)]
+    preprocessing = features.Preprocessing(voxel_size=0.01, features=("mark",), mean=(0.0,), std=(1.0,))
+    augment = AugmentSettings(mix=1, paste=1, flip=True)
+    sampler = Sampler(scans, preprocessing, augment, 500, np.linspace(0.01, 0.2, 10), indoor=False)
+    batch = collate([sampler(index, np.random.default_rng(index)) for index in range(2)])
+    assert all(200 < size <= 1002 for size in batch.sizes)
+    assert batch.coords[:, 0].bincount().tolist() == batch.sizes
+    assert (batch.features[:, 0] == batch.labels).float().mean() > 0.99
+
+
+def test_the_outdoor_recipe_turns_about_z_and_scales_a_little():
+    axes = move_points(np.eye(3), AugmentSettings(), False, np.random.default_rng(1))
+    scale = axes[2, 2]
+    assert 0.95 <= scale <= 1.05
+    assert abs(axes[0, 1]) > 0.01
+    np.testing.assert_allclose(axes @ axes.T, scale**2 * np.eye(3), atol=1e-12)
+
+
+def test_the_indoor_recipe_distorts_smoothly_and_keeps_colours_in_range():
+    rng = np.random.default_rng(0)
+    line = np.linspace([0, 0, 0], [4, 1, 2], 1000)
+    shifts = distort(line, 0.8, 1.6, rng) - line
+    assert 0.02 < np.abs(shifts).max() < 1
+    assert np.abs(np.diff(shifts, axis=0)).max() < 0.005
+    colors = jitter_colors(np.tile([0.0, 0.5, 1.0], (1000, 1)), rng)
+    assert (colors.min(), colors.max(), colors[:, 1].std()) == (0, 1, pytest.approx(0.05, abs=0.01))
+
+
+def test_height_follows_a_slope_and_ignores_stray_reflections():
+    xy = np.random.default_rng(0).uniform(-30, 30, (40_000, 2))
+    xyz = np.column_stack([xy, 100 + 0.05 * xy[:, 0]])
+    xyz[:100, 2] += 5
+    xyz[100:200, 2] -= 3
+    height = features.height_above_ground(xyz, 3.0)
+    assert np.abs(height[:100] - 5).max() < 0.35
+    assert np.abs(height[200:]).max() < 0.35
+
+
+def test_the_voxel_size_follows_the_density_and_the_unit():
+    xyz = np.random.default_rng(0).uniform(0, [50, 50, 0.01], (25_000, 3))
+    assert features.choose_voxel_size([PointCloud(xyz)]) == pytest.approx(0.35, abs=0.1)
+    assert features.choose_voxel_size([PointCloud(xyz, metres_per_unit=0.01)]) == pytest.approx(0.0035, abs=0.001)
+
+
+def test_lovasz_equals_one_minus_iou_for_sure_predictions():
+    labels, predicted = torch.tensor([0, 0, 1, 1, -1]), torch.tensor([0, 1, 1, 1, 2])
+    loss = losses.lovasz(50.0 * torch.eye(3)[predicted], labels, [5, 0], 1.0)
+    assert loss.total / loss.count == pytest.approx(1 - 7 / 12)
