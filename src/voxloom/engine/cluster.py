@@ -1,5 +1,6 @@
 """Devices, processes and collectives. This is the only module that talks to Lightning Fabric."""
 
+import inspect
 import logging
 import os
 import socket
@@ -25,6 +26,8 @@ from voxloom.errors import InputError, VoxloomError
 
 _PARENT = "VOXLOOM_PARENT_PID"
 _SECONDS_TO_FOLLOW = 60
+_retired_groups: list[Any] = []
+"""If DDP held the last reference to a group, it would join gloo's threads while holding the GIL that they wait for."""
 
 
 class Cluster(Ranks):
@@ -83,7 +86,7 @@ def launch(settings: TrainSettings) -> Iterator[Ranks]:
             warnings.filterwarnings("ignore", module="lightning_fabric")
             many = local_ranks * nodes > 1
             # Buffers are copied once a step by the engine, since an objective's module may not hold them all.
-            strategy: Any = DDPStrategy(find_unused_parameters=True, broadcast_buffers=False) if many else "auto"
+            strategy: Any = DDPStrategy(find_unused_parameters=True, **{_buffer_flag(): False}) if many else "auto"
             fabric = Fabric(
                 accelerator=accelerator, devices=devices, num_nodes=nodes, strategy=strategy, plugins=[environment]
             )
@@ -102,11 +105,18 @@ def launch(settings: TrainSettings) -> Iterator[Ranks]:
     finally:
         joined.set()
         if dist.is_available() and dist.is_initialized():
+            _retired_groups.append(dist.group.WORLD)
             dist.destroy_process_group()
         _wait_for(children)
         if children:
             os.environ.clear()
             os.environ.update(before)
+
+
+def _buffer_flag() -> Any:
+    """The DDP argument that copies buffers in every forward pass, whose name depends on torch's version."""
+    newer = "forward_sync_buffers"
+    return newer if newer in inspect.signature(nn.parallel.DistributedDataParallel).parameters else "broadcast_buffers"
 
 
 def _accelerator(settings: TrainSettings) -> str:
