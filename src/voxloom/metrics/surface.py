@@ -1,0 +1,102 @@
+"""Comparing two surfaces through points drawn on them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.spatial import cKDTree
+from torch import Tensor
+
+from voxloom.errors import InputError
+from voxloom.geometry.mesh import Mesh
+from voxloom.geometry.tensors import as_rows
+
+
+@dataclass(frozen=True)
+class SurfaceSamples:
+    """Points on a mesh, and where on it they lie."""
+
+    xyz: Tensor
+    """(N, 3) float64."""
+    face: Tensor
+    """(N,) the triangle of each point."""
+    corners: Tensor
+    """(N, 3) the vertices of that triangle."""
+    weights: Tensor
+    """(N, 3) barycentric coordinates."""
+
+    def interpolate(self, values: Tensor) -> Tensor:
+        """(N, ...) values at the points, from (V, ...) values at the mesh's vertices."""
+        return torch.einsum("nc,nc...->n...", self.weights.to(values.dtype), values[self.corners])
+
+
+def sample_surface(mesh: Mesh, count: int, seed: int | np.random.Generator = 0) -> SurfaceSamples:
+    """Points spread uniformly over a mesh's area. Faces with a corner that is not finite get none."""
+    a, b, c = mesh.xyz[mesh.faces].unbind(dim=1)
+    areas = torch.linalg.cross(b - a, c - a).norm(dim=1).nan_to_num(0, 0, 0).numpy().cumsum()
+    if not len(areas) or not areas[-1] > 0:
+        raise InputError(f"{mesh.name} has no faces with any area. Give a triangle mesh.")
+    rng = np.random.default_rng(seed)
+    face = torch.from_numpy(np.searchsorted(areas / areas[-1], rng.random(count), side="right"))
+    root, along = np.sqrt(rng.random(count)), rng.random(count)
+    weights = torch.from_numpy(np.stack([1 - root, root * (1 - along), root * along], axis=1))
+    corners = mesh.faces[face]
+    return SurfaceSamples((weights[:, :, None] * mesh.xyz[corners]).sum(dim=1), face, corners, weights)
+
+
+@dataclass(frozen=True)
+class Matches:
+    """Each point's nearest neighbour in the other set. Distances are infinite where that set is empty."""
+
+    to_truth: Tensor
+    """(P,) float64 distances from the predicted points."""
+    to_predicted: Tensor
+    """(T,) float64 distances from the true points."""
+    nearest_truth: Tensor
+    """(P,) indices of true points."""
+    nearest_predicted: Tensor
+    """(T,) indices of predicted points."""
+
+    def metrics(self, threshold: float) -> dict[str, float]:
+        """Scores in the points' units, and shares of the points that lie within `threshold` of the other set.
+
+        `accuracy` is the mean distance from prediction to truth, and `completeness` the reverse. `chamfer` is the sum
+        of the two mean squared distances, and `chamfer_l1` is the mean of accuracy and completeness.
+        """
+        both = self.to_truth, self.to_predicted
+        accuracy, completeness = (float(each.mean()) for each in both)
+        precision, recall = (int((each <= threshold).sum()) / max(1, len(each)) for each in both)
+        return {
+            "accuracy": accuracy,
+            "completeness": completeness,
+            "chamfer": sum(float(each.square().mean()) for each in both),
+            "chamfer_l1": (accuracy + completeness) / 2,
+            "precision": precision,
+            "recall": recall,
+            "f_score": 2 * precision * recall / (precision + recall) if precision + recall else 0.0,
+        }
+
+    def normal_consistency(self, predicted_normals: Tensor, true_normals: Tensor) -> float:
+        """The mean of |n . n'| between neighbours, averaged over both directions. Normals have unit length."""
+        forth = (predicted_normals * true_normals[self.nearest_truth]).sum(dim=1).abs().mean()
+        back = (true_normals * predicted_normals[self.nearest_predicted]).sum(dim=1).abs().mean()
+        return float(forth + back) / 2
+
+
+def match_points(predicted: Any, truth: Any) -> Matches:
+    """Nearest neighbours between (P, 3) and (T, 3) points, in both directions."""
+    ours, theirs = (as_rows(each, 3, torch.float64, "points").detach().cpu().numpy() for each in (predicted, truth))
+    (to_truth, nearest_truth), (to_predicted, nearest_predicted) = _nearest(theirs, ours), _nearest(ours, theirs)
+    return Matches(to_truth, to_predicted, nearest_truth, nearest_predicted)
+
+
+def surface_metrics(predicted: Any, truth: Any, threshold: float) -> dict[str, float]:
+    """`Matches.metrics` of two point sets: accuracy, completeness, Chamfer distance, precision, recall and F-score."""
+    return match_points(predicted, truth).metrics(threshold)
+
+
+def _nearest(points: np.ndarray, queries: np.ndarray) -> tuple[Tensor, Tensor]:
+    tree = cKDTree(points, balanced_tree=False, compact_nodes=False)
+    distances, indices = tree.query(queries, workers=torch.get_num_threads())
+    return torch.from_numpy(distances), torch.from_numpy(indices.astype(np.int64))
