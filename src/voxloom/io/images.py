@@ -1,0 +1,123 @@
+"""Colour, label and depth images."""
+
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from voxloom.errors import InputError
+from voxloom.io.files import PathLike, atomic_path, existing_file
+from voxloom.io.limits import check_limit
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+DEPTH_SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".pfm", ".npy")
+_OPENING = threading.Lock()
+
+
+@contextlib.contextmanager
+def _opened(path: PathLike) -> Iterator[Image.Image]:
+    try:
+        with _open_any_size(existing_file(path)) as image:
+            check_limit("image_pixels", image.width * image.height, path, "Reduce the image.")
+            yield image
+    except InputError:
+        raise
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise InputError(f"{path} is damaged or is not an image ({error}). Copy it again, or remove it.") from None
+
+
+def _open_any_size(path: Path) -> Image.Image:
+    """Pillow's own limit is lower than ours, and a user cannot raise it."""
+    with _OPENING:
+        theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            return Image.open(path)
+        finally:
+            Image.MAX_IMAGE_PIXELS = theirs
+
+
+def image_size(path: PathLike) -> tuple[int, int]:
+    """The stored width and height, without decoding the pixels."""
+    if Path(path).suffix.lower() == ".npy":
+        height, width = _read_array(path).shape
+        return width, height
+    with _opened(path) as image:
+        return image.size
+
+
+def read_image(path: PathLike, *, upright: bool = True) -> np.ndarray:
+    """(H, W, 3) uint8 RGB, with white behind transparency. `upright` applies the EXIF orientation."""
+    with _opened(path) as image:
+        if upright:
+            ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith(("I", "F")):  # Pillow would clip deep greys instead of scaling them.
+            grey = np.nan_to_num(np.asarray(image, np.float32)) * (255 if image.mode == "F" else 1 / 257)
+            return np.repeat(grey.round().clip(0, 255).astype(np.uint8)[..., None], 3, axis=-1)
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def read_label_image(path: PathLike) -> np.ndarray:
+    """(H, W) int64 values of a grey image, or indices of a palette image."""
+    with _opened(path) as image:
+        if image.format == "JPEG":
+            raise InputError(f"{path} is a JPEG, whose compression changes labels. Export the labels as PNG.")
+        return _one_channel(np.array(image), path, "class numbers").astype(np.int64)
+
+
+def read_depth_image(path: PathLike) -> np.ndarray:
+    """(H, W) depths in the file's own type and unit, with zero for whatever marks a missing one."""
+    if Path(path).suffix.lower() == ".npy":
+        depth = np.array(_read_array(path))
+    else:
+        with _opened(path) as image:
+            depth = _one_channel(np.array(image), path, "16-bit or floating-point depth")
+    if depth.dtype.itemsize == 1:
+        raise InputError(f"{path} has 8 bits a pixel, so it is a picture of depth. Export 16-bit or float depth.")
+    missing = ~(np.isfinite(depth) & (depth > 0)) if depth.dtype.kind == "f" else (depth == 65535) | (depth < 0)
+    depth[missing] = 0
+    return depth
+
+
+def _read_array(path: PathLike) -> np.ndarray:
+    try:
+        array = np.load(existing_file(path), mmap_mode="r", allow_pickle=False)
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"{path} is damaged or is not a NumPy array ({error}). Save it again.") from None
+    array = array.squeeze() if array.ndim > 2 else array
+    if array.ndim != 2 or array.dtype.kind not in "fiu":
+        raise InputError(f"{path} holds {array.dtype} of shape {array.shape}. Save (height, width) numbers.")
+    check_limit("image_pixels", array.size, path, "Reduce the image.")
+    return array
+
+
+def _one_channel(pixels: np.ndarray, path: PathLike, content: str) -> np.ndarray:
+    if pixels.ndim == 2:
+        return pixels
+    if pixels.shape[2] > 2 and (pixels[..., :3] != pixels[..., :1]).any():
+        raise InputError(f"{path} is a colour picture. Export one channel of {content}.")
+    return pixels[..., 0]
+
+
+def write_image(path: PathLike, pixels: Any) -> None:
+    """Write (H, W, 3) or (H, W) uint8 pixels, or (H, W) uint16 ones, in the format of the suffix."""
+    kind = Image.registered_extensions().get(Path(path).suffix.lower())
+    if kind not in Image.SAVE:
+        raise InputError(f"{path} does not name an image format. End it with .png or .jpg.")
+    options = {"quality": 95} if kind == "JPEG" else {}
+    with atomic_path(path) as temporary:
+        Image.fromarray(np.ascontiguousarray(pixels)).save(temporary, kind, **options)
+
+
+def write_gif(path: PathLike, frames: Sequence[Any] | np.ndarray, *, seconds_per_frame: float = 0.08) -> None:
+    """Write (H, W, 3) uint8 frames as an animation that loops."""
+    if not len(frames):
+        raise InputError(f"{path} would have no frames. Ask for at least one.")
+    first, *rest = (Image.fromarray(np.ascontiguousarray(frame)) for frame in frames)
+    with atomic_path(path) as temporary:
+        first.save(temporary, "GIF", save_all=True, append_images=rest, duration=1000 * seconds_per_frame, loop=0)

@@ -1,0 +1,1 @@
+"""Folders of posed images. Each layout lists its files, and `Scene` decodes them on demand."""

@@ -1,0 +1,46 @@
+"""What a layout finds in a folder, before any image is decoded."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from voxloom.io.scenes.lens import Lens
+from voxloom.io.scenes.settings import Axes, Up
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The files of one frame. Any of them may be absent from the disk."""
+
+    name: str
+    pose: np.ndarray | None
+    """(4, 4) as the layout gives it, which is meant to be camera-to-world."""
+    lens: Lens | None
+    color: Path | None = None
+    depth: Path | None = None
+    labels: Path | None = None
+    depth_lens: Lens | None = None
+    """By default, `lens` at the size of the depth image."""
+    depth_pose: np.ndarray | None = None
+    """Where depth was taken at another moment than colour."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    layout: str
+    entries: list[Entry]
+    depth_scale: float | None = None
+    """Units in a metre, where the layout states it."""
+    axes: Axes = "opencv"
+    up: Up | None = None
+    metric: bool = True
+    """False where the poses come from photographs alone, and so have no unit."""
+    points: np.ndarray | None = None
+    """(N, 3) sparse points on the surface."""
+
+
+def child(folder: Path, *names: str) -> Path | None:
+    """The first of some names that a folder holds, in any case."""
+    held = {path.name.casefold(): path for path in sorted(folder.iterdir())} if folder.is_dir() else {}
+    return next((held[name.casefold()] for name in names if name.casefold() in held), None)

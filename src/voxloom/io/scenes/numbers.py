@@ -1,0 +1,188 @@
+"""The small text files that hold poses and intrinsics, as programs write them and people type them."""
+
+import codecs
+import json
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from voxloom.errors import InputError
+from voxloom.io.files import existing_file
+from voxloom.io.images import IMAGE_SUFFIXES
+from voxloom.io.scenes.lens import Lens
+
+_WINDOWS_NAN = re.compile(r"[-+]?(1\.#(INF|IND|QNAN)\d*|nan\(\w+\))", re.IGNORECASE)
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
+_POSE_FORMS = "Give 4x4 or 3x4 matrices, whole or one to a line, or lines of `time tx ty tz qx qy qz qw`."
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    """The words of the last line before the numbers."""
+    rows: list[list[float]]
+    names: list[str]
+    """For each row, the image that it names, or nothing."""
+
+
+def read_text(path: Path) -> str:
+    content = existing_file(path).read_bytes()
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON ({error}). Export it again.") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold one JSON object. Export it again.")
+    return content
+
+
+def read_table(path: Path) -> Table:
+    """Rows of numbers, after any title and header."""
+    header: list[str] = []
+    rows, names = [], []
+    text = _WINDOWS_NAN.sub("nan", read_text(path).replace("\N{MINUS SIGN}", "-"))
+    for number, line in enumerate(text.splitlines(), 1):
+        content, _, comment = line.partition("#")
+        words = _split(content)
+        name = next((word for word in words if word.lower().endswith(IMAGE_SUFFIXES)), "")
+        values = [_number(word) for word in words if word != name]
+        if values and None not in values:
+            rows.append([value for value in values if value is not None])
+            names.append(name)
+        elif words and (rows or sum(value is not None for value in values) > max(1, len(values) // 2)):
+            word = next((word for word in words if word != name and _number(word) is None), name)
+            raise InputError(f"Line {number} of {path} holds '{word[:40]}' where a number belongs. Correct it.")
+        elif not rows and (len(found := words or _split(comment)) > 3 or words):
+            header = [word.lower() for word in found]
+    return Table(header, rows, names)
+
+
+def _split(line: str) -> list[str]:
+    spaced = re.sub(r"[;|\[\]\"']", " ", line).split()
+    if len(spaced) > 1 and all(_DECIMAL_COMMA.fullmatch(word) for word in spaced):
+        return [word.replace(",", ".") for word in spaced]
+    return " ".join(spaced).replace(",", " ").split()
+
+
+def _number(word: str) -> float | None:
+    try:
+        return float(word)
+    except ValueError:
+        return None
+
+
+def pose_from(translation: Any, xyzw: Any) -> np.ndarray:
+    """(4, 4), or NaN where the quaternion is not a rotation."""
+    if not (np.isfinite(xyzw).all() and np.linalg.norm(xyzw) > 1e-6):
+        return np.full((4, 4), np.nan)
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = Rotation.from_quat(xyzw).as_matrix(), translation
+    return pose
+
+
+def read_poses(path: Path) -> tuple[list[np.ndarray], list[str]]:
+    """Every (4, 4) pose of a file, and the images that they name, if all of them do."""
+    if path.suffix.lower() == ".npy":
+        return _read_pose_array(path), []
+    table = read_table(path)
+    rows, widths = table.rows, {len(row) for row in table.rows}
+    if path.suffix.lower() == ".log" and len(rows) % 5 == 0:  # Redwood's: a line of indices before each matrix.
+        rows = [row for index, row in enumerate(rows) if index % 5]
+        widths = {len(row) for row in rows}
+    if widths == {4}:
+        return _stacked(np.array(rows), path), []
+    if len(widths) > 1 or not widths <= {7, 8, 12, 13, 16, 17}:
+        raise InputError(f"{path} has lines of {' and '.join(map(str, sorted(widths)))} numbers. {_POSE_FORMS}")
+    return [_row_pose(row, table.header) for row in rows], table.names if all(table.names) else []
+
+
+def _read_pose_array(path: Path) -> list[np.ndarray]:
+    try:
+        array = np.load(path, allow_pickle=False).astype(float)
+        matrices = array.reshape(-1, array.shape[-2] if array.shape[-1] == 4 else array.shape[-1] // 4, 4)
+        return [_square(matrix) for matrix in matrices]
+    except (OSError, ValueError, EOFError, IndexError):
+        raise InputError(f"{path} does not hold poses. Save an array of shape (frames, 4, 4).") from None
+
+
+def _stacked(rows: np.ndarray, path: Path) -> list[np.ndarray]:
+    for height in (4, 3):
+        if len(rows) % height == 0:
+            matrices = rows.reshape(-1, height, 4)
+            homogeneous = np.isclose(matrices[:, -1, 3], 1).any() or len(rows) % 3 or not np.isfinite(rows).any()
+            if height == 3 or homogeneous:
+                return [_square(matrix) for matrix in matrices]
+    raise InputError(f"{path} has {len(rows)} lines of four numbers, which is no whole matrix. {_POSE_FORMS}")
+
+
+def _square(matrix: np.ndarray) -> np.ndarray:
+    """(4, 4). A matrix that was written column by column shows it, by a translation in its last row."""
+    if len(matrix) == 3:
+        return np.vstack([matrix, (0, 0, 0, 1)])
+    matrix = matrix.reshape(4, 4)
+    return matrix.T if matrix[3, :3].any() and not matrix[:3, 3].any() else matrix
+
+
+def _row_pose(row: list[float], header: list[str]) -> np.ndarray:
+    if len(row) > 8:
+        return _square(np.array(row[len(row) % 4 :]).reshape(-1, 4))
+    return quaternion_pose(row, header)
+
+
+def quaternion_pose(row: list[float], header: list[str]) -> np.ndarray:
+    """The pose of `[time] tx ty tz qx qy qz qw`, or of those columns in the order that a header gives."""
+    words = [re.sub(r"^[tp]_?(?=[xyz]$)|(?<=^q)_", "", word) for word in header[-len(row) :]]
+    wanted = ("x", "y", "z", "qx", "qy", "qz", "qw")
+    named = len(words) == len(row) and all(name in words for name in wanted)
+    values = [row[words.index(name)] for name in wanted] if named else row[-7:]
+    return pose_from(values[:3], values[3:])
+
+
+def read_key_values(path: Path) -> dict[str, float]:
+    """The numbers of `key = value`, `key: value` and `key value` pairs."""
+    pairs = re.findall(
+        r"([A-Za-z_][\w.]*)\"?[ \t]*[=: \t][ \t]*([-+]?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?)", read_text(path)
+    )
+    return {key.lower().rpartition(".")[2]: float(value.replace(",", ".")) for key, value in pairs}
+
+
+def read_lens(path: Path) -> Lens:
+    """From a 3x3 or 4x4 matrix, a line of `fx fy cx cy [distortion]`, named values, or Open3D's JSON."""
+    named = read_key_values(path)
+    content = read_json(path) if path.suffix.lower() == ".json" else {}
+    matrix = next((content[key] for key in ("intrinsic_matrix", "K", "cam_K", "camera_matrix") if key in content), None)
+    if not {"fx", "cx", "cy"} <= named.keys():
+        table = Table([], [], []) if content else read_table(path)
+        flat = [value for row in table.rows for value in row] if matrix is None else np.ravel(matrix).tolist()
+        named = (named if content else {}) | _name_values(flat, table, path)
+    focal = named["fx"], named.get("fy", named["fx"])
+    if not (min(focal) > 0 and all(map(math.isfinite, (*focal, named["cx"], named["cy"])))):
+        raise InputError(f"{path} gives the focal lengths {focal}. They must be positive and finite, in pixels.")
+    width, height = named.get("width", named.get("w", 0)), named.get("height", named.get("h", 0))
+    size = (int(width), int(height)) if min(width, height) >= 1 else None
+    distortion = tuple(named.get(key, 0.0) for key in ("k1", "k2", "p1", "p2", "k3"))
+    return Lens(*focal, named["cx"], named["cy"], size, distortion)
+
+
+def _name_values(flat: list[Any], table: Table, path: Path) -> dict[str, float]:
+    if len(table.rows) == 1 and len(table.header) == len(flat) and {"fx", "cx", "cy"} <= set(table.header):
+        return dict(zip(table.header, flat, strict=True))
+    if len(flat) in (9, 12, 16) and all(isinstance(value, int | float) for value in flat):
+        matrix = np.array(flat, float).reshape(4 if len(flat) == 16 else 3, -1)[:3, :3]
+        matrix = matrix.T if matrix[2, :2].any() else matrix
+        if matrix[2].tolist() == [0, 0, 1] and matrix[1, 0] == 0:
+            return dict(zip(("fx", "fy", "cx", "cy"), matrix[[0, 1, 0, 1], [0, 1, 2, 2]].tolist(), strict=True))
+    terms = flat[4:]
+    if table.rows and len(flat) in (4, 8, 9) and len(table.rows) != 3 and all(abs(term) < 50 for term in terms):
+        return dict(zip(("fx", "fy", "cx", "cy", "k1", "k2", "p1", "p2", "k3"), flat, strict=False))
+    raise InputError(f"{path} does not hold intrinsics. Write a 3x3 matrix, or one line of `fx fy cx cy`.")

@@ -1,0 +1,1 @@
+"""Marching cubes, on dense arrays and on sparse blocks."""
