@@ -1,0 +1,87 @@
+"""ReDAL on SemanticKITTI at 5% of the points, by the mean IoU of the eight common classes.
+
+    python benchmarks/labelling.py goal      its default schedule, against the fully supervised default
+    python benchmarks/labelling.py compare   against random regions and random scans, three seeds, equal steps
+
+Repeating a command continues it. Every score is that of a last step, which nothing chose.
+"""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from harness import DATA, hardware, report
+from segmentation import common_iou
+
+from voxloom.engine.checkpoints import read_checkpoint
+from voxloom.engine.journal import read_records
+from voxloom.report.page import write_page
+from voxloom.segment.active import results
+
+STRATEGIES = ("redal", "random", "random-scans")
+
+
+def voxloom(*words: object) -> None:
+    command = [sys.executable, "-m", "voxloom", *words, "--data", DATA / "semantickitti"]
+    subprocess.run([str(word) for word in command], check=True, stdout=sys.stderr)
+
+
+def last_validation(run: Path) -> dict[str, float]:
+    return [record for record in read_records(run) if record["phase"] == "validation"][-1]
+
+
+def state_of(run: Path) -> results.State:
+    state = read_checkpoint(run / "checkpoint.pt")["task"]
+    assert results.labelled_share(state) <= 0.05, f"{run} is over its budget"
+    return state
+
+
+def goal(arguments: argparse.Namespace) -> None:
+    full, run = arguments.supervised or arguments.out / "supervised", arguments.out / "redal"
+    steps = ["--steps", arguments.steps] if arguments.steps else []
+    if not arguments.supervised:
+        voxloom("train", "minkunet-small", "--out", full, *steps)
+    voxloom("label", "simulate", "minkunet-small", "--out", run, *steps)
+    ours, theirs, state = last_validation(run), last_validation(full), state_of(run)
+    report("fully supervised", common_iou(theirs), note=f"{theirs['step']} steps")
+    for each in state["rounds"]:
+        note = f"{each['step']} steps"
+        report(f"ReDAL with {each['points'] / state['total']:.2%} labelled", common_iou(each["metrics"]), note=note)
+    report("ReDAL over fully supervised", common_iou(ours) / common_iou(theirs), 0.9)
+    report("minutes", ours["seconds"] / 60, 45, at_most=True)
+
+
+def compare(arguments: argparse.Namespace) -> None:
+    steps, seeds = arguments.steps or 120, arguments.seeds.split(",")
+    out = arguments.out / f"compare-{steps}"
+    which = "--strategy", ",".join(STRATEGIES), "--seed", arguments.seeds
+    voxloom("label", "simulate", "minkunet-small", *which, "--steps", steps, "--rounds", arguments.rounds, "--out", out)
+    states = {name: [state_of(out / f"{name}-seed{seed}") for seed in seeds] for name in STRATEGIES}
+    everything = [state for group in states.values() for state in group]
+    (total,) = {state["rounds"][-1]["step"] for state in everything}
+    for name, group in states.items():
+        scores = [common_iou(state["rounds"][-1]["metrics"]) for state in group]
+        share = np.mean([results.labelled_share(state) for state in group])
+        note = f"{share:.2%} labelled; by seed: {', '.join(f'{score:.3f}' for score in scores)}"
+        report(f"{name}, {total} steps", float(np.mean(scores)), note=note)
+    sections = results.summary(everything, common_iou, "IoU of the eight common classes")
+    write_page(out / "common-classes.html", "Labelling strategies on SemanticKITTI", sections)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("which", choices=("goal", "compare"))
+    parser.add_argument("--out", type=Path, default=Path("runs/benchmark-labelling"))
+    parser.add_argument("--supervised", type=Path, metavar="RUN", help="goal: a finished minkunet-small run to reuse")
+    parser.add_argument("--steps", type=int, help="in each round (default: the preset's for goal, 120 for compare)")
+    parser.add_argument("--rounds", type=int, default=5, help="compare: how many")
+    parser.add_argument("--seeds", default="0,1,2", help="compare: which")
+    arguments = parser.parse_args()
+    print(hardware())
+    {"goal": goal, "compare": compare}[arguments.which](arguments)
+
+
+if __name__ == "__main__":
+    main()

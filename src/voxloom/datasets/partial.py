@@ -1,0 +1,169 @@
+"""The partly labelled dataset that `voxloom label merge` builds.
+
+    partial-labels.json   the format number, the classes, the scans and the merges, in order
+    scans/                an exact copy of each scan that has labels, so that the folder stands alone
+    merges/               what each merge added. These files are never changed or removed
+
+Only the manifest is ever replaced, so a merge happens in one step.
+"""
+
+import functools
+import hashlib
+import json
+import zipfile
+import zlib
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from voxloom.datasets.labelled import (
+    IGNORED,
+    Classes,
+    DatasetSettings,
+    LabelledCloud,
+    Scan,
+    SegmentationData,
+    distinct_colors,
+)
+from voxloom.errors import InputError
+from voxloom.io.files import PathLike, existing_file, write_atomically
+from voxloom.io.points import read_points
+
+DATASET_FORMAT = 1
+MANIFEST = "partial-labels.json"
+
+
+@dataclass(frozen=True)
+class StoredScan:
+    name: str
+    """Its path within the pool."""
+    file: str
+    """The copy's path within the dataset."""
+    points: int
+
+
+@dataclass(frozen=True)
+class Merge:
+    """One merge. For each scan's fingerprint, its file has `/proposed` rows, and `/rows` with their class `/ids`."""
+
+    file: str
+    round: str
+    """The identity of the round that was merged."""
+    name: str
+    last_region: int
+    labelled: dict[str, int]
+    """Points labelled or corrected, for every scan that the round has a region in."""
+
+
+@dataclass(frozen=True)
+class PartialDataset:
+    folder: Path
+    pool: str
+    sensor_frame: bool
+    classes: dict[int, str]
+    """Names by the number that annotators type."""
+    scans: dict[str, StoredScan]
+    """By fingerprint, in the order of their first labels."""
+    merges: tuple[Merge, ...]
+
+    def labels(self, fingerprint: str, points: int) -> np.ndarray:
+        """(points,) the class number of each row of a scan, or `IGNORED`. A later merge corrects an earlier one."""
+        ids = np.full(points, IGNORED)
+        for merge in self.merges:
+            if merge.labelled.get(fingerprint):
+                rows, values = read_arrays(self.folder / merge.file, [f"{fingerprint}/rows", f"{fingerprint}/ids"])
+                ids[rows] = values
+        return ids
+
+    def used_rows(self, fingerprint: str) -> list[np.ndarray]:
+        """The rows of a scan that have been proposed or labelled, in pieces."""
+        keys = [f"{fingerprint}/proposed", f"{fingerprint}/rows"]
+        merges = (merge for merge in self.merges if fingerprint in merge.labelled)
+        return [rows for merge in merges for rows in read_arrays(self.folder / merge.file, keys)]
+
+    def save(self) -> None:
+        entries = {name: value for name, value in asdict(self).items() if name != "folder"}
+        write_atomically(self.folder / MANIFEST, json.dumps({"format": DATASET_FORMAT, **entries}, indent=1) + "\n")
+
+
+def is_partial(path: PathLike) -> bool:
+    return (Path(path) / MANIFEST).is_file()
+
+
+def read_partial(folder: Path) -> PartialDataset:
+    entries = read_manifest(folder / MANIFEST, DATASET_FORMAT)
+    try:
+        classes = {int(number): str(name) for number, name in entries["classes"].items()}
+        scans = {fingerprint: StoredScan(**scan) for fingerprint, scan in entries["scans"].items()}
+        merges = tuple(Merge(**merge) for merge in entries["merges"])
+        return PartialDataset(folder, entries["pool"], entries["sensor_frame"], classes, scans, merges)
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise damaged(folder / MANIFEST, error) from None
+
+
+def open_partial(path: PathLike, settings: DatasetSettings | None = None) -> SegmentationData:
+    """The scans that have labels. With the default `holdout` every fifth validates, and stays so in later rounds."""
+    dataset, settings = read_partial(Path(path)), settings or DatasetSettings()
+    names = settings.classes or dict(sorted(dataset.classes.items()))
+    ordered = tuple(dict.fromkeys(names.values()))
+    first_ids = {name: number for number, name in reversed(names.items())}
+    classes = Classes(ordered, tuple(first_ids[name] for name in ordered), distinct_colors(len(ordered)))
+    label_of = {number: ordered.index(name) for number, name in names.items()}
+    train: list[Scan] = []
+    validation: list[Scan] = []
+    for count, (fingerprint, stored) in enumerate(dataset.scans.items(), start=1):
+        if file_fingerprint(dataset.folder / stored.file) != fingerprint:
+            raise InputError(
+                f"{dataset.folder / stored.file} has changed since it was labelled, so its labels may not fit. "
+                f"Copy {stored.name} over it, as it was in the pool."
+            )
+        scan = Scan(stored.name, functools.partial(_read, dataset, fingerprint, label_of), fingerprint)
+        (validation if len(validation) + 1 <= count * settings.holdout + 1e-9 else train).append(scan)
+    sweeps = {"sensor_frame": True, "voxel_size": 0.05} if dataset.sensor_frame else {}
+    name = dataset.folder.resolve().name
+    return SegmentationData(name, classes, train, validation, official_split=False, **sweeps)  # type: ignore[arg-type]
+
+
+def _read(dataset: PartialDataset, fingerprint: str, label_of: dict[int, int]) -> LabelledCloud:
+    stored = dataset.scans[fingerprint]
+    cloud = read_points(dataset.folder / stored.file)
+    if len(cloud) != stored.points:
+        raise InputError(f"{cloud.name} had {stored.points} points when it was labelled, not {len(cloud)}. Restore it.")
+    numbers, inverse = np.unique(dataset.labels(fingerprint, len(cloud)), return_inverse=True)
+    return LabelledCloud(cloud, np.array([label_of.get(number, IGNORED) for number in numbers.tolist()], int)[inverse])
+
+
+def file_fingerprint(path: Path) -> str:
+    with existing_file(path).open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()[:16]
+
+
+def read_manifest(path: Path, newest: int) -> dict[str, Any]:
+    """A JSON object whose `format` this version can read."""
+    try:
+        entries = json.loads(existing_file(path).read_bytes())
+        version = int(entries["format"])
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise damaged(path, error) from None
+    if version > newest:
+        raise InputError(f"{path} has format {version}, and this version reads up to {newest}. Upgrade voxloom.")
+    return entries
+
+
+def read_arrays(path: Path, keys: Iterable[str]) -> list[np.ndarray]:
+    """Some arrays of an `.npz` file, whose checksums are verified."""
+    with existing_file(path).open("rb") as file:
+        try:
+            archive = np.lib.npyio.NpzFile(file)
+            return [archive[key] for key in keys]
+        except (KeyError, ValueError, EOFError, OSError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
+            raise damaged(path, error) from None
+
+
+def damaged(path: Path, cause: Exception) -> InputError:
+    return InputError(f"{path} is damaged ({type(cause).__name__}: {cause}). Restore it from a copy.")

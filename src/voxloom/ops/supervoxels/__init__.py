@@ -1,0 +1,1 @@
+"""Voxel-cloud connectivity segmentation (VCCS; Papon et al., 2013)."""

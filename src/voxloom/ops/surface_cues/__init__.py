@@ -1,0 +1,1 @@
+"""Surface variation and colour contrast over each point's nearest neighbours."""

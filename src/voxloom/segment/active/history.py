@@ -1,0 +1,94 @@
+"""Finding a pool's earlier rounds, so that no point is proposed twice.
+
+The rounds and datasets themselves are the record. The user's cache only notes where some of them are.
+"""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from voxloom.datasets.partial import PartialDataset, is_partial, read_partial
+from voxloom.errors import InputError
+from voxloom.io.files import write_atomically
+from voxloom.segment.active.classes import CLASSES_FILE, read_classes
+from voxloom.segment.active.folders import cache_folder
+from voxloom.segment.active.pool import Pool
+from voxloom.segment.active.rounds import Round, is_round, read_round
+
+
+@dataclass(frozen=True)
+class History:
+    rounds: list[Round]
+    """Oldest first."""
+    datasets: list[PartialDataset]
+    classes: dict[int, str]
+
+    @property
+    def last_region(self) -> int:
+        merges = [merge for dataset in self.datasets for merge in dataset.merges]
+        return max([0, *(each.last_region for each in self.rounds), *(each.last_region for each in merges)])
+
+    @property
+    def places(self) -> list[Path]:
+        return [*(each.folder for each in self.rounds), *(each.folder for each in self.datasets)]
+
+    def used(self, fingerprint: str, points: int) -> np.ndarray:
+        """(points,) which rows of a scan have been proposed or labelled."""
+        used = np.zeros(points, bool)
+        sources: list[Round | PartialDataset] = [*self.rounds, *self.datasets]
+        for source in sources:
+            for rows in source.used_rows(fingerprint):
+                used[rows] = True
+        return used
+
+
+def find_history(pool: Pool, out: Path, named: Sequence[Path], *, search: bool) -> History:
+    """The `named` rounds and datasets; and, with `search`, those of this pool beside `out` or noted in the cache."""
+    for place in named:
+        if not (is_round(place) or is_partial(place)):
+            raise InputError(f"{place} is neither a round nor a labelled dataset. Give --after the folder of one.")
+    near = [place.resolve() for place in (*named, *(sorted(out.resolve().parent.glob("[!.]*")) if search else ()))]
+    rounds, datasets = [], []
+    for place in dict.fromkeys([*near, *(_noted(pool.path) if search else ())]):
+        with contextlib.suppress(PermissionError):  # Other people's folders may lie beside this one.
+            rounds += [read_round(place)] if is_round(place) else []
+            datasets += [read_partial(place)] if is_partial(place) else []
+    rounds = sorted((each for each in rounds if pool.scans.keys() & each.scans), key=lambda each: each.last_region)
+    wanted = near[: len(named)]
+    datasets = [each for each in datasets if each.folder in wanted or pool.scans.keys() & each.scans]
+    # Classes come from this project alone: one elsewhere may label the same scans for another purpose.
+    listed = [each.folder / CLASSES_FILE for each in rounds if each.folder in near]
+    tables = [read_classes(path) for path in listed if path.exists()]
+    return History(rounds, datasets, _latest([*tables, *(each.classes for each in datasets if each.folder in near)]))
+
+
+def note_place(pool: Path, place: Path) -> None:
+    """Remember a round or dataset of a pool, if the cache can be written."""
+    content = os.fsencode(place.resolve())
+    with contextlib.suppress(InputError):
+        write_atomically(_notes(pool) / hashlib.sha256(content).hexdigest()[:16], content)
+
+
+def _notes(pool: Path) -> Path:
+    return cache_folder() / "pools" / hashlib.sha256(os.fsencode(pool.resolve())).hexdigest()[:16]
+
+
+def _noted(pool: Path) -> list[Path]:
+    try:
+        return sorted(Path(os.fsdecode(note.read_bytes())) for note in _notes(pool).glob("[!.]*"))
+    except OSError:
+        return []
+
+
+def _latest(tables: Iterable[dict[int, str]]) -> dict[int, str]:
+    classes: dict[int, str] = {}
+    for table in tables:
+        for number, name in table.items():
+            if name != str(number) or number not in classes:
+                classes = {other: old for other, old in classes.items() if old != name} | {number: name}
+    return classes

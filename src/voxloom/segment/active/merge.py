@@ -1,0 +1,177 @@
+"""`label merge`: taking an annotator's files into a partly labelled dataset.
+
+Everything is read and checked before anything is written, and the dataset changes in one step.
+"""
+
+import contextlib
+import hashlib
+import io
+import logging
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from voxloom.datasets.labelled import IGNORED
+from voxloom.datasets.partial import Merge, PartialDataset, StoredScan, file_fingerprint, is_partial, read_partial
+from voxloom.engine.folder import locked
+from voxloom.errors import InputError, NoResultError
+from voxloom.io.files import atomic_path, write_atomically
+from voxloom.segment.active.answers import Answers, Source, collect, read_sources
+from voxloom.segment.active.classes import CLASSES_FILE, combine, read_classes
+from voxloom.segment.active.folders import atomic_folder, is_vacant
+from voxloom.segment.active.history import note_place
+from voxloom.segment.active.rounds import Round, read_round, region_name
+
+_log = logging.getLogger(__name__)
+
+_WRAPPED_BLANKS = (255, 65535)
+"""What -1 becomes in an editor with unsigned fields."""
+
+
+@dataclass(frozen=True)
+class _Change:
+    classes: dict[int, str]
+    labels: dict[str, Answers]
+    """What is new or corrected, by scan."""
+    corrected: int
+
+
+def merge(
+    folder: Path, into: Path, *, pool: Path | None = None, overrule: bool = False, context: bool = False
+) -> dict[str, Any]:
+    """Add a round's labels to a dataset, which is made if need be. Merging the same files again changes nothing.
+
+    Args:
+        folder: The round.
+        into: The dataset.
+        pool: Where the pool is, if it has moved.
+        overrule: Let this round's labels and class names win over the dataset's.
+        context: Also take labels on the context around each region.
+    """
+    round_ = read_round(folder)
+    if not is_partial(into) and not is_vacant(into):
+        raise InputError(f"{into} exists and is not a labelled dataset. Give --into a new folder, or an earlier one.")
+    listed = read_classes(folder / CLASSES_FILE) if (folder / CLASSES_FILE).exists() else {}
+    pool, sources, sheets = read_sources(round_, pool)
+    answers = collect(round_, sheets, context=context)
+    if not answers:
+        raise NoResultError(
+            f"No point of a region in {folder} has been labelled, so nothing was merged. Set `label` to a class "
+            "number, or `accept` to 1 where a guess is right, and save the files in that folder."
+        )
+    empty = PartialDataset(into, str(pool), round_.sensor_frame, {}, {}, ())
+    with _opened(empty) as dataset:
+        change = _plan(dataset, round_, listed, answers, sources, overrule)
+        if change.labels or change.classes != dataset.classes:
+            dataset = _commit(replace(dataset, pool=str(pool)), round_, change, sources)
+    note_place(pool, into)
+    added = sum(len(each.rows) for each in change.labels.values()) - change.corrected
+    answered = {number for each in answers.values() for number in each.regions.tolist()}
+    if untouched := [region_name(region.number) for region in round_.regions if region.number not in answered]:
+        names = ", ".join(untouched[:5]) + (f" and {len(untouched) - 5} more" if len(untouched) > 5 else "")
+        _log.warning("There are no labels for %s. You can label more and merge this round again.", names)
+    counts = {"added": added, "corrected": change.corrected, "regions": len(answered), "untouched": len(untouched)}
+    return {"dataset": into, **counts, "scans": len(dataset.scans), "classes": list(dataset.classes.values())}
+
+
+@contextlib.contextmanager
+def _opened(empty: PartialDataset) -> Iterator[PartialDataset]:
+    """The dataset, held against other merges; or a new one, which appears once it is complete."""
+    with contextlib.ExitStack() as stack:
+        if not is_partial(empty.folder):
+            folder = stack.enter_context(atomic_folder(empty.folder))
+            stack.enter_context(locked(folder))
+            yield replace(empty, folder=folder)
+            return
+        try:
+            stack.enter_context(locked(empty.folder))
+        except InputError:
+            raise InputError(f"{empty.folder} is being merged into, or is read-only. Wait, or check it.") from None
+        yield read_partial(empty.folder)
+
+
+def _plan(
+    dataset: PartialDataset,
+    round_: Round,
+    listed: Mapping[int, str],
+    answers: Mapping[str, Answers],
+    sources: Mapping[str, Source],
+    overrule: bool,
+) -> _Change:
+    listing = round_.folder / CLASSES_FILE
+    classes = combine(dataset.classes, listed, str(listing), rename=overrule)
+    if not classes:  # Nobody has named any class yet, so the numbers stand for themselves.
+        typed = {number for each in answers.values() for number in np.unique(each.ids).tolist()}
+        classes = {number: str(number) for number in sorted(typed) if number not in _WRAPPED_BLANKS}
+    labels, corrected = {}, 0
+    for fingerprint, given in answers.items():
+        if len(unknown := np.flatnonzero(~np.isin(given.ids, list(classes)))):
+            raise InputError(
+                f"{given.where(unknown[0])} uses class {given.ids[unknown[0]]}, which is unknown. Nothing was merged. "
+                f"If it is a new class, add its number and name to {listing}; otherwise correct the label."
+            )
+        old = dataset.labels(fingerprint, sources[fingerprint].points)[given.rows]
+        clash = np.flatnonzero((old != IGNORED) & (old != given.ids))
+        if len(clash) and not overrule:
+            raise InputError(
+                f"{given.where(clash[0])} has labels that conflict with those merged before: a point that was "
+                f"{classes[old[clash[0]]]} is now {classes[given.ids[clash[0]]]}, and {len(clash)} differ in this "
+                "scan. Nothing was merged. If these are corrections, add --replace; the earlier labels stay on record."
+            )
+        corrected += len(clash)
+        if (old != given.ids).any():
+            labels[fingerprint] = given[old != given.ids]
+    return _Change(classes, labels, corrected)
+
+
+def _commit(dataset: PartialDataset, round_: Round, change: _Change, sources: Mapping[str, Source]) -> PartialDataset:
+    """Write files that nothing refers to yet, and then the manifest."""
+    scans, merges = dict(dataset.scans), dataset.merges
+    with contextlib.ExitStack() as undo:
+        for fingerprint in [each for each in change.labels if each not in scans]:
+            source = sources[fingerprint]
+            stored = StoredScan(
+                round_.scans[fingerprint], f"scans/{fingerprint}-{source.path.name[-200:]}", source.points
+            )
+            _copy(source.path, dataset.folder / stored.file, fingerprint)
+            undo.callback((dataset.folder / stored.file).unlink)
+            scans[fingerprint] = stored
+        if change.labels:
+            content = _archive(round_, change)
+            file = f"merges/{len(merges) + 1:04d}-{hashlib.sha256(content).hexdigest()[:8]}.npz"
+            write_atomically(dataset.folder / file, content)
+            undo.callback((dataset.folder / file).unlink)
+            counts = {each: len(change.labels[each].rows) if each in change.labels else 0 for each in round_.scans}
+            merges += (Merge(file, round_.identity, round_.folder.resolve().name, round_.last_region, counts),)
+        sweeps = dataset.sensor_frame and round_.sensor_frame
+        dataset = replace(dataset, sensor_frame=sweeps, classes=change.classes, scans=scans, merges=merges)
+        kept = undo.pop_all()  # An interruption from here on must not remove what the manifest may already name.
+    try:
+        dataset.save()
+    except InputError:
+        kept.close()
+        raise
+    return dataset
+
+
+def _copy(source: Path, target: Path, fingerprint: str) -> None:
+    with atomic_path(target) as temporary:
+        shutil.copyfile(source, temporary)
+        if file_fingerprint(temporary) != fingerprint:
+            raise InputError(f"{source} changed while it was being copied. Nothing was merged. Restore it.")
+
+
+def _archive(round_: Round, change: _Change) -> bytes:
+    arrays: dict[str, Any] = {}
+    for fingerprint in round_.scans:
+        given, none = change.labels.get(fingerprint), np.zeros(0, np.int64)
+        arrays[f"{fingerprint}/proposed"] = np.concatenate(round_.used_rows(fingerprint))
+        arrays[f"{fingerprint}/rows"] = none if given is None else given.rows
+        arrays[f"{fingerprint}/ids"] = none if given is None else given.ids
+    content = io.BytesIO()
+    np.savez_compressed(content, **arrays)
+    return content.getvalue()

@@ -1,0 +1,223 @@
+"""`label propose`: choosing regions of a pool, and writing them out for an annotator."""
+
+import hashlib
+import logging
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from voxloom.config import require, to_plain, update
+from voxloom.datasets.labelled import IGNORED
+from voxloom.datasets.partial import is_partial
+from voxloom.engine.cursor import Cursor
+from voxloom.errors import InputError, NoResultError
+from voxloom.io.files import atomic_path
+from voxloom.io.points import read_points, write_points
+from voxloom.progress import track
+from voxloom.report.page import write_page
+from voxloom.report.sections import Section, Table, Text
+from voxloom.segment.active import handout
+from voxloom.segment.active.classes import CLASSES_FILE, adopt, combine, write_classes
+from voxloom.segment.active.folders import atomic_folder, is_vacant
+from voxloom.segment.active.handout import Handout
+from voxloom.segment.active.history import History, find_history, note_place
+from voxloom.segment.active.pool import Pool, open_pool
+from voxloom.segment.active.regions import RegionSettings, fit_regions, spread_out
+from voxloom.segment.active.rounds import POINTS_FILE, Proposed, Round, region_name
+from voxloom.segment.active.selection import WHOLE, Units, check_budget, select
+from voxloom.segment.active.strategies import SelectionSettings, Strategy, check_dropout, parse_strategy
+from voxloom.segment.active.survey import Surveyor
+from voxloom.segment.segmenter import Segmenter
+
+_log = logging.getLogger(__name__)
+
+_SHOWN_SCANS = 6
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProposeSettings:
+    budget: float = 0.01
+    """The most that this round asks for, as a share of the pool's points."""
+    strategy: str | None = None
+    """By default `redal` with a model, and `diversity` without."""
+    seed: int = 0
+    format: Literal["ply", "las", "laz"] | None = None
+    """That of the files to edit. By default LAS for scans in LAS or LAZ, and otherwise PLY."""
+    regions: RegionSettings = field(default_factory=RegionSettings)
+    selection: SelectionSettings = field(default_factory=SelectionSettings)
+
+    def __post_init__(self) -> None:
+        check_budget("budget", self.budget)
+        require(self.seed >= 0, "seed cannot be negative.")
+
+
+def propose(
+    source: Path,
+    out: Path,
+    settings: ProposeSettings,
+    *,
+    model: Segmenter | None = None,
+    classes: Mapping[int, str] | None = None,
+    after: Sequence[Path] = (),
+    afresh: bool = False,
+) -> dict[str, Any]:
+    """Write a round's folder, whole or not at all.
+
+    Args:
+        source: The pool, or a dataset that was labelled from it.
+        out: The folder to make.
+        settings: What to choose.
+        model: It scores the pool and gives the guesses.
+        classes: Names by number, besides those of the model and of earlier rounds.
+        after: Earlier rounds or datasets, besides those that are found unasked.
+        afresh: Look for no others.
+    """
+    if not is_vacant(out):
+        raise InputError(f"{out} exists already, and may hold somebody's labels. Choose a new folder for --out.")
+    strategy = _strategy(settings.strategy, model)
+    pool = open_pool(source)
+    history = find_history(pool, out, [*after, *([source] if is_partial(source) else [])], search=not afresh)
+    if history.places:
+        _log.info("Leaving out what was proposed before, in %s.", ", ".join(map(str, history.places)))
+    sizes = settings.regions
+    if history.rounds and sizes == RegionSettings():
+        sizes = update(sizes, history.rounds[-1].sizes)
+    sizes = fit_regions(sizes, map(read_points, spread_out(list(pool.scans.values()))))
+    surveyor = Surveyor(strategy, sizes, settings.selection, pool.sweeps, model)
+    units, chosen, total = _choose(pool, history, surveyor, settings)
+    known = combine(history.classes, classes or {}, "--classes", rename=True)
+    known, numbers = (known, []) if model is None else adopt(known, model.classes)
+    share = float(units.cost[chosen].sum() / total)
+    with atomic_folder(out) as folder:
+        writer = _Writer(folder, pool, history, surveyor, settings, known, numbers)
+        for scan in track(list(dict.fromkeys(units.scan[chosen].tolist())), "Writing regions"):
+            writer.add_scan(list(pool.scans)[scan], units.region[chosen][units.scan[chosen] == scan])
+        writer.finish(out, share)
+    note_place(pool.path, out)
+    counts = {"regions": len(writer.regions), "points": int(units.cost[chosen].sum()), "share": share}
+    return {"round": out, "strategy": str(strategy), **counts, "report": out / "report.html"}
+
+
+def _strategy(name: str | None, model: Segmenter | None) -> Strategy:
+    strategy = parse_strategy(name or ("diversity" if model is None else "redal"))
+    if model is not None:
+        check_dropout(strategy, model.network.dropout.p)
+    elif strategy.needs_model:
+        _log.warning("%s needs --model, so this round is chosen by geometric diversity.", strategy)
+        return replace(strategy, method="diversity")
+    return strategy
+
+
+def _choose(
+    pool: Pool, history: History, surveyor: Surveyor, settings: ProposeSettings
+) -> tuple[Units, np.ndarray, int]:
+    """The pool's units, the rows of the chosen ones, and the pool's valid points."""
+    scans, cursor = list(pool.scans.items()), Cursor(seed=settings.seed)
+
+    def survey(index: int) -> tuple[Units, int]:
+        fingerprint, path = scans[index]
+        cloud = read_points(path)
+        used = history.used(fingerprint, len(cloud))[cloud.valid.numpy()]
+        return surveyor.units(index, cloud, used), len(used)
+
+    parts, counts = zip(*cursor.map(survey, len(scans), "Scoring"), strict=True)
+    units, total, unit = Units.join(parts), sum(counts), surveyor.strategy.unit
+    if not len(units.cost):
+        raise NoResultError(
+            f"No region of {surveyor.regions.min_points} points can be formed from the {total} points of {pool.path}. "
+            "Raise --regions.voxel-size, or propose whole scans with --strategy random-scans."
+        )
+    if not units.cost.any():
+        raise NoResultError(
+            f"All the {unit} of {pool.path} have been proposed. Add scans, or start over with --afresh."
+        )
+    budget = math.floor(settings.budget * total)
+    chosen = select(surveyor.strategy.method, units, budget, settings.selection, pool.sweeps, cursor.rng())
+    if not len(chosen):
+        smallest = int(units.cost[units.cost > 0].min())
+        raise NoResultError(
+            f"The budget is {budget} points, and the smallest of the remaining {unit} of {pool.path} has {smallest}. "
+            f"Raise --budget above {smallest / total:.2g}."
+        )
+    return units, chosen, total
+
+
+@dataclass
+class _Writer:
+    """Fills a round's folder, with one scan in memory at a time."""
+
+    folder: Path
+    pool: Pool
+    history: History
+    surveyor: Surveyor
+    settings: ProposeSettings
+    classes: dict[int, str]
+    numbers: list[int]
+    """The number of each of the model's classes."""
+    regions: list[Proposed] = field(default_factory=list)
+    arrays: dict[str, Any] = field(default_factory=dict)
+    table: list[tuple[str, str, int, str]] = field(default_factory=list)
+    scenes: list[Section] = field(default_factory=list)
+
+    def add_scan(self, fingerprint: str, units: np.ndarray) -> None:
+        path, model, name = self.pool.scans[fingerprint], self.surveyor.model, self.pool.name(fingerprint)
+        cloud = read_points(path)
+        used, valid = self.history.used(fingerprint, len(cloud)), np.flatnonzero(cloud.valid.numpy())
+        ids, margin = self.surveyor.ids(cloud), (self.surveyor.regions.seed_spacing or 0) / 2
+        guess = None if model is None else np.array([*self.numbers, IGNORED], np.int32)[model.predict(cloud).numpy()]
+        suffix = "." + (self.settings.format or ("las" if path.suffix.lower() in (".las", ".laz") else "ply"))
+        handouts = []
+        for unit in units:
+            for part in handout.in_parts(cloud, valid[((ids == unit) | (unit == WHOLE)) & ~used[valid]]):
+                number, rows = (
+                    self.history.last_region + len(self.regions) + 1,
+                    handout.with_context(cloud, part, margin),
+                )
+                made = Handout(number, rows, len(part), np.zeros(0, np.int32) if guess is None else guess[rows])
+                file = f"{region_name(number)}{suffix}"
+                write_points(self.folder / "regions" / file, handout.editable(cloud, made, self.classes, suffix))
+                self.regions.append(Proposed(number, fingerprint, len(part)))
+                self.arrays |= {f"{number}/rows": rows, f"{number}/guess": made.guess}
+                mostly = "none" if guess is None else self.classes[int(np.bincount(guess[part]).argmax())]
+                self.table.append((file, name, len(part), mostly))
+                handouts.append(made)
+        if len(self.scenes) < _SHOWN_SCANS:
+            self.scenes.append(handout.scan_scene(name, cloud, used, handouts, self.classes))
+
+    def finish(self, out: Path, share: float) -> None:
+        with atomic_path(self.folder / POINTS_FILE) as temporary, temporary.open("wb") as file:
+            np.savez_compressed(file, **self.arrays)
+        digest = hashlib.sha256(repr(self.regions).encode())
+        for values in self.arrays.values():
+            digest.update(values.tobytes())
+        scans = {region.scan: self.pool.name(region.scan) for region in self.regions}
+        strategy, sizes = str(self.surveyor.strategy), to_plain(self.surveyor.regions)
+        where = str(self.pool.path), _relative(self.pool.path, out)
+        identity = digest.hexdigest()[:16]
+        Round(self.folder, identity, *where, self.pool.sweeps, strategy, sizes, scans, tuple(self.regions)).save()
+        write_classes(self.folder / CLASSES_FILE, self.classes)
+        story = (
+            f"{len(self.regions)} regions from {len(scans)} of the {len(self.pool.scans)} scans in "
+            f"{self.pool.path.name}, chosen by {strategy}. They hold {share:.2%} of the pool's points."
+        )
+        story += f" The views show the first {_SHOWN_SCANS} of those scans." if len(scans) > _SHOWN_SCANS else ""
+        sections = [
+            Text("This round", story),
+            self.scenes[0],
+            *handout.instructions(self.classes, self.surveyor.model is not None),
+            Table("Regions", ("File", "Scan", "Points", "Commonest guess"), self.table),
+            *self.scenes[1:],
+        ]
+        write_page(self.folder / "report.html", f"Regions to label: {out.resolve().name}", sections)
+
+
+def _relative(path: Path, start: Path) -> str:
+    try:
+        return Path(os.path.relpath(path.parent.resolve() / path.name, start.resolve())).as_posix()
+    except ValueError:  # They are on different drives.
+        return str(path)

@@ -1,0 +1,90 @@
+"""A round's folder: what `label propose` writes and `label merge` reads.
+
+round.json    the format number, the pool, and each region's scan
+points.npz    for each region, the scan's `/rows` in its file, those of the region first, and the model's `/guess`
+classes.txt   for the annotator to extend
+regions/      for the annotator to edit
+report.html   what was picked, and how to label it
+"""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from voxloom.datasets.partial import damaged, read_arrays, read_manifest
+from voxloom.errors import InputError
+from voxloom.io.files import write_atomically
+
+ROUND_FORMAT = 1
+ROUND_FILE = "round.json"
+POINTS_FILE = "points.npz"
+
+
+def region_name(number: int) -> str:
+    return f"region-{number:04d}"
+
+
+@dataclass(frozen=True)
+class Proposed:
+    number: int
+    """It counts on from earlier rounds, so that a file which strays into another round is noticed."""
+    scan: str
+    """The scan's fingerprint."""
+    points: int
+
+
+@dataclass(frozen=True)
+class Round:
+    folder: Path
+    identity: str
+    pool: str
+    """The absolute path of the pool, a folder or one file."""
+    pool_from_here: str
+    """The same from this folder, which still holds when both are moved together."""
+    sensor_frame: bool
+    strategy: str
+    sizes: dict[str, Any]
+    """The region settings."""
+    scans: dict[str, str]
+    """The paths within the pool, by fingerprint."""
+    regions: tuple[Proposed, ...]
+
+    @property
+    def last_region(self) -> int:
+        return max(region.number for region in self.regions)
+
+    def arrays(self, fingerprint: str, name: str) -> dict[Proposed, np.ndarray]:
+        """`rows` or `guess` of each region in one scan."""
+        regions = [region for region in self.regions if region.scan == fingerprint]
+        keys = [f"{region.number}/{name}" for region in regions]
+        return dict(zip(regions, read_arrays(self.folder / POINTS_FILE, keys), strict=True)) if regions else {}
+
+    def used_rows(self, fingerprint: str) -> list[np.ndarray]:
+        """The rows of a scan that this round proposed, in pieces."""
+        return [rows[: region.points] for region, rows in self.arrays(fingerprint, "rows").items()]
+
+    def save(self) -> None:
+        entries = {name: value for name, value in asdict(self).items() if name != "folder"}
+        write_atomically(self.folder / ROUND_FILE, json.dumps({"format": ROUND_FORMAT, **entries}, indent=1) + "\n")
+
+
+def is_round(path: Path) -> bool:
+    return (path / ROUND_FILE).is_file()
+
+
+def read_round(folder: Path) -> Round:
+    if not is_round(folder):
+        cause = f"has no {ROUND_FILE}" if folder.exists() else "does not exist"
+        raise InputError(f"{folder} {cause}. Name the folder that `voxloom label propose` wrote.")
+    entries = read_manifest(folder / ROUND_FILE, ROUND_FORMAT)
+    try:
+        regions = tuple(Proposed(**region) for region in entries["regions"])
+        if not regions or {region.scan for region in regions} != set(entries["scans"]):
+            raise ValueError("its regions and its scans do not agree")
+        names = ("identity", "pool", "pool_from_here", "sensor_frame", "strategy", "sizes", "scans")
+        return Round(folder=folder, regions=regions, **{name: entries[name] for name in names})
+    except (KeyError, TypeError, ValueError) as error:
+        raise damaged(folder / ROUND_FILE, error) from None
