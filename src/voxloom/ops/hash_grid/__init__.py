@@ -1,0 +1,1 @@
+"""Trilinear look-ups in a stack of feature grids, hashed or dense."""

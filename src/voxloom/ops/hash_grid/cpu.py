@@ -1,0 +1,158 @@
+"""Fused grid look-ups on the CPU, one grid and one small block of points at a time.
+
+A block has three passes. Finding rows and blending are plain arithmetic, which LLVM vectorises; between them, a loop
+that does nothing but fetch keeps dozens of cache misses in flight, which is what a large table's speed depends on.
+
+Lengths of tuples are known when numba compiles, so the counts of terms and of features arrive as tuples, and each
+combination gets a kernel with none of the arithmetic that it does not need.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from voxloom.ops.threads import kernel, parallel_for
+
+_GRAIN = 1024
+_B = 128
+"""Points in a block. The scratch array has rows this long: the places in the cell, the terms, and the corners."""
+_PLACES, _TERMS, _CORNERS = 0, 3 * _B, 11 * _B
+
+_inlined = kernel(forceinline=True, _nrt=False, fastmath={"contract"})
+
+
+def expand(table: Tensor, points: Tensor, levels: Tensor, terms: int) -> Tensor:
+    """See `reference.expand`. The result is stored with the points last, which matrix products take as it is."""
+    out = table.new_empty(terms, len(levels) * table.shape[1], len(points))
+    arrays = _array(table), _unit(points), _array(levels), out.numpy()
+    parallel_for(_expand, len(points), *arrays, (0,) * terms, (0,) * table.shape[1], grain=_GRAIN)
+    return out.transpose(1, 2)
+
+
+def spread(gradient: Tensor, points: Tensor, levels: Tensor, rows: int) -> Tensor:
+    """The adjoint of `expand`: (R, F) from (terms, N, L * F). One thread owns a grid, so sums have a fixed order."""
+    out = gradient.new_empty(rows, gradient.shape[2] // len(levels))
+    arrays = out.numpy(), _unit(points), _array(levels), _array(gradient.transpose(1, 2))
+    parallel_for(_spread, len(levels), *arrays, (0,) * len(gradient), (0,) * out.shape[1])
+    return out
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().contiguous().numpy()
+
+
+def _unit(points: Tensor) -> np.ndarray:
+    """(3, N + a block) coordinates in the unit cube, so that the last block may run past the end."""
+    padded = torch.zeros(3, len(points) + _B, dtype=torch.float32, device="cpu")
+    padded[:, : len(points)] = points.detach().T
+    return padded.nan_to_num_(0).clamp_(0, 1).numpy()
+
+
+@_inlined
+def _locate(points: Any, begin: int, levels: Any, at: int, rows: Any, scratch: Any) -> None:
+    """Fill in each point's place in its cell, and the rows of its eight corners, with x running fastest."""
+    cells, first, mask = levels[at, 0], levels[at, 1], levels[at, 2]
+    for axis in range(3):
+        line = points[axis, begin : begin + _B]
+        lows, places = rows[(8 + axis) * _B :], scratch[_PLACES + axis * _B :]
+        multiplier, last = levels[at, 3 + axis], np.float32(cells - 1)
+        for n in range(_B):
+            scaled = line[n] * np.float32(cells)
+            low = np.int32(scaled if scaled < last else last)
+            places[n], lows[n] = scaled - np.float32(low), low * multiplier
+    mx, my, mz = levels[at, 3], levels[at, 4], levels[at, 5]
+    for corner in range(8):
+        dx, dy, dz = mx * (corner & 1), my * (corner >> 1 & 1), mz * (corner >> 2)
+        for n in range(_B):
+            x, y, z = rows[8 * _B + n] + dx, rows[9 * _B + n] + dy, rows[10 * _B + n] + dz
+            rows[corner * _B + n] = first + ((x ^ y ^ z) & mask if mask else x + y + z)
+
+
+@_inlined
+def _blend(a: float, b: float, t: float) -> Any:
+    """The value at t between a and b, and the slope."""
+    return a + t * (b - a), b - a
+
+
+@_inlined
+def _unblend(value: float, slope: float, t: float) -> Any:
+    b = t * value + slope
+    return value - b, b
+
+
+@_inlined
+def _blend_block(s: Any, f: int, terms: Any) -> None:
+    for n in range(_B):
+        x, y, z, c, t = s[n], s[_B + n], s[2 * _B + n], _CORNERS + 8 * _B * f + n, _TERMS + n
+        (v00, x00), (v10, x10) = _blend(s[c], s[c + _B], x), _blend(s[c + 2 * _B], s[c + 3 * _B], x)
+        (v01, x01), (v11, x11) = _blend(s[c + 4 * _B], s[c + 5 * _B], x), _blend(s[c + 6 * _B], s[c + 7 * _B], x)
+        (v0, y0), (v1, y1) = _blend(v00, v10, y), _blend(v01, v11, y)
+        (x0, xy0), (x1, xy1) = _blend(x00, x10, y), _blend(x01, x11, y)
+        (s[t], dz), (dx, dxz) = _blend(v0, v1, z), _blend(x0, x1, z)
+        (dy, dyz), (dxy, dxyz) = _blend(y0, y1, z), _blend(xy0, xy1, z)
+        if len(terms) > 1:
+            s[t + _B], s[t + 2 * _B], s[t + 3 * _B] = dx, dy, dz
+        if len(terms) > 4:
+            s[t + 4 * _B], s[t + 5 * _B], s[t + 6 * _B], s[t + 7 * _B] = dxy, dxz, dyz, dxyz
+
+
+@_inlined
+def _unblend_block(s: Any, f: int) -> None:
+    for n in range(_B):
+        x, y, z, c, t = s[n], s[_B + n], s[2 * _B + n], _CORNERS + 8 * _B * f + n, _TERMS + n
+        (v0, v1), (x0, x1) = _unblend(s[t], s[t + 3 * _B], z), _unblend(s[t + _B], s[t + 5 * _B], z)
+        (y0, y1), (xy0, xy1) = _unblend(s[t + 2 * _B], s[t + 6 * _B], z), _unblend(s[t + 4 * _B], s[t + 7 * _B], z)
+        (v00, v10), (v01, v11) = _unblend(v0, y0, y), _unblend(v1, y1, y)
+        (x00, x10), (x01, x11) = _unblend(x0, xy0, y), _unblend(x1, xy1, y)
+        (s[c], s[c + _B]), (s[c + 2 * _B], s[c + 3 * _B]) = _unblend(v00, x00, x), _unblend(v10, x10, x)
+        (s[c + 4 * _B], s[c + 5 * _B]), (s[c + 6 * _B], s[c + 7 * _B]) = _unblend(v01, x01, x), _unblend(v11, x11, x)
+
+
+@_inlined
+def _copy_term(source: Any, target: Any, count: int, term: int, cells: int) -> None:
+    """Copy, from derivatives by the cell's side to derivatives by the cube's, which the adjoint does alike."""
+    factor = np.float32(1 if term == 0 else cells if term < 4 else cells * cells if term < 7 else cells * cells * cells)
+    for n in range(count):
+        target[n] = source[n] * factor
+
+
+@kernel(fastmath={"contract"})
+def _expand(start: int, stop: int, table: Any, points: Any, levels: Any, out: Any, terms: Any, features: Any) -> None:
+    flat, width = table.reshape(-1), len(features)
+    rows, scratch = np.empty(11 * _B, np.uint32), np.empty(_CORNERS + 8 * _B * width, np.float32)
+    for at in range(len(levels)):
+        for begin in range(start, stop, _B):
+            _locate(points, begin, levels, at, rows, scratch)
+            for j in range(8 * _B):
+                row = np.int64(rows[j]) * width
+                for f in range(width):
+                    scratch[_CORNERS + 8 * _B * f + j] = flat[row + f]
+            for f in range(width):
+                _blend_block(scratch, f, terms)
+                for term in range(len(terms)):
+                    target = out[term, at * width + f, begin:]
+                    _copy_term(scratch[_TERMS + term * _B :], target, min(_B, stop - begin), term, levels[at, 0])
+
+
+@kernel(fastmath={"contract"})
+def _spread(start: int, stop: int, table: Any, points: Any, levels: Any, by: Any, terms: Any, features: Any) -> None:
+    flat, width, total = table.reshape(-1), len(features), by.shape[2]
+    rows, scratch = np.empty(11 * _B, np.uint32), np.zeros(_CORNERS + 8 * _B * width, np.float32)
+    for at in range(start, stop):
+        # Clearing a grid only now leaves it in the cache.
+        flat[levels[at, 1] * width : levels[at + 1, 1] * width if at + 1 < len(levels) else len(flat)] = 0
+        for begin in range(0, total, _B):
+            _locate(points, begin, levels, at, rows, scratch)
+            if total - begin < _B:
+                scratch[_TERMS:_CORNERS] = 0
+            for f in range(width):
+                for term in range(len(terms)):
+                    source = by[term, at * width + f, begin:]
+                    _copy_term(source, scratch[_TERMS + term * _B :], min(_B, total - begin), term, levels[at, 0])
+                _unblend_block(scratch, f)
+            for j in range(8 * _B):
+                row = np.int64(rows[j]) * width
+                for f in range(width):
+                    flat[row + f] += scratch[_CORNERS + 8 * _B * f + j]

@@ -1,0 +1,58 @@
+"""Grid look-ups with autograd, to any order.
+
+Within a cell the features are a polynomial in the position, with eight coefficients that are linear in the table. So
+a device needs just two kernels: `expand`, which gives the coefficients, and its adjoint `spread`.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxloom.ops.hash_grid import cpu, reference
+
+
+def expand(table: Tensor, points: Tensor, levels: Tensor, terms: int) -> Tensor:
+    """See `reference.expand`. Gradients reach the table, not the points."""
+    if _kernels(table) is None:
+        return reference.expand(table, points.detach(), levels, terms)
+    return _Expand.apply(table, points.detach(), levels, terms)
+
+
+def encode(table: Tensor, points: Tensor, levels: Tensor) -> Tensor:
+    """(N, L * F) features at (N, 3) points in the unit cube. Gradients reach both the table and the points."""
+    if not (points.requires_grad and torch.is_grad_enabled()):
+        return expand(table, points, levels, 1).squeeze(0)
+    v, dx, dy, dz, dxy, dxz, dyz, dxyz = expand(table, points, levels, 8)
+    inside = points.clamp(0, 1).to(table.dtype)
+    x, y, z = (inside - inside.detach()).split(1, dim=1)
+    return v + x * (dx + y * (dxy + z * dxyz) + z * dxz) + y * (dy + z * dyz) + z * dz
+
+
+def _kernels(values: Tensor) -> Any:
+    """The module with `expand` and `spread` for a tensor's device and type, or None where the reference serves."""
+    return cpu if values.device.type == "cpu" and values.dtype == torch.float32 else None
+
+
+class _Expand(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, points: Tensor, levels: Tensor, terms: int) -> Tensor:
+        ctx.save_for_backward(points, levels)
+        ctx.rows = len(table)
+        return _kernels(table).expand(table, points, levels, terms)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        return _Spread.apply(gradient, *ctx.saved_tensors, ctx.rows), None, None, None
+
+
+class _Spread(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, gradient: Tensor, points: Tensor, levels: Tensor, rows: int) -> Tensor:
+        ctx.save_for_backward(points, levels)
+        ctx.terms = len(gradient)
+        return _kernels(gradient).spread(gradient, points, levels, rows)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        return _Expand.apply(gradient, *ctx.saved_tensors, ctx.terms), None, None, None

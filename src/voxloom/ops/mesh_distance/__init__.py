@@ -1,0 +1,1 @@
+"""Exact distance to a triangle mesh, signed by its winding number."""
