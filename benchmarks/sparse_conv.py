@@ -1,9 +1,9 @@
 """Sparse convolution beside spconv and dense `torch.mm`, on one real scan at 5 cm.
 
-Usage: python benchmarks/sparse_conv.py [SCAN.bin]
+Usage: python benchmarks/sparse_conv.py [SCAN.bin] [--channels N ...]
 """
 
-import sys
+import argparse
 from collections.abc import Callable
 from pathlib import Path
 
@@ -18,7 +18,7 @@ import voxloom
 from voxloom.geometry.voxels import Sites
 from voxloom.ops.kernel_map.build import Window, submanifold_map
 
-FORWARD_GOALS = {32: 2.5, 64: 2.0, 128: 1.5, 256: None}
+FORWARD_GOALS = {32: 2.5, 64: 2.0, 128: 1.5}
 WINDOW = Window((3, 3, 3), padding=(1, 1, 1))
 
 # spconv's backward pass asks for a CUDA stream even on the CPU.
@@ -29,13 +29,13 @@ def check(ours: Tensor, theirs: Tensor) -> None:
     assert (ours - theirs).abs().max() <= 1e-4 * theirs.abs().max(), "the answers differ"
 
 
-def on_threads(threads: int, call: Callable[[], object]) -> Callable[[], None]:
-    def run() -> None:
+def gain_of_two_threads(call: Callable[[], object]) -> float:
+    """Each count gets an untimed call first, so that neither pays for starting threads or for cold caches."""
+    best = {1: float("inf"), 2: float("inf")}
+    for threads in (2, 1, 2, 1):
         torch.set_num_threads(threads)
-        call()
-        torch.set_num_threads(1)
-
-    return run
+        best[threads] = min(best[threads], best_times({"call": call}, repeats=3)["call"])
+    return best[1] / best[2]
 
 
 def compare_maps(coords: Tensor, shape: list[int], order: str, goal: float | None) -> int:
@@ -69,38 +69,38 @@ def compare_layers(coords: Tensor, shape: list[int], channels: int, pairs: int) 
     check(our_weight, their_weight.reshape(channels, 27, channels).permute(1, 2, 0))
     square, product = torch.randn(2048, 2048), torch.empty(2048, 2048)
     forward = torch.no_grad()(lambda: ours(x))
-    times = best_times(
-        {
-            "forward": forward,
-            "their forward": torch.no_grad()(lambda: theirs(their_x)),
-            "both": lambda: both_ways(ours, x),
-            "their both": lambda: both_ways(theirs, their_x),
-            "mm": lambda: torch.mm(square, square, out=product),
-            "forward on two": on_threads(2, forward),
-            "both on two": on_threads(2, lambda: both_ways(ours, x)),
-        }
-    )
-    goal = FORWARD_GOALS[channels]
+    calls = {
+        "forward": forward,
+        "their forward": torch.no_grad()(lambda: theirs(their_x)),
+        "both": lambda: both_ways(ours, x),
+        "their both": lambda: both_ways(theirs, their_x),
+        "mm": lambda: torch.mm(square, square, out=product),
+    }
+    times = best_times(calls)
+    goal = FORWARD_GOALS.get(channels)
     for name, label, target in [("forward", "forward", goal), ("both", "forward and backward", goal and 1.6)]:
         note = f"{times[name] * 1e3:.1f} ms against {times[f'their {name}'] * 1e3:.1f}"
         report(f"{channels} channels, {label}, against spconv", times[f"their {name}"] / times[name], target, note=note)
-        report(f"{channels} channels, {label}, two threads", times[name] / times[f"{name} on two"], 1.7)
+        report(f"{channels} channels, {label}, two threads", gain_of_two_threads(calls[name]), 1.7)
     rate, ceiling = 2 * pairs * channels**2 / times["forward"], 2 * 2048**3 / times["mm"]
     note = f"{rate / 1e9:.0f} GFLOP/s against {ceiling / 1e9:.0f}"
     report(f"{channels} channels, share of torch.mm's rate", rate / ceiling, 0.8 if channels >= 64 else None, note=note)
 
 
 def main() -> None:
-    scan = Path(sys.argv[1]) if sys.argv[1:] else DATA / "semantickitti/sequences/00/velodyne/000000.bin"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scan", nargs="?", type=Path, default=DATA / "semantickitti/sequences/00/velodyne/000000.bin")
+    parser.add_argument("--channels", nargs="+", type=int, default=list(FORWARD_GOALS))
+    options = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    coords = voxloom.ops.voxelize(np.fromfile(scan, np.float32).reshape(-1, 4)[:, :3], 0.05).coords
+    coords = voxloom.ops.voxelize(np.fromfile(options.scan, np.float32).reshape(-1, 4)[:, :3], 0.05).coords
     coords = coords - coords.amin(dim=0)
     shape = (coords.amax(dim=0)[1:] + 1).tolist()
     print(f"{hardware()}; {len(coords)} voxels")
     pairs = compare_maps(coords, shape, "sorted", 3.0)
     compare_maps(coords[torch.randperm(len(coords))], shape, "shuffled", None)
-    for channels in FORWARD_GOALS:
+    for channels in options.channels:
         compare_layers(coords, shape, channels, pairs)
 
 

@@ -8,6 +8,7 @@ __getattr__, __all__ = exports(
         "SubmanifoldConv3d": "convolution",
         "StridedConv3d": "convolution",
         "TransposedConv3d": "convolution",
+        "ConvBlock": "fused",
         "AvgPool3d": "pooling",
         "MaxPool3d": "pooling",
         "GlobalAvgPool": "pooling",

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from numbers import Integral
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from voxloom.errors import InputError
-from voxloom.geometry.voxels import SparseVoxels
+from voxloom.geometry.voxels import Sites, SparseVoxels
 from voxloom.ops.kernel_map.build import Triple, Window, build_map, strided_map, submanifold_map
-from voxloom.ops.kernel_map.pairs import KernelMap
+from voxloom.ops.kernel_map.pairs import KernelMap, identity_map
 from voxloom.ops.sparse_conv.function import sparse_conv
 
 Size = int | Sequence[int]
+Route = tuple[tuple[Sites, ...], KernelMap]
 
 
 def triple(value: Size, name: str) -> Triple:
@@ -31,7 +32,7 @@ def strided_window(kernel_size: Size, stride: Size) -> Window:
     return Window(size, step, (x, y, z))
 
 
-class _Convolution(nn.Module):
+class Convolution(nn.Module):
     """`weight` is (offsets, in_channels, out_channels), with offsets running over x, y, z and z fastest."""
 
     def __init__(self, in_channels: int, out_channels: int, window: Window, bias: bool) -> None:
@@ -51,12 +52,18 @@ class _Convolution(nn.Module):
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, kernel_size={self.window.size}, stride={self.window.stride}"
 
-    def _convolve(self, features: Tensor, kernel_map: KernelMap) -> Tensor:
-        out = sparse_conv(features, self.weight, kernel_map)
-        return out if self.bias is None else out + self.bias.to(out.dtype)
+    def route(self, x: SparseVoxels) -> Route:
+        """The levels of the output, and the map onto it."""
+        raise NotImplementedError
+
+    def forward(self, x: SparseVoxels) -> SparseVoxels:
+        return self._convolve(x, *self.route(x))
+
+    def _convolve(self, x: SparseVoxels, levels: tuple[Sites, ...], kernel_map: KernelMap) -> SparseVoxels:
+        return SparseVoxels.on(levels, sparse_conv(x.features, self.weight, kernel_map, self.bias))
 
 
-class SubmanifoldConv3d(_Convolution):
+class SubmanifoldConv3d(Convolution):
     """A convolution whose outputs are the input's own cells, in the same order. Kernel sizes are odd."""
 
     def __init__(
@@ -68,11 +75,13 @@ class SubmanifoldConv3d(_Convolution):
         x, y, z = (k // 2 * d for k, d in zip(size, gap, strict=True))
         super().__init__(in_channels, out_channels, Window(size, padding=(x, y, z), dilation=gap), bias)
 
-    def forward(self, x: SparseVoxels) -> SparseVoxels:
-        return x.with_features(self._convolve(x.features, submanifold_map(x.sites, self.window)))
+    def route(self, x: SparseVoxels) -> Route:
+        if self.window.volume == 1:
+            return x.levels, identity_map(x.features)
+        return x.levels, submanifold_map(x.sites, self.window)
 
 
-class StridedConv3d(_Convolution):
+class StridedConv3d(Convolution):
     """A convolution onto the cells `floor(coords / stride)`, padded by `(kernel_size - stride + 1) // 2`."""
 
     def __init__(
@@ -80,12 +89,12 @@ class StridedConv3d(_Convolution):
     ) -> None:
         super().__init__(in_channels, out_channels, strided_window(kernel_size, stride), bias)
 
-    def forward(self, x: SparseVoxels) -> SparseVoxels:
+    def route(self, x: SparseVoxels) -> Route:
         coarse, kernel_map = strided_map(x.sites, self.window)
-        return SparseVoxels.on((*x.levels, coarse), self._convolve(x.features, kernel_map))
+        return (*x.levels, coarse), kernel_map
 
 
-class TransposedConv3d(_Convolution):
+class TransposedConv3d(Convolution):
     """The transpose of `StridedConv3d`: it spreads coarse features onto finer cells."""
 
     def __init__(
@@ -95,6 +104,9 @@ class TransposedConv3d(_Convolution):
 
     def forward(self, x: SparseVoxels, onto: SparseVoxels | None = None) -> SparseVoxels:
         """Output on the cells of `onto`; by default, on those that `x` was downsampled from."""
+        return self._convolve(x, *self.route(x, onto))
+
+    def route(self, x: SparseVoxels, onto: SparseVoxels | None = None) -> Route:
         levels = x.levels[:-1] if onto is None else onto.levels
         if not levels:
             raise InputError("These voxels were never downsampled, so pass the finer ones: conv(x, onto=finer).")
@@ -103,4 +115,4 @@ class TransposedConv3d(_Convolution):
             if onto is None:
                 raise InputError(f"These voxels were downsampled with a stride other than {self.window.stride}.")
             kernel_map = build_map(levels[-1], x.sites, self.window)
-        return SparseVoxels.on(levels, self._convolve(x.features, kernel_map.transposed()))
+        return levels, kernel_map.transposed()

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import platform
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,6 +26,24 @@ def empty_floats(*shape: int) -> Tensor:
     block = np.empty(count + _CACHE_LINE // 4, np.float32)
     skip = -block.ctypes.data % _CACHE_LINE // 4
     return torch.from_numpy(block[skip : skip + count].reshape(shape))
+
+
+def side_by_side(left: Tensor, right: Tensor) -> Tensor:
+    """`torch.cat([left, right], dim=1)`, allocated like a kernel's output."""
+    if all(each.is_cpu and each.dtype == torch.float32 for each in (left, right)):
+        return _SideBySide.apply(left, right)
+    return torch.cat([left, right], dim=1)
+
+
+class _SideBySide(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, left: Tensor, right: Tensor) -> Tensor:
+        ctx.widths = left.shape[1], right.shape[1]
+        return torch.cat([left, right], dim=1, out=empty_floats(len(left), sum(ctx.widths)))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
+        return gradient.split(ctx.widths, dim=1)
 
 
 def keep_freed_memory() -> None:

@@ -29,6 +29,7 @@ def register_block(features: frozenset[str]) -> tuple[int, int, int]:
 
 
 LANES, BLOCK_ROWS, BLOCK_VECTORS = register_block(cpu_features())
+NATIVE_BFLOAT16 = "avx512bf16" in cpu_features()
 
 
 class Vectors:
@@ -64,7 +65,7 @@ class Vectors:
         self.builder.store(value, self._vector_at(pointer, offset), align=4)
 
     def broadcast(self, pointer: Any, offset: Any = 0) -> Any:
-        scalar = self.builder.load(self.at(pointer, offset))
+        scalar = self.builder.load(self.builder.bitcast(self.at(pointer, offset), _FLOAT.as_pointer()))
         first = self.builder.insert_element(self.type(ir.Undefined), scalar, ir.IntType(32)(0))
         return self.builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
 
@@ -72,6 +73,19 @@ class Vectors:
         kind = ir.FunctionType(self.type, [self.type] * 3)
         fused = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.fmuladd.v{LANES}f32")
         return self.builder.call(fused, [a, b, c])
+
+    def multiply_add_twins(self, a: Any, b: Any, c: Any) -> Any:
+        """Like `multiply_add`, where each lane of `a` and `b` holds two bfloat16 and both products are added."""
+        builder, words = self.builder, ir.VectorType(ir.IntType(32), LANES)
+        a, b = builder.bitcast(a, words), builder.bitcast(b, words)
+        if NATIVE_BFLOAT16 and LANES == 16:
+            kind = ir.FunctionType(self.type, [self.type, words, words])
+            native = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx512bf16.dpbf16ps.512")
+            return builder.call(native, [c, a, b])
+        # The instruction, spelled out, so that the code around it can be tested on any processor.
+        high = [builder.bitcast(builder.and_(each, words([-(2**16)] * LANES)), self.type) for each in (a, b)]
+        low = [builder.bitcast(builder.shl(each, words([16] * LANES)), self.type) for each in (a, b)]
+        return self.multiply_add(low[0], low[1], self.multiply_add(high[0], high[1], c))
 
     def _vector_at(self, pointer: Any, offset: Any) -> Any:
         return self.builder.bitcast(self.at(pointer, offset), self.type.as_pointer())

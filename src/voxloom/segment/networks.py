@@ -10,8 +10,10 @@ from torch import Tensor, nn
 from voxloom.config import require
 from voxloom.geometry.voxels import SparseVoxels
 from voxloom.nn.convolution import StridedConv3d, SubmanifoldConv3d, TransposedConv3d
-from voxloom.nn.pointwise import BatchNorm, ReLU, RowNorm
+from voxloom.nn.fused import ConvBlock
+from voxloom.nn.pointwise import RowNorm
 from voxloom.ops.kernel_map.build import coarsen
+from voxloom.ops.memory import side_by_side
 from voxloom.ops.point_voxel import points_to_voxels, voxels_to_points
 
 STAGES = 4
@@ -43,21 +45,17 @@ class Output(NamedTuple):
     bottleneck: SparseVoxels
 
 
-def _unit(convolution: nn.Module, channels: int) -> nn.Sequential:
-    return nn.Sequential(convolution, BatchNorm(channels), ReLU())
-
-
 class Residual(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.first = _unit(SubmanifoldConv3d(inputs, outputs, bias=False), outputs)
-        self.second = nn.Sequential(SubmanifoldConv3d(outputs, outputs, bias=False), BatchNorm(outputs))
+        self.first = ConvBlock(SubmanifoldConv3d(inputs, outputs, bias=False))
+        self.second = ConvBlock(SubmanifoldConv3d(outputs, outputs, bias=False))
         self.shortcut: nn.Module = nn.Identity()
         if inputs != outputs:
-            self.shortcut = nn.Sequential(SubmanifoldConv3d(inputs, outputs, 1, bias=False), BatchNorm(outputs))
+            self.shortcut = ConvBlock(SubmanifoldConv3d(inputs, outputs, 1, bias=False), relu=False)
 
     def forward(self, x: SparseVoxels) -> SparseVoxels:
-        return x.with_features(torch.relu_(self.second(self.first(x)).features + self.shortcut(x).features))
+        return self.second(self.first(x), residual=self.shortcut(x))
 
 
 def _blocks(inputs: int, outputs: int, count: int) -> list[nn.Module]:
@@ -67,11 +65,11 @@ def _blocks(inputs: int, outputs: int, count: int) -> list[nn.Module]:
 class _Up(nn.Module):
     def __init__(self, inputs: int, skipped: int, outputs: int, blocks: int) -> None:
         super().__init__()
-        self.rise = _unit(TransposedConv3d(inputs, outputs, bias=False), outputs)
+        self.rise = ConvBlock(TransposedConv3d(inputs, outputs, bias=False))
         self.blocks = nn.Sequential(*_blocks(outputs + skipped, outputs, blocks))
 
     def forward(self, x: SparseVoxels, skip: SparseVoxels) -> SparseVoxels:
-        return self.blocks(skip.with_features(torch.cat([self.rise(x).features, skip.features], dim=1)))
+        return self.blocks(skip.with_features(side_by_side(self.rise(x).features, skip.features)))
 
 
 class MinkUNet(nn.Module):
@@ -81,11 +79,11 @@ class MinkUNet(nn.Module):
         super().__init__()
         widths = (settings.stem, *settings.encoder)
         self.stem = nn.Sequential(
-            _unit(SubmanifoldConv3d(inputs, widths[0], bias=False), widths[0]),
-            _unit(SubmanifoldConv3d(widths[0], widths[0], bias=False), widths[0]),
+            ConvBlock(SubmanifoldConv3d(inputs, widths[0], bias=False)),
+            ConvBlock(SubmanifoldConv3d(widths[0], widths[0], bias=False)),
         )
         self.encoder = nn.ModuleList(
-            nn.Sequential(_unit(StridedConv3d(a, a, bias=False), a), *_blocks(a, b, settings.blocks))
+            nn.Sequential(ConvBlock(StridedConv3d(a, a, bias=False)), *_blocks(a, b, settings.blocks))
             for a, b in zip(widths, settings.encoder, strict=False)
         )
         self.decoder = nn.ModuleList(

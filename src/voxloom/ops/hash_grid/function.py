@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from voxloom.ops.hash_grid import cpu, reference
+from voxloom.ops.hash_grid.checked import gpu_kernels
 
 
 def expand(table: Tensor, points: Tensor, levels: Tensor, terms: int) -> Tensor:
@@ -31,7 +32,9 @@ def encode(table: Tensor, points: Tensor, levels: Tensor) -> Tensor:
 
 def _kernels(values: Tensor) -> Any:
     """The module with `expand` and `spread` for a tensor's device and type, or None where the reference serves."""
-    return cpu if values.device.type == "cpu" and values.dtype == torch.float32 else None
+    if values.dtype != torch.float32:
+        return None
+    return gpu_kernels(values.device) if values.is_cuda else cpu if values.is_cpu else None
 
 
 class _Expand(torch.autograd.Function):

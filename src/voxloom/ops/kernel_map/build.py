@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import torch
 from torch import Tensor
@@ -62,6 +62,25 @@ def strided_map(sites: Sites, window: Window) -> tuple[Sites, KernelMap]:
     if ("down", window) not in sites.cache:
         sites.cache["down", window] = build_map(sites, coarse, window)
     return coarse, sites.cache["down", window]
+
+
+def reached_sites(sites: Sites, window: Window, shape: Triple, *, transposed: bool = False) -> Sites:
+    """The sorted cells of a grid whose windows hold a site; if `transposed`, those that lie in a site's window."""
+    cells = sites.coords
+    for axis, (size, stride, padding, gap, extent) in enumerate(zip(*astuple(window), shape, strict=True), start=1):
+        shifts = torch.arange(size, dtype=cells.dtype, device=cells.device) * gap - padding
+        if transposed:
+            reached = cells[:, axis, None] * stride + shifts
+        else:
+            shifted = cells[:, axis, None] - shifts
+            reached = shifted.div(stride, rounding_mode="floor")
+            reached = reached.masked_fill_(reached * stride != shifted, -1)
+        rows, offsets = ((reached >= 0) & (reached < extent)).nonzero(as_tuple=True)
+        grew, cells = len(rows) > 2 * len(sites), cells.index_select(0, rows)
+        cells[:, axis] = reached[rows, offsets]
+        if grew or axis == 3:
+            cells = cells.index_select(0, keys.distinct_cells(cells)[0])
+    return Sites(cells, {"order": None})
 
 
 def build_map(source: Sites, target: Sites, window: Window) -> KernelMap:

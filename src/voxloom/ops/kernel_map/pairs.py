@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor
 
 
@@ -50,3 +51,15 @@ class KernelMap:
         """Input rows and output rows of one offset."""
         span = slice(self.bounds[offset], self.bounds[offset + 1])
         return self.source.rows[span], self.target.rows[span]
+
+    def offsets(self, start: int, stop: int) -> "KernelMap":
+        """The map of a run of offsets alone."""
+        first, end = self.bounds[start], self.bounds[stop]
+        source, target = (Side(side.ranks[first:end], side.order, side.count) for side in (self.source, self.target))
+        return KernelMap(source, target, tuple(bound - first for bound in self.bounds[start : stop + 1]))
+
+
+def identity_map(rows: Tensor) -> KernelMap:
+    """The map of one offset that pairs each row of a matrix with itself."""
+    side = Side(torch.arange(len(rows), dtype=torch.int32, device=rows.device), None, len(rows))
+    return KernelMap(side, side, (0, len(rows)))

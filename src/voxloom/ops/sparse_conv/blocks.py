@@ -5,6 +5,7 @@ adjacent columns). Where fewer rows remain it repeats the last; every load comes
 write the same values.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from numba import types
@@ -15,24 +16,30 @@ from voxloom.ops.simd import BLOCK_ROWS, BLOCK_VECTORS, LANES, Vectors
 
 PANEL = LANES * BLOCK_VECTORS
 TAIL_ROWS = 4
+_SPANS = range(0, PANEL, LANES)
 
 
-def _accumulate(v: Vectors, left: list[Any], left_step: Any, right: Any, depth: Any, out: list[Any]) -> None:
-    """Emit `out[r][:PANEL] += left[r][i * left_step] * right[i * PANEL :][:PANEL]` for each i below `depth`."""
+def _accumulate(
+    v: Vectors, depth: Any, operands: Callable[[Any], tuple[list[Any], Any]], out: list[Any], multiply_add: Any
+) -> None:
+    """Emit `out[r][:PANEL] += left[r][0] * right[:PANEL]`, with `left, right = operands(i)`, for i below `depth`."""
     b = v.builder
-    spans = [vector * LANES for vector in range(BLOCK_VECTORS)]
-    sums = [[cgutils.alloca_once_value(b, v.load(row, span)) for span in spans] for row in out]
+    # Sums start at zero and meet `out` only at the end, so the multipliers never wait for it to reach the cache.
+    sums = [[cgutils.alloca_once_value(b, v.type(None)) for _ in _SPANS] for _ in out]
     with cgutils.for_range(b, depth) as loop:
-        panel = v.at(right, b.mul(loop.index, v.index(PANEL)))
-        factors = [v.load(panel, span) for span in spans]
-        position = b.mul(loop.index, v.index(left_step))
-        for row, row_sums in zip(left, sums, strict=True):
-            scalar = v.broadcast(row, position)
+        left, right = operands(loop.index)
+        factors = [v.load(right, span) for span in _SPANS]
+        for element, row_sums in zip(left, sums, strict=True):
+            scalar = v.broadcast(element)
             for factor, total in zip(factors, row_sums, strict=True):
-                b.store(v.multiply_add(scalar, factor, b.load(total)), total)
-    for row, row_sums in zip(out, sums, strict=True):
-        for span, total in zip(spans, row_sums, strict=True):
-            v.store(b.load(total), row, span)
+                b.store(multiply_add(scalar, factor, b.load(total)), total)
+    results = [
+        (b.fadd(b.load(total), v.load(row, span)), row, span)
+        for row, row_sums in zip(out, sums, strict=True)
+        for span, total in zip(_SPANS, row_sums, strict=True)
+    ]
+    for result in results:
+        v.store(*result)
 
 
 def _pair_block(rows: int) -> Any:
@@ -40,7 +47,8 @@ def _pair_block(rows: int) -> Any:
     def block(typing: Any, *arguments: Any) -> Any:
         """(features, channels, sources, targets, first pair, last pair, weights, at, sums, at)
 
-        Add some pairs' input rows, times a packed weight panel, to their rows of a panel of sums.
+        Add some pairs' input rows, times a packed weight panel, to their rows of a panel of sums. Features and weights
+        are float32, or int32 that each hold the bfloat16 of two adjacent input channels.
         """
 
         def emit(context: Any, b: Any, signature: Any, values: Any) -> None:
@@ -49,28 +57,38 @@ def _pair_block(rows: int) -> Any:
             pairs = [v.smaller(b.add(first, v.index(row)), last) for row in range(rows)]
             left = [v.at(features, b.mul(v.load_index(sources, pair), channels)) for pair in pairs]
             out = [v.at(sums, b.add(sums_at, b.mul(v.load_index(targets, pair), v.index(PANEL)))) for pair in pairs]
-            _accumulate(v, left, 1, v.at(weights, weights_at), channels, out)
+
+            def operands(i: Any) -> tuple[list[Any], Any]:
+                return [v.at(row, i) for row in left], v.at(weights, b.add(weights_at, b.mul(i, v.index(PANEL))))
+
+            twins = signature.args[0][0].dtype == types.int32
+            _accumulate(v, channels, operands, out, v.multiply_add_twins if twins else v.multiply_add)
 
         return types.void(types.StarArgTuple.from_types(arguments)), emit
 
     return block
 
 
-def _outer_block(rows: int) -> Any:
+def _outer_block(rows: int, whole: bool) -> Any:
     @intrinsic
     def block(typing: Any, *arguments: Any) -> Any:
-        """(inputs, row length, first channel, last channel, gradients, at, pairs, sums, at)
+        """(inputs, row starts, first channel, last channel, gradients, at, pairs, sums, at)
 
-        Add the outer products of packed input rows and a packed gradient panel to some channels' sums.
+        Add the outer products of input rows and a packed gradient panel to some channels' sums.
         """
 
         def emit(context: Any, b: Any, signature: Any, values: Any) -> None:
             v = Vectors(context, b, signature, values)
-            inputs, length, first, last, gradients, gradients_at, pairs, sums, sums_at = v.arguments
-            channels = [v.smaller(b.add(first, v.index(row)), last) for row in range(rows)]
-            left = [v.at(inputs, channel) for channel in channels]
-            out = [v.at(sums, b.add(sums_at, b.mul(channel, v.index(PANEL)))) for channel in channels]
-            _accumulate(v, left, length, v.at(gradients, gradients_at), pairs, out)
+            inputs, row_starts, first, last, gradients, gradients_at, pairs, sums, sums_at = v.arguments
+            steps = [v.index(row) if whole else v.smaller(v.index(row), b.sub(last, first)) for row in range(rows)]
+            out = [v.at(sums, b.add(sums_at, b.mul(b.add(first, step), v.index(PANEL)))) for step in steps]
+
+            def operands(i: Any) -> tuple[list[Any], Any]:
+                row = v.at(v.at(inputs, first), b.load(v.at(row_starts, i)))
+                right = v.at(gradients, b.add(gradients_at, b.mul(i, v.index(PANEL))))
+                return [v.at(row, step) for step in steps], right
+
+            _accumulate(v, pairs, operands, out, v.multiply_add)
 
         return types.void(types.StarArgTuple.from_types(arguments)), emit
 
@@ -78,31 +96,67 @@ def _outer_block(rows: int) -> Any:
 
 
 pair_block, pair_tail = _pair_block(BLOCK_ROWS), _pair_block(TAIL_ROWS)
-outer_block, outer_tail = _outer_block(BLOCK_ROWS), _outer_block(TAIL_ROWS)
+outer_block, outer_tail = _outer_block(BLOCK_ROWS, whole=True), _outer_block(TAIL_ROWS, whole=False)
 
 
 @intrinsic
 def copy_row(typing: Any, *arguments: Any) -> Any:
-    """(source, at, step, target, at, step, count)
-
-    Copy `count` floats in panel-wide pieces, which lie a step apart on each side.
-    """
+    """(source, at, target, at, step, count): copy `count` floats into panel-wide pieces that lie a step apart."""
 
     def emit(context: Any, b: Any, signature: Any, values: Any) -> None:
         v = Vectors(context, b, signature, values)
-        source, source_at, source_step, target, target_at, target_step, count = v.arguments
+        source, source_at, target, target_at, step, count = v.arguments
 
         def piece(index: Any) -> tuple[Any, Any]:
-            origin = v.at(source, b.add(source_at, b.mul(index, source_step)))
-            return origin, v.at(target, b.add(target_at, b.mul(index, target_step)))
+            origin = v.at(source, b.add(source_at, b.mul(index, v.index(PANEL))))
+            return origin, v.at(target, b.add(target_at, b.mul(index, step)))
 
         whole = b.udiv(count, v.index(PANEL))
         with cgutils.for_range(b, whole) as loop:
             origin, destination = piece(loop.index)
-            for span in range(0, PANEL, LANES):
+            for span in _SPANS:
                 v.store(v.load(origin, span), destination, span)
         origin, destination = piece(whole)
         with cgutils.for_range(b, b.urem(count, v.index(PANEL))) as loop:
             b.store(b.load(v.at(origin, loop.index)), v.at(destination, loop.index))
 
     return types.void(types.StarArgTuple.from_types(arguments)), emit
+
+
+def _drain_row(with_residual: bool) -> Any:
+    @intrinsic
+    def drain(typing: Any, *arguments: Any) -> Any:
+        """(sums, at, step, finish, residual, out, at, count)
+
+        Write `max(sums * scale + shift + residual, floor)` to a row, and clear its sums, whose panels lie a step apart.
+        `finish` holds `count` scales, `count` shifts and the floor. A NaN stays a NaN.
+        """
+
+        def emit(context: Any, b: Any, signature: Any, values: Any) -> None:
+            v = Vectors(context, b, signature, values)
+            sums, sums_at, step, finish, residual, out, out_at, count = v.arguments
+            rows = finish, v.at(finish, count), v.at(residual, out_at), v.at(out, out_at)
+            floor = v.at(finish, b.add(count, count))
+
+            def write(total: Any, column: Any, lowest: Any, load: Any, store: Any) -> None:
+                scale, shift, extra, target = (v.at(row, column) for row in rows)
+                value = b.fadd(b.fmul(load(total), load(scale)), load(shift))
+                value = b.fadd(value, load(extra)) if with_residual else value
+                store(b.select(b.fcmp_ordered("<", value, lowest), lowest, value), target)
+                store(value.type(None), total)
+
+            whole, floors = b.udiv(count, v.index(PANEL)), v.broadcast(floor)
+            with cgutils.for_range(b, whole) as loop:
+                panel, column = v.at(sums, b.add(sums_at, b.mul(loop.index, step))), b.mul(loop.index, v.index(PANEL))
+                for span in _SPANS:
+                    write(v.at(panel, span), b.add(column, v.index(span)), floors, v.load, v.store)
+            panel, column = v.at(sums, b.add(sums_at, b.mul(whole, step))), b.mul(whole, v.index(PANEL))
+            with cgutils.for_range(b, b.urem(count, v.index(PANEL))) as loop:
+                write(v.at(panel, loop.index), b.add(column, loop.index), b.load(floor), b.load, b.store)
+
+        return types.void(types.StarArgTuple.from_types(arguments)), emit
+
+    return drain
+
+
+drain_row, drain_row_with_residual = _drain_row(False), _drain_row(True)

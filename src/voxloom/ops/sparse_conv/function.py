@@ -1,6 +1,5 @@
 """Sparse convolution with autograd, on whichever implementation suits the tensors."""
 
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -8,25 +7,61 @@ from torch import Tensor
 
 from voxloom.errors import InputError
 from voxloom.ops.kernel_map.pairs import KernelMap
-from voxloom.ops.sparse_conv import cpu, reference
+from voxloom.ops.sparse_conv import choice, cpu
+from voxloom.ops.sparse_conv.finish import Finish
 
 
-def sparse_conv(features: Tensor, weight: Tensor, kernel_map: KernelMap) -> Tensor:
+def sparse_conv(features: Tensor, weight: Tensor, kernel_map: KernelMap, bias: Tensor | None = None) -> Tensor:
     """Convolve (N, in) features with (K, in, out) weights over a map. Differentiable to any order."""
+    if bias is not None and can_finish(features, weight, bias):
+        return finished_conv(features, weight, kernel_map, Finish(torch.ones_like(bias), bias))
+    _check(features, weight, kernel_map)
+    dtype = _compute_type(features, weight)
+    if kernel_map.source is kernel_map.target and not features.is_cpu:  # An identity map: nothing to gather.
+        out = features.to(dtype) @ weight[0].to(dtype)
+    else:
+        out = _Convolve.apply(features.to(dtype), weight.to(dtype), kernel_map)
+    return out if bias is None else out + bias.to(dtype)
+
+
+def can_finish(features: Tensor, weight: Tensor, *others: Tensor | None) -> bool:
+    """Whether `finished_conv` serves these tensors: float32, on the CPU, and no gradient wanted."""
+    tensors = [tensor for tensor in (features, weight, *others) if tensor is not None]
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return False
+    plain = all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
+    return plain and _compute_type(features, weight) == torch.float32
+
+
+def finished_conv(features: Tensor, weight: Tensor, kernel_map: KernelMap, finish: Finish) -> Tensor:
+    """`finish(sparse_conv(...))` in one pass over the output. Ask `can_finish` first."""
+    _check(features, weight, kernel_map)
+    shape = (kernel_map.target.count, weight.shape[2])
+    if finish.residual is not None and finish.residual.shape != shape:
+        raise InputError(f"The residual must have the output's shape, {shape}, not {tuple(finish.residual.shape)}.")
+    return cpu.convolve(features, weight, kernel_map, finish)
+
+
+def _check(features: Tensor, weight: Tensor, kernel_map: KernelMap) -> None:
     if features.shape != (kernel_map.source.count, weight.shape[1]) or len(weight) != kernel_map.volume:
         raise InputError(
             f"This convolution takes {kernel_map.source.count} rows of {weight.shape[1]} channels and "
             f"{kernel_map.volume} kernel offsets, but got features {tuple(features.shape)} and {len(weight)} offsets."
         )
+    if features.device != weight.device:
+        raise InputError(f"The features are on {features.device} but the weights on {weight.device}. Move one of them.")
+
+
+def _compute_type(features: Tensor, weight: Tensor) -> torch.dtype:
+    """The weights' type, or that of autocast where the device computes in it natively."""
     device = features.device.type
-    dtype = weight.dtype
-    if device != "cpu" and torch.is_autocast_enabled(device):
-        dtype = torch.get_autocast_dtype(device)
-    return _Convolve.apply(features.to(dtype), weight.to(dtype), kernel_map)
-
-
-def _implementation(features: Tensor) -> ModuleType:
-    return cpu if features.device.type == "cpu" and features.dtype == torch.float32 else reference
+    if weight.dtype == torch.float64 or not (
+        torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    ):
+        return weight.dtype
+    wanted = torch.get_autocast_dtype(device)
+    native = device != "cpu" or (wanted == torch.bfloat16 and choice.has_native_bfloat16())
+    return wanted if native else weight.dtype
 
 
 class _Convolve(torch.autograd.Function):
@@ -34,7 +69,7 @@ class _Convolve(torch.autograd.Function):
     def forward(ctx: Any, features: Tensor, weight: Tensor, kernel_map: KernelMap) -> Tensor:
         ctx.save_for_backward(features, weight)
         ctx.kernel_map = kernel_map
-        return _implementation(features).convolve(features, weight, kernel_map)
+        return choice.kernels_for(features, weight.shape[2]).convolve(features, weight, kernel_map)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
@@ -53,7 +88,7 @@ class _Correlate(torch.autograd.Function):
     def forward(ctx: Any, features: Tensor, gradient: Tensor, kernel_map: KernelMap) -> Tensor:
         ctx.save_for_backward(features, gradient)
         ctx.kernel_map = kernel_map
-        return _implementation(features).weight_gradient(features, gradient, kernel_map)
+        return choice.kernels_for(features, gradient.shape[1]).weight_gradient(features, gradient, kernel_map)
 
     @staticmethod
     def backward(ctx: Any, weight: Tensor) -> tuple[Tensor, Tensor, None]:

@@ -1,0 +1,1 @@
+"""Stand-ins for other libraries, so that existing networks run on voxloom."""

@@ -1,0 +1,74 @@
+"""spconv's indices as voxloom's sites."""
+
+import functools
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from voxloom.errors import InputError
+from voxloom.geometry.voxels import Sites
+from voxloom.ops.kernel_map.build import Triple, sorted_order
+from voxloom.ops.keys import distinct_cells
+
+
+@dataclass(frozen=True, eq=False)
+class Repeats:
+    """How rows share cells. spconv allows that, and mixing two scenes into one sample leads to it."""
+
+    first: Tensor
+    """(M,) the first row in each cell."""
+    cell_of_row: Tensor
+    """(N,)"""
+
+    def summed(self, features: Tensor) -> Tensor:
+        return features.new_zeros(len(self.first), features.shape[1]).index_add_(0, self.cell_of_row, features)
+
+
+class Layout:
+    """The distinct cells of an (N, 1 + ndim) tensor of indices, in three dimensions."""
+
+    def __init__(self, indices: Tensor, sites: Sites, repeats: Repeats | None = None) -> None:
+        self.indices, self.sites, self.repeats = indices, sites, repeats
+        self._snapshot = indices.clone()
+        self._version = None if indices.is_inference() else indices._version
+
+    @classmethod
+    def of(cls, indices: Tensor, shape: Sequence[int], batch_size: int) -> "Layout":
+        if bool(((indices < 0) | (indices >= indices.new_tensor([batch_size, *shape]))).any()):
+            _warn_of_strays()
+        padding = indices.new_zeros(len(indices), 3 - len(shape))
+        sites = Sites(torch.cat([indices[:, :1], padding, indices[:, 1:]], dim=1).int().contiguous())
+        try:
+            sorted_order(sites)
+        except InputError:
+            first, cell_of_row = distinct_cells(sites.coords)
+            return cls(indices, Sites(sites.coords[first], {"order": None}), Repeats(first, cell_of_row))
+        return cls(indices, sites)
+
+    @classmethod
+    def on(cls, sites: Sites, ndim: int) -> "Layout":
+        return cls(torch.cat([sites.coords[:, :1], sites.coords[:, 4 - ndim :]], dim=1), sites)
+
+    def describes(self, indices: Tensor) -> bool:
+        """Whether these are still the indices: networks replace them, and some scale them in place."""
+        if indices is not self.indices:
+            return False
+        if indices.is_cpu or self._version is None:
+            return torch.equal(indices, self._snapshot)
+        return indices._version == self._version  # Comparing values would make the host wait for the device.
+
+
+def in_three_dimensions(values: Sequence[int], neutral: int) -> Triple:
+    x, y, z = [neutral] * (3 - len(values)) + list(values)
+    return x, y, z
+
+
+@functools.cache
+def _warn_of_strays() -> None:
+    logging.getLogger(__name__).warning(
+        "Some indices lie outside spatial_shape or batch_size. spconv's results for those are undefined, so the "
+        "stand-in's may differ. Make spatial_shape larger than every index."
+    )

@@ -1,0 +1,116 @@
+"""spconv's containers and small wrappers."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor, nn
+
+from voxloom.compat.spconv.base import SparseModule
+from voxloom.compat.spconv.conv import SparseConvolution
+from voxloom.compat.spconv.core import SparseConvTensor
+from voxloom.compat.spconv.unsupported import missing_from
+from voxloom.errors import InputError
+from voxloom.nn.fused import is_plain, normalize
+
+__getattr__ = missing_from("spconv.pytorch.modules")
+
+
+def is_spconv_module(module: nn.Module) -> bool:
+    """Whether a module takes a whole sparse tensor, not only its features."""
+    return isinstance(module, SparseModule | SparseBatchNorm | SparseReLU)
+
+
+def is_sparse_conv(module: nn.Module) -> bool:
+    return isinstance(module, SparseConvolution)
+
+
+class SparseSequential(SparseModule):
+    """Modules in turn, given in order, by keyword or in one `OrderedDict`.
+
+    A convolution, `BatchNorm1d` and `ReLU` in a row run fused, unless one has a hook or its own `forward`.
+    """
+
+    def __init__(self, *args: Any, **kwargs: nn.Module) -> None:
+        super().__init__()
+        named = args[0].items() if len(args) == 1 and isinstance(args[0], OrderedDict) else enumerate(args)
+        for name, module in named:
+            self.add_module(str(name), module)
+        for name, module in kwargs.items():
+            if name in self._modules:
+                raise InputError(f"SparseSequential already has a module named {name!r}.")
+            self.add_module(name, module)
+
+    def __getitem__(self, index: int) -> nn.Module:
+        return list(self)[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._modules.values())
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+    def add(self, module: nn.Module, name: str | None = None) -> None:
+        if name is None and str(len(self)) in self._modules:
+            raise InputError(f"SparseSequential already has a module named '{len(self)}'. Pass a name.")
+        self.add_module(str(len(self)) if name is None else name, module)
+
+    def forward(self, input: Any) -> Any:
+        waiting = list(self)
+        while waiting:
+            module = waiting.pop(0)
+            if not isinstance(input, SparseConvTensor):
+                input = module(input)
+            elif is_plain(module, SparseConvolution) and (norm := _take(waiting, nn.BatchNorm1d)) is not None:
+                input = module._convolve(input, norm, relu=_take(waiting, nn.ReLU) is not None)
+            elif is_spconv_module(module):
+                input = module(input)
+            elif len(input.indices) and is_plain(module, nn.BatchNorm1d):
+                relu = _take(waiting, nn.ReLU) is not None
+                input = input.replace_feature(normalize(input.features, module, relu=relu))
+            elif len(input.indices):
+                input = input.replace_feature(module(input.features))
+        return input
+
+
+def _take(waiting: list[nn.Module], kind: type[nn.Module]) -> nn.Module | None:
+    # Batch norms of every dimension share one `forward`, so the class counts as well.
+    return waiting.pop(0) if waiting and isinstance(waiting[0], kind) and is_plain(waiting[0], kind) else None
+
+
+class _OnFeatures(nn.Module):
+    def forward(self, input: Any) -> Any:
+        if isinstance(input, SparseConvTensor):
+            return input.replace_feature(super().forward(input.features))
+        return super().forward(input)
+
+
+class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
+    """`BatchNorm1d` for sparse tensors and plain ones."""
+
+
+class SparseReLU(_OnFeatures, nn.ReLU):
+    """`ReLU` for sparse tensors and plain ones."""
+
+
+class SparseIdentity(nn.Identity):
+    """Returns its input."""
+
+
+class Identity(nn.Identity):
+    """Returns its input."""
+
+
+class ToDense(SparseModule):
+    """A sparse tensor as a (B, C, ...) grid."""
+
+    def forward(self, x: SparseConvTensor) -> Tensor:
+        return x.dense()
+
+
+class RemoveGrid(SparseModule):
+    """Drops `grid`, which the stand-in never uses."""
+
+    def forward(self, x: SparseConvTensor) -> SparseConvTensor:
+        x.grid = None
+        return x

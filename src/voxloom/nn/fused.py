@@ -1,0 +1,108 @@
+"""A convolution, its batch normalisation, a residual and a ReLU, in as few passes over the rows as can be.
+
+Nothing is folded ahead of time: each call reads the modules' own tensors, so no change to them can be missed.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules import module as torch_module
+
+from voxloom.geometry.voxels import SparseVoxels
+from voxloom.nn.convolution import Convolution, StridedConv3d, SubmanifoldConv3d, TransposedConv3d
+from voxloom.nn.pointwise import BatchNorm, ReLU, RowNorm
+from voxloom.ops.batch_norm.function import Normalize
+from voxloom.ops.kernel_map.pairs import KernelMap
+from voxloom.ops.sparse_conv.finish import Finish
+from voxloom.ops.sparse_conv.function import can_finish, finished_conv, sparse_conv
+
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+
+def is_plain(module: nn.Module | None, *kinds: type[nn.Module]) -> bool:
+    """Whether a module runs the `forward` of one of these classes with no hook, so that nobody would miss its call."""
+    if not any(getattr(getattr(module, "forward", None), "__func__", None) is kind.forward for kind in kinds):
+        return False
+    return not any(getattr(module, name) or getattr(torch_module, f"_global{name}") for name in _HOOKS)
+
+
+def conv_norm(
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    kernel_map: KernelMap,
+    norm: nn.Module,
+    *,
+    residual: Tensor | None = None,
+    relu: bool,
+) -> Tensor:
+    """`norm(sparse_conv(...)) + residual`, and then a ReLU if asked for."""
+    if isinstance(norm, nn.BatchNorm1d) and not norm.training and _is_ordinary(norm, weight.shape[2]):
+        mean, variance = norm.running_mean, norm.running_var
+        assert mean is not None and variance is not None
+        if can_finish(features, weight, bias, residual, norm.weight, norm.bias, mean, variance):
+            scale = norm.weight * (variance + norm.eps).rsqrt()
+            shift = norm.bias - scale * (mean if bias is None else mean - bias)
+            return finished_conv(features, weight, kernel_map, Finish(scale, shift, residual, relu))
+    return normalize(sparse_conv(features, weight, kernel_map, bias), norm, residual=residual, relu=relu)
+
+
+def normalize(rows: Tensor, norm: nn.Module, *, residual: Tensor | None = None, relu: bool) -> Tensor:
+    """`norm(rows) + residual`, and then a ReLU if asked for."""
+    if isinstance(norm, nn.BatchNorm1d) and norm.training and rows.ndim == 2 and _is_ordinary(norm, rows.shape[1]):
+        tensors = [rows, norm.weight, rows if residual is None else residual]
+        tuned = all(each.is_cpu and each.dtype == torch.float32 for each in tensors)
+        if tuned and len(rows) > 1 and tensors[2].shape == rows.shape:
+            out, mean, variance = Normalize.apply(rows, norm.weight, norm.bias, residual, norm.eps, relu)
+            _track(norm, mean, variance)
+            return out
+    out = norm(rows) if residual is None else norm(rows) + residual
+    if not relu:
+        return out
+    return out.relu_() if residual is not None or is_plain(norm, nn.BatchNorm1d, RowNorm) else out.relu()
+
+
+def _is_ordinary(norm: nn.BatchNorm1d, channels: int) -> bool:
+    complete = all(each is not None for each in (norm.weight, norm.bias, norm.running_mean, norm.running_var))
+    return (
+        complete
+        and norm.track_running_stats
+        and norm.num_features == channels
+        and is_plain(norm, nn.BatchNorm1d, RowNorm)
+    )
+
+
+def _track(norm: nn.BatchNorm1d, mean: Tensor, variance: Tensor) -> None:
+    assert norm.num_batches_tracked is not None and norm.running_mean is not None and norm.running_var is not None
+    norm.num_batches_tracked.add_(1)
+    momentum = 1 / int(norm.num_batches_tracked) if norm.momentum is None else norm.momentum
+    # Through `.data`, like torch's own kernel: a pending backward pass may hold these buffers without reading them.
+    norm.running_mean.data.lerp_(mean, momentum)
+    norm.running_var.data.lerp_(variance, momentum)
+
+
+class ConvBlock(nn.Sequential):
+    """A convolution, `BatchNorm` and, unless `relu` is False, `ReLU`: a faster `Sequential` with the same state."""
+
+    def __init__(self, convolution: Convolution, *, relu: bool = True) -> None:
+        super().__init__(convolution, BatchNorm(convolution.out_channels), *([ReLU()] if relu else []))
+
+    def __getitem__(self, index: slice | int) -> nn.Module:
+        return nn.Sequential(*self)[index]  # The base class would build a slice by calling our constructor.
+
+    def forward(self, x: SparseVoxels, residual: SparseVoxels | None = None) -> SparseVoxels:
+        """`residual`, on the output's cells, is added before the ReLU."""
+        convolution, norm, *rest = self
+        extra = None if residual is None else residual.features
+        if is_plain(convolution, SubmanifoldConv3d, StridedConv3d, TransposedConv3d) and is_plain(norm, BatchNorm):
+            assert isinstance(convolution, Convolution) and isinstance(norm, BatchNorm)
+            relu = bool(rest) and is_plain(rest[0], ReLU)
+            levels, kernel_map = convolution.route(x)
+            operands = x.features, convolution.weight, convolution.bias, kernel_map
+            y = SparseVoxels.on(levels, conv_norm(*operands, norm.rows, residual=extra, relu=relu))
+            rest = rest[relu:]
+        else:
+            y = norm(convolution(x))
+            y = y if extra is None else y.with_features(y.features + extra)
+        for module in rest:
+            y = module(y)
+        return y

@@ -1,0 +1,80 @@
+"""Sixteen-bit convolution on the CPU. Without AVX-512 BF16, its one instruction is spelled out in others."""
+
+import os
+import platform
+import subprocess
+import sys
+
+import pytest
+import torch
+from hypothesis import given
+from torch.testing import assert_close
+
+from tests.nn.test_convolution import channels, fills, random_voxels, seeds
+from voxloom import nn
+from voxloom.ops import simd
+from voxloom.ops.sparse_conv import choice, reference
+from voxloom.ops.sparse_conv.function import sparse_conv
+
+
+@pytest.fixture
+def native(monkeypatch):
+    """Choose kernels as a processor with native bfloat16 would."""
+    choice.CPU_BFLOAT16.convolve(*operands(0, 0.1, 2, 2, torch.bfloat16))  # Compiled for this one, before the pretence.
+    monkeypatch.setattr(simd, "NATIVE_BFLOAT16", True)
+    choice.has_native_bfloat16.cache_clear()
+    yield
+    choice.has_native_bfloat16.cache_clear()
+
+
+def operands(seed, fill, inputs, outputs, dtype):
+    x, conv = random_voxels(seed, fill, inputs, dtype), nn.SubmanifoldConv3d(inputs, outputs).to(dtype)
+    return x.features, conv.weight, conv.route(x)[1]
+
+
+@given(seeds, fills, channels, channels)
+def test_values_and_gradients_are_rounded_once(seed, fill, inputs, outputs):
+    for dtype, is_native in [(torch.bfloat16, True), (torch.bfloat16, False), (torch.float16, False)]:
+        features, weight, kernel_map = operands(seed, fill, inputs, outputs, dtype)
+        probe = torch.randn(len(features), outputs).to(dtype)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(choice, "has_native_bfloat16", is_native.__bool__)
+            out = sparse_conv(features, weight, kernel_map)
+            found = out, torch.autograd.grad(out, [features, weight], probe)
+        exact = reference.convolve(features.double(), weight.double(), kernel_map).to(dtype)
+        expected = exact, torch.autograd.grad(exact, [features, weight], probe)
+        assert_close(found, expected, rtol=2 * torch.finfo(dtype).eps, atol=1e-4)
+
+
+def test_float32_is_narrowed_only_under_autocast(native):
+    features, weight, kernel_map = operands(0, 0.3, 7, 20, torch.float32)
+    full = sparse_conv(features, weight, kernel_map)
+    assert_close(full, reference.convolve(features, weight, kernel_map))
+    with torch.autocast("cpu", torch.bfloat16):
+        narrow = sparse_conv(features, weight, kernel_map)
+    assert narrow.dtype == torch.bfloat16
+    assert_close(narrow.float(), full, rtol=0, atol=0.02)
+
+
+def test_a_wrong_native_kernel_is_not_used(native, monkeypatch, caplog):
+    wrong = choice.CPU._replace(convolve=lambda *arguments: 1.1 * choice.CPU.convolve(*arguments))
+    monkeypatch.setattr(choice, "CPU_BFLOAT16", wrong)
+    monkeypatch.setattr(choice.selfcheck, "_warned", set())
+    assert choice.kernels_for(torch.ones(1, 1).bfloat16(), 1) is choice.CPU
+    assert "failed its self-check" in caplog.text
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="LLVM is set up for the host's family only")
+def test_the_block_compiles_to_the_native_instruction():
+    script = """
+import numba
+from voxloom.ops.sparse_conv.blocks import pair_block
+
+@numba.njit("void(int32[::1], int64, int32[::1], float32[::1])")
+def block(twins, count, rows, sums):
+    pair_block(twins, count, rows, rows, 0, count, twins, 0, sums, 0)
+
+assert "vdpbf16ps" in block.inspect_asm(block.signatures[0])
+"""
+    target = {"NUMBA_CPU_NAME": "cooperlake", "NUMBA_CPU_FEATURES": "+avx,+avx512f,+avx512bw,+avx512bf16"}
+    subprocess.run([sys.executable, "-c", script], check=True, env={**os.environ, **target})
