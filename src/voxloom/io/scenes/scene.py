@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import overload
@@ -61,6 +62,10 @@ class Scene(Sequence[Frame]):
         vars(scene).update(entries=self.entries, conventions=conventions)
         return scene
 
+    def without_labels(self) -> "Scene":
+        entries = [replace(entry, labels=None) for entry in self.entries]
+        return Scene(self.path, replace(self.listing, entries=entries), self.settings, self.skipped)
+
     def frame(self, index: int, *, depth: bool = True) -> Frame:
         """One frame, without the cost of its depth if that is not wanted."""
         entry, camera = self.entries[index], self.camera(index)
@@ -112,12 +117,12 @@ class Scene(Sequence[Frame]):
     def conventions(self) -> Conventions:
         """What the settings and the layout say, checked against a few depth images on first use."""
         probes = []
+        settings = self.settings
         count = len(self) if self.has_depth else 0
         places = np.linspace(0, count - 1, _PROBED_PLACES).astype(int)
         for index in np.unique([places, (places + 1 + count // 40) % count]) if count else ():
             with contextlib.suppress(InputError):  # A damaged image is reported when its frame is read.
                 probes.append(_probe(self.entries[index]))
-        settings = self.settings
         scale = settings.depth_scale or self._usual_scale(probes)
         assumed = Conventions(scale, settings.axes or self.listing.axes, settings.poses or "camera-to-world")
         return check_conventions(probes, assumed, settings, str(self.path))

@@ -1,0 +1,126 @@
+"""Fusion against Open3D, marching cubes against scikit-image, and fusion's memory on a long capture.
+
+Usage: python benchmarks/fusion.py [fusion] [cubes] [memory] [--threads N] [--scenes NAME...]
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from harness import DATA, best_times, hardware, report
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("parts", nargs="*", default=["fusion", "cubes", "memory"])
+parser.add_argument("--threads", type=int, default=2)
+parser.add_argument("--repeats", type=int, default=3)
+parser.add_argument("--scenes", nargs="+", default=["7scenes_redkitchen", "hololens_000"])
+parser.add_argument("--laps", type=int, help=argparse.SUPPRESS)
+arguments = parser.parse_args()
+os.environ["OMP_NUM_THREADS"] = str(arguments.threads)  # Both libraries read it when they are imported.
+CLOCK = time.process_time if arguments.threads == 1 else time.perf_counter
+
+
+def open3d_fuser(frames, voxel_size):
+    """A call that fuses and meshes as we do by default: up to 10 m, truncated at three voxels, in 8^3 blocks."""
+    import open3d as o3d
+
+    tensor, image = o3d.core.Tensor, o3d.t.geometry.Image
+    inputs = [
+        (
+            image(tensor((frame.depth * 1000).round().numpy().astype("uint16"))),
+            image(tensor(frame.color.numpy())),
+            tensor(frame.depth_camera.intrinsics.numpy()),
+            tensor(frame.camera.intrinsics.numpy()),
+            tensor(frame.depth_camera.world_from_camera.inverse().contiguous().numpy()),
+        )
+        for frame in frames
+    ]
+    blocks = [1000]
+
+    def run():
+        kinds = ("tsdf", "weight", "color"), (o3d.core.float32,) * 3, (1, 1, 3)
+        grid = o3d.t.geometry.VoxelBlockGrid(*kinds, voxel_size, 8, blocks[0])
+        for depth, color, depth_lens, color_lens, pose in inputs:
+            touched = grid.compute_unique_block_coordinates(depth, depth_lens, pose, 1000.0, 10.0, 3.0)
+            grid.integrate(touched, depth, color, depth_lens, color_lens, pose, 1000.0, 10.0, 3.0)
+        blocks[0] = 2 * grid.hashmap().size()  # From the warm-up on, its table never has to grow.
+        return grid.extract_triangle_mesh(weight_threshold=0.5).vertex.positions.numpy()
+
+    return run
+
+
+def compare_fusion(name, frames, size):
+    from voxloom.metrics.surface import surface_metrics
+    from voxloom.reconstruct import fuse
+
+    found, peer = {}, open3d_fuser(frames, size)
+    calls = {
+        "ours": lambda: found.update(ours=fuse(frames, size).mesh().xyz),
+        "open3d": lambda: found.update(open3d=peer()),
+    }
+    times = best_times(calls, repeats=arguments.repeats, clock=CLOCK)
+    note = f"{times['ours']:.2f} s against {times['open3d']:.2f} s"
+    report(f"{name}, {size * 100:g} cm: times as fast as Open3D", times["open3d"] / times["ours"], 2, note=note)
+    report("  F against its mesh, at one voxel", surface_metrics(found["ours"], found["open3d"], size)["f_score"], 0.98)
+
+
+def fusion():
+    from voxloom import read_scene
+
+    for name in arguments.scenes:
+        frames = list(read_scene(DATA / "scenes" / name))
+        for size in (0.02, 0.04):
+            compare_fusion(name, frames, size)
+
+
+def cubes():
+    import numpy as np
+    from skimage import measure
+
+    from voxloom import Mesh
+    from voxloom.ops import marching_cubes
+
+    x, y, z = np.ogrid[:256, :256, :256]
+    sphere = (np.sqrt((x - 127.4) ** 2 + (y - 127.7) ** 2 + (z - 127.2) ** 2) - 100).astype(np.float32)
+    found = {}
+    calls = {
+        "ours": lambda: found.update(ours=[part.numpy() for part in marching_cubes(sphere)]),
+        "theirs": lambda: found.update(theirs=measure.marching_cubes(sphere, 0.0)[:2]),
+    }
+    times = best_times(calls, repeats=arguments.repeats, clock=CLOCK)
+    note = f"{times['ours'] * 1000:.0f} ms against {times['theirs'] * 1000:.0f} ms"
+    report("256^3 sphere: times as fast as scikit-image", times["theirs"] / times["ours"], 5, note=note)
+    ours, theirs = (measure.mesh_surface_area(*found[name]) for name in ("ours", "theirs"))
+    report("  difference in area, %", 100 * abs(ours / theirs - 1), 0.1, at_most=True)
+    report("  closed", Mesh(*found["ours"]).is_watertight(), 1)
+
+
+def memory():
+    command = [sys.executable, __file__, "--threads", str(arguments.threads), "--laps"]
+    once, tenfold = (float(subprocess.check_output([*command, laps])) for laps in ("1", "10"))
+    note = f"{tenfold:.0f} MB against {once:.0f} MB"
+    report("peak memory with ten times the frames, as a ratio", tenfold / once, 1.2, at_most=True, note=note)
+
+
+def walk_laps():
+    """Print the peak megabytes of a process that reads the kitchen from disk again and again."""
+    from voxloom import read_scene
+    from voxloom.reconstruct import fuse
+
+    scene = read_scene(DATA / "scenes" / "7scenes_redkitchen")[:]
+    scene.entries = scene.entries * arguments.laps
+    fuse(scene, 0.02).mesh()
+    status = Path("/proc/self/status").read_text().splitlines()  # getrusage would count the parent's peak too.
+    print(next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1000)
+
+
+if __name__ == "__main__":
+    if arguments.laps:
+        walk_laps()
+    else:
+        print(f"{hardware()}; {arguments.threads} threads")
+        for part in arguments.parts:
+            {"fusion": fusion, "cubes": cubes, "memory": memory}[part]()

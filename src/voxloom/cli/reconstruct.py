@@ -1,0 +1,115 @@
+"""Make a mesh from posed images: by fusing their depth, by stereo if they have none, or with a trained Atlas."""
+
+import argparse
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from voxloom.geometry.mesh import Mesh
+    from voxloom.io.scenes.scene import Scene
+
+_log = logging.getLogger(__name__)
+
+_SCENE_FLAGS = ("intrinsics", "depth_intrinsics", "distortion", "depth_scale", "axes", "poses", "up")
+_METHOD_FLAGS = {
+    "fusion": ("voxel_size", "truncation", "max_depth", "min_views", "max_frames"),
+    "stereo": ("voxel_size", "max_depth", "min_views", "max_frames", "image_size"),
+    "atlas": ("max_frames", "tile", "metres_per_unit"),
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("scene", metavar="SCENE", type=Path, help="a folder of images and poses")
+    parser.add_argument("--out", type=Path, required=True, metavar="MESH", help="its suffix picks the format")
+    parser.add_argument("--model", metavar="MODEL", help="an Atlas model, which uses colour alone")
+    parser.add_argument("--voxel-size", type=float, metavar="METRES", help="default: from the typical depth")
+    parser.add_argument("--no-depth", action="store_true", help="use colour alone, even if there is depth")
+    parser.add_argument("--score", action="store_true", help="compare the mesh with the scene's fused depth")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    scene = parser.add_argument_group("what the scene's files lack")
+    for flag in ("--intrinsics", "--depth-intrinsics"):
+        scene.add_argument(flag, type=float, nargs=4, metavar=("FX", "FY", "CX", "CY"), help="in pixels")
+    scene.add_argument("--distortion", type=float, nargs="+", metavar="K", help="OpenCV's k1 k2 p1 p2 k3 k4 k5 k6")
+    scene.add_argument("--depth-scale", type=float, metavar="UNITS", help="in a metre, such as 1000")
+    scene.add_argument("--axes", choices=("opencv", "opengl"), help="of the cameras")
+    scene.add_argument("--poses", choices=("camera-to-world", "world-to-camera"))
+    scene.add_argument("--up", metavar="AXIS", help="such as z, or --up=-y")
+    scene.add_argument("--metres-per-unit", type=float, metavar="METRES", help="of the poses, for Atlas")
+    tuning = parser.add_argument_group("tuning")
+    tuning.add_argument("--max-depth", type=float, metavar="METRES", help="leave out what is further (fusion: 10)")
+    tuning.add_argument("--truncation", type=float, metavar="VOXELS", help="of fusion (default: 3)")
+    tuning.add_argument("--min-views", type=int, metavar="N", help="keep what this many frames measured")
+    tuning.add_argument("--max-frames", type=int, metavar="N", help="default: all; stereo 200; Atlas 500")
+    tuning.add_argument("--image-size", type=int, metavar="PIXELS", help="the longer side for stereo (default: 400)")
+    tuning.add_argument(
+        "--tile", type=int, metavar="VOXELS", help="lower it if Atlas runs out of memory (default: 128)"
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from voxloom.cli.output import print_result
+    from voxloom.config import require
+    from voxloom.io.files import refuse_overwrite
+    from voxloom.io.meshes import check_mesh_writable, write_mesh
+    from voxloom.io.scenes.read import read_scene
+
+    check_mesh_writable(arguments.out)
+    for name in ("min_views", "max_frames"):
+        require(_given(arguments, name).get(name, 1) >= 1, f"--{name.replace('_', '-')} must be at least 1.")
+    settings = _given(arguments, *_SCENE_FLAGS)
+    scene = read_scene(
+        arguments.scene, depth=arguments.score or not (arguments.no_depth or arguments.model), **settings
+    )
+    require(scene.has_depth or not arguments.score, f"{scene.path} has no depth to score against. Leave out --score.")
+    refuse_overwrite(arguments.out, [arguments.scene])
+    method = "atlas" if arguments.model else "stereo" if arguments.no_depth or not scene.has_depth else "fusion"
+    options = _given(arguments, *(name for names in _METHOD_FLAGS.values() for name in names))
+    for name in [name for name in options if name not in _METHOD_FLAGS[method]]:
+        _log.warning("--%s does not apply to %s, and is ignored.", name.replace("_", "-"), method)
+        del options[name]
+    mesh, details = {"fusion": _fuse, "stereo": _match, "atlas": _predict}[method](scene, arguments.model, options)
+    write_mesh(arguments.out, mesh)
+    result = {"method": method, "frames": len(scene), "skipped": sum(scene.skipped.values()), **details}
+    result |= {
+        "vertices": len(mesh.xyz),
+        "triangles": len(mesh.faces),
+        "min": mesh.xyz.amin(0),
+        "max": mesh.xyz.amax(0),
+    }
+    if arguments.score:
+        from voxloom.reconstruct.scoring import reference_mesh, score_mesh
+
+        result["metrics"] = score_mesh(mesh, scene, reference_mesh(scene)).metrics
+    print_result({**result, "mesh": arguments.out}, arguments.json)
+
+
+def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def _fuse(scene: "Scene", _: None, options: dict[str, Any]) -> tuple["Mesh", dict[str, Any]]:
+    from voxloom.reconstruct.fusion import fuse
+
+    min_views, stride = options.pop("min_views", 1), -(-len(scene) // options.pop("max_frames", len(scene)))
+    volume = fuse(scene[::stride], **options)
+    return volume.mesh(min_views=min_views), {"voxel_size": volume.voxel_size, "frames": volume.frames}
+
+
+def _match(scene: "Scene", _: None, options: dict[str, Any]) -> tuple["Mesh", dict[str, Any]]:
+    from voxloom.reconstruct.stereo import stereo_mesh
+
+    mesh = stereo_mesh(scene, **options)
+    return mesh, dict(mesh.metadata)
+
+
+def _predict(scene: "Scene", path: str, options: dict[str, Any]) -> tuple["Mesh", dict[str, Any]]:
+    from voxloom.models import open_model
+
+    model, card = open_model(path, "atlas")
+    if card["training_data"]["name"] == "simulated rooms":
+        _log.info("This model has seen only simulated rooms. On real ones, stereo (no --model) is likely to be better.")
+    return model.predict(scene, **options), {
+        "voxel_size": model.preprocessing.voxel_size,
+        "classes": model.classes.names,
+    }

@@ -1,0 +1,72 @@
+"""ScanNet v2's splits, classes and labelled meshes."""
+
+import csv
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from voxloom.datasets.labelled import IGNORED, Classes, distinct_colors
+from voxloom.errors import InputError
+from voxloom.geometry.mesh import Mesh
+from voxloom.io.meshes import read_mesh
+from voxloom.io.scenes.numbers import read_json, read_text
+
+_NAMES = ("wall", "floor", "cabinet", "bed", "chair", "sofa", "table", "door", "window", "bookshelf", "picture")
+_NAMES += (
+    "counter",
+    "desk",
+    "curtain",
+    "refrigerator",
+    "shower curtain",
+    "toilet",
+    "sink",
+    "bathtub",
+    "other furniture",
+)
+CLASSES = Classes(_NAMES, (*range(1, 13), 14, 16, 24, 28, 33, 34, 36, 39), distinct_colors(len(_NAMES)))
+"""The benchmark's, with their NYU40 ids."""
+_TABLE = "scannetv2-labels.combined.tsv"
+
+
+def is_scannet(root: Path) -> bool:
+    return (root / "scans").is_dir() and any(root.glob("scannetv2_*.txt"))
+
+
+def split(root: Path, name: str) -> list[Path]:
+    """The folders of a split's scenes that have been downloaded."""
+    file = root / f"scannetv2_{name}.txt"
+    folders = (root / "scans" / scene for scene in (read_text(file).split() if file.exists() else ()))
+    return [folder for folder in folders if folder.is_dir()]
+
+
+def reference_mesh(folder: Path) -> Mesh | None:
+    """A scene's own mesh, with class indices as `label` if it is annotated."""
+    stem = folder / f"{folder.name}_vh_clean_2"
+    labelled, plain = Path(f"{stem}.labels.ply"), Path(f"{stem}.ply")
+    if not (labelled.exists() or plain.exists()):
+        return None
+    mesh = read_mesh(labelled if labelled.exists() else plain)
+    ids = mesh.fields["label"] if "label" in mesh.fields else _ids_from_segments(folder, len(mesh.xyz))
+    if ids is None:
+        return replace(mesh, fields={})
+    labels = np.full(len(ids), IGNORED, np.int32)
+    for index, number in enumerate(CLASSES.ids):
+        labels[ids == number] = index
+    return replace(mesh, fields={"label": labels})
+
+
+def _ids_from_segments(folder: Path, vertices: int) -> np.ndarray | None:
+    groups = folder / f"{folder.name}.aggregation.json"
+    if not groups.exists():
+        return None
+    rows = csv.reader(read_text(folder.parents[1] / _TABLE).splitlines()[1:], delimiter="\t")
+    nyu40 = {row[1]: int(row[4]) for row in rows if len(row) > 4 and row[4].isdecimal()}
+    try:
+        segments = np.array(read_json(folder / f"{folder.name}_vh_clean_2.0.010000.segs.json")["segIndices"])
+        ids = np.zeros(vertices, int)
+        for group in read_json(groups)["segGroups"]:
+            ids[np.isin(segments, group["segments"])] = nyu40.get(group["label"], 0)
+    except (KeyError, TypeError, IndexError) as error:
+        raise InputError(f"The annotations of {folder} do not fit its mesh ({error!r}). Download them again.") from None
+    return ids

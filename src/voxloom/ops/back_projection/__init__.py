@@ -1,0 +1,1 @@
+"""Spreading image features along their rays into a dense volume."""

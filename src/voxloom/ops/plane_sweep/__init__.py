@@ -1,0 +1,1 @@
+"""Matching an image against its neighbours on planes of constant depth, and smoothing the costs."""

@@ -1,0 +1,1 @@
+"""The depth image of a mesh."""

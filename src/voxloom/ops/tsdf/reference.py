@@ -1,0 +1,40 @@
+"""Finding and updating blocks in plain PyTorch."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from voxloom.ops.tsdf.storage import OFFSETS, SIDE, View, Voxels
+
+
+def distances(coords: np.ndarray, view: View) -> Tensor:
+    """(B, 512) distances in units of the truncation that a view measures in some blocks, or NaN."""
+    depth, z, seen = _look_up(view.depth, view.depth_projection, coords)
+    return ((depth - z) / view.truncation).where(seen & (depth > 0) & (depth <= view.max_depth), torch.nan).float()
+
+
+def integrate(voxels: Voxels, coords: np.ndarray, blocks: np.ndarray, view: View) -> None:
+    """Add a view to some blocks, whose coordinates are `coords[blocks]`."""
+    distance = distances(coords[blocks], view)
+    near = (distance >= -1) & (distance < 1)
+    weight = near + view.free_weight * (distance >= 1)
+    voxels.distance[blocks] += (weight * distance.nan_to_num().clamp(max=1)).numpy()
+    voxels.weight[blocks] += weight.numpy()
+    if view.color is not None:
+        color, _, seen = _look_up(view.color, view.color_projection, coords[blocks])
+        voxels.color[blocks] += (torch.cat([color, seen[..., None]], dim=-1) * (near & seen)[..., None]).numpy()
+    if view.labels is not None:
+        labels, _, seen = _look_up(view.labels, view.color_projection, coords[blocks])
+        votes = near & seen & (labels >= 0)
+        leader, lead = torch.from_numpy(voxels.votes[blocks]).unbind(-1)
+        leader = torch.where(votes & (lead == 0), labels + 1, leader)
+        lead = lead + votes * torch.where(leader == labels + 1, 1, -1)
+        voxels.votes[blocks] = torch.stack([leader, lead.short()], dim=-1).numpy()
+
+
+def _look_up(image: np.ndarray, projection: np.ndarray, coords: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
+    indices, matrix = torch.from_numpy(coords[:, None] * SIDE + OFFSETS.T).double(), torch.from_numpy(projection)
+    x, y, z = (indices @ matrix[:, :3].T + matrix[:, 3]).unbind(-1)
+    columns, rows = (x / z + 0.5).floor(), (y / z + 0.5).floor()
+    seen = (z > 0) & (columns >= 0) & (columns < image.shape[1]) & (rows >= 0) & (rows < image.shape[0])
+    return torch.from_numpy(image)[rows.where(seen, 0).long(), columns.where(seen, 0).long()], z, seen

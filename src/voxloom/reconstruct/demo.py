@@ -1,0 +1,63 @@
+"""The reconstruction demo: one simulated room, meshed from its depth and then from its colour alone."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from voxloom.datasets.furniture import CLASSES
+from voxloom.datasets.rooms import UNSEEN_SEED, Room
+from voxloom.geometry.mesh import Mesh
+from voxloom.io.files import write_atomically
+from voxloom.io.meshes import write_mesh
+from voxloom.io.scenes.read import read_scene
+from voxloom.io.scenes.write import write_scene
+from voxloom.progress import track
+from voxloom.reconstruct.evaluation import mesh_layer
+from voxloom.reconstruct.fusion import fuse, spread
+from voxloom.reconstruct.pictures import shaded
+from voxloom.reconstruct.scoring import reference_mesh, score_mesh
+from voxloom.reconstruct.stereo import stereo_mesh
+from voxloom.report.page import write_page
+from voxloom.report.sections import Picture, Scene, Table, Text
+
+_SHOWN = ("f_score", "precision", "recall", "accuracy", "completeness", "abs_rel", "coverage")
+_STORY = (
+    "A simulated camera walked around a simulated room, and its {frames} frames are in the folder scene/. "
+    "`voxloom reconstruct scene --out room.ply` fuses their depth, colour and labels, and with --no-depth it matches "
+    "the photographs instead. Simulated rooms are textured all over, which makes stereo far easier than in real ones. "
+    "Atlas needs training first: `voxloom train atlas-small --data simulated --out run`, and then --model run."
+)
+
+
+def demo(out: Path, frames: int = 60, width: int = 256) -> dict[str, Any]:
+    write_scene(out / "scene", track(Room(UNSEEN_SEED, frames, width), "Simulating"))
+    write_atomically(out / "scene" / "classes.txt", "\n".join(CLASSES.names) + "\n")
+    scene = read_scene(out / "scene")
+    fused, matched = fuse(scene, 0.04).mesh(), stereo_mesh(read_scene(out / "scene", depth=False), 0.04)
+    write_mesh(out / "fused.ply", fused)
+    write_mesh(out / "stereo.ply", matched)
+    metrics = score_mesh(matched, scene, reference_mesh(scene)).metrics
+    rows = [
+        np.hstack(
+            [np.asarray(frame.color), shaded(fused, frame.camera, CLASSES.palette), shaded(matched, frame.camera)]
+        )
+        for frame in (scene[index] for index in spread(len(scene) * 2 // 3, 3))
+    ]
+    caption = "Simulated data, with the ceiling taken off for this view."
+    sections = [
+        Scene(
+            "Fused from depth", [mesh_layer("fused", _opened(fused))], CLASSES.names, CLASSES.palette, caption=caption
+        ),
+        Scene("From colour alone", [mesh_layer("stereo", _opened(matched))], caption=caption),
+        Picture("Three views", np.vstack(rows), "The photograph, the fused mesh with its labels, and the stereo mesh."),
+        Table("Stereo against fused depth, at 5 cm", ("Score", "Value"), [(name, metrics[name]) for name in _SHOWN]),
+        Text("What happened", _STORY.format(frames=len(scene))),
+    ]
+    write_page(out / "report.html", "voxloom: from posed images to a mesh", sections)
+    meshes = {"fused mesh": out / "fused.ply", "stereo mesh": out / "stereo.ply"}
+    return {"simulated stereo f_score": metrics["f_score"], "scene": out / "scene", **meshes}
+
+
+def _opened(mesh: Mesh) -> Mesh:
+    return Mesh(mesh.xyz, mesh.faces[(mesh.xyz[mesh.faces, 2] < 2.0).all(dim=1)], mesh.colors, mesh.fields)

@@ -1,0 +1,24 @@
+"""Still pictures of a mesh."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from voxloom.geometry.camera import Camera
+from voxloom.geometry.mesh import Mesh
+from voxloom.ops.raster.function import rasterize
+
+
+def shaded(mesh: Mesh, camera: Camera, palette: Sequence[tuple[int, int, int]] = ()) -> np.ndarray:
+    """(H, W, 3) uint8, lit from the camera: in the palette's colours if the mesh has labels, and otherwise grey."""
+    pixels = torch.full((camera.height, camera.width, 3), 255.0, dtype=torch.float64)
+    _, face = rasterize(mesh.xyz, mesh.faces, camera)
+    corners = mesh.faces[face[face >= 0]]
+    a, b, c = mesh.xyz[corners].unbind(dim=1)
+    normals, gazes = functional.normalize(torch.linalg.cross(b - a, c - a)), functional.normalize(camera.position - a)
+    labels = mesh.fields["label"] if palette and "label" in mesh.fields else np.full(len(mesh.xyz), -1)
+    colors = torch.tensor([*palette, (220, 220, 220)])[torch.from_numpy(labels).long()[corners[:, 0]]]
+    pixels[face >= 0] = colors * (0.3 + 0.7 * (normals * gazes).sum(dim=1, keepdim=True).abs())
+    return pixels.to(torch.uint8).numpy()

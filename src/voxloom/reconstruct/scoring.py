@@ -1,0 +1,92 @@
+"""Scoring a mesh against a scene's measured depth. The manual states the protocol."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.spatial import cKDTree
+from torch import Tensor
+
+from voxloom.geometry.frame import Frame
+from voxloom.geometry.mesh import Mesh
+from voxloom.metrics.confusion import class_metrics, confusion_matrix
+from voxloom.metrics.depth import depth_metrics
+from voxloom.metrics.surface import Matches, match_points, sample_surface
+from voxloom.ops.raster.function import rasterize
+from voxloom.reconstruct.fusion import fuse, read_ahead
+
+THRESHOLD = 0.05
+_SPACING = 0.02
+_MOST_POINTS = 1_000_000
+_MAX_DEPTH = 10.0
+
+
+@dataclass(frozen=True)
+class Score:
+    """Of one scene."""
+
+    metrics: dict[str, float]
+    confusion: np.ndarray
+
+
+def reference_mesh(frames: Sequence[Frame]) -> Mesh:
+    return fuse(frames, _SPACING).mesh()
+
+
+def score_mesh(
+    mesh: Mesh, frames: Sequence[Frame], reference: Mesh, classes: int = 0, threshold: float = THRESHOLD
+) -> Score:
+    """Depth, surface and class scores. Predicted surface that no frame could have measured is not held against it."""
+    points = _points(mesh)
+    observed, by_frame = torch.zeros(len(points), dtype=torch.bool), []
+    for frame in read_ahead(frames):
+        assert frame.depth is not None
+        rendered, _ = rasterize(mesh.xyz, mesh.faces, frame.depth_camera)
+        by_frame.append(depth_metrics(rendered, frame.depth, _MAX_DEPTH))
+        limit = (rendered.maximum(frame.depth) + threshold).where((frame.depth > 0) & (frame.depth < _MAX_DEPTH), 0)
+        waiting = (~observed).nonzero()[:, 0]
+        furthest, depth, seen = frame.depth_camera.look_up(limit, points[waiting])
+        observed[waiting] = seen & (depth <= furthest)
+    whole = match_points(points, _points(reference))
+    trimmed = Matches(
+        whole.to_truth[observed], whole.to_predicted, whole.nearest_truth[observed], whole.nearest_predicted
+    )
+    surface = {name: value for name, value in trimmed.metrics(threshold).items() if not name.startswith("chamfer")}
+    surface["f_score_untrimmed"] = whole.metrics(threshold)["f_score"]
+    return Score(surface | _means(by_frame), _confusion(mesh, reference, classes))
+
+
+def summarise(scores: Sequence[Score], names: Sequence[str]) -> dict[str, float]:
+    """Means over scenes, and class scores from their pooled vertices."""
+    if not scores:
+        return {}
+    classes = class_metrics(torch.from_numpy(np.sum([score.confusion for score in scores], axis=0)), names)
+    if "accuracy" in classes:
+        classes["label_accuracy"] = classes.pop("accuracy")
+    return _means(score.metrics for score in scores) | classes
+
+
+def _means(rows: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    columns: dict[str, list[float]] = {}
+    for name, value in (item for row in rows for item in row.items() if np.isfinite(item[1])):
+        columns.setdefault(name, []).append(value)
+    return {name: float(np.mean(values)) for name, values in columns.items()}
+
+
+def _points(mesh: Mesh) -> Tensor:
+    """Spread by area, so that a coarse mesh and a fine one of the same surface score alike."""
+    a, b, c = mesh.xyz[mesh.faces].unbind(dim=1)
+    area = float(torch.linalg.cross(b - a, c - a).norm(dim=1).sum()) / 2
+    return sample_surface(mesh, int(np.clip(area / _SPACING**2, 1000, _MOST_POINTS))).xyz if area else a[:0]
+
+
+def _confusion(mesh: Mesh, reference: Mesh, classes: int) -> np.ndarray:
+    if not classes or "label" not in reference.fields:
+        return np.zeros((classes, classes + 1), np.int64)
+    truth = torch.from_numpy(reference.fields["label"]).long()
+    predicted = torch.full_like(truth, -1)
+    if len(mesh.xyz) and "label" in mesh.fields:
+        _, nearest = cKDTree(mesh.xyz.numpy()).query(reference.xyz.numpy(), workers=torch.get_num_threads())
+        predicted = torch.from_numpy(mesh.fields["label"][nearest]).long()
+    return confusion_matrix(truth, predicted, classes).numpy()

@@ -1,0 +1,91 @@
+"""A mesh from posed photographs alone, with no model and at any scale."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from voxloom.config import require
+from voxloom.errors import NoResultError
+from voxloom.geometry.frame import Frame
+from voxloom.geometry.mesh import Mesh
+from voxloom.progress import track
+from voxloom.reconstruct import budget
+from voxloom.reconstruct.depth_maps import Matching, depth_maps
+from voxloom.reconstruct.fusion import fuse
+from voxloom.reconstruct.survey import Survey, survey
+from voxloom.reconstruct.views import color_frame, shrunk
+
+_PIXELS_IN_A_VOXEL = 2.5
+_SMALLEST_PIECE = 100
+_BYTES_PER_COST = 20
+
+
+def stereo_mesh(
+    frames: Sequence[Frame],
+    voxel_size: float | None = None,
+    *,
+    image_size: int = 400,
+    max_frames: int = 200,
+    max_depth: float = math.inf,
+    min_views: int | None = None,
+) -> Mesh:
+    """Match each photograph against its neighbours, keep the depths that several views confirm, and fuse them.
+
+    Args:
+        frames: With colour. Their depth is not used.
+        voxel_size: In the poses' unit. By default, what a few pixels cover at the typical depth.
+        image_size: Images are reduced to this many pixels on their longer side.
+        max_frames: Of a longer capture, this many keyframes are used.
+        max_depth: Surfaces further than this from a camera are left out.
+        min_views: How many depth maps must measure a surface. By default two, or one if there are few.
+    """
+    require(voxel_size is None or 0 < voxel_size < math.inf, f"The voxel size must be positive, not {voxel_size}.")
+    require(image_size >= 32 and max_frames >= 2, "Stereo needs an image size of 32 or more, and two frames or more.")
+    look = survey(frames, max_frames)
+    if not look.spans:
+        raise _no_match(look)
+    views = [shrunk(color_frame(look.frames, index), image_size) for index in track(look.chosen, "Reading")]
+    matching, camera = Matching(), views[0].camera
+    fits = camera.width * camera.height * matching.planes * _BYTES_PER_COST < budget.available_memory()
+    require(fits, f"Matching at an image size of {image_size} would exhaust memory. Lower --image-size.")
+    depth = float(np.median([span.typical for span in look.spans]))
+    footprint = depth / float(np.median([view.camera.intrinsics[0, 0] for view in views]))
+    size = voxel_size or float(f"{_PIXELS_IN_A_VOXEL * footprint:.2g}")
+    budget.Survey(depth, camera.width * camera.height * footprint**2).choose_voxel_size(size)
+    depths = depth_maps(views, look.spans, matching, "Matching")
+    if not any(each.any() for each in depths):
+        raise _no_match(look)
+    measured = [replace(view, depth=each, depth_camera=None) for view, each in zip(views, depths, strict=True)]
+    truncation = float(np.clip(matching.tolerance * 2 * depth / size, 3, 16))
+    volume = fuse(measured, size, truncation=truncation, max_depth=max_depth)
+    mesh = drop_specks(volume.mesh(min_views=min_views or (2 if len(views) > 8 else 1)), _SMALLEST_PIECE)
+    return replace(mesh, metadata={"voxel_size": size, "keyframes": len(views)})
+
+
+def _no_match(look: Survey) -> NoResultError:
+    name = getattr(look.frames, "path", "these frames")
+    positions = torch.stack([color_frame(look.frames, index).camera.position for index in look.chosen[:8]])
+    if (positions - positions[0]).abs().max() < 1e-9:
+        return NoResultError(
+            f"The cameras of {name} all stand in one place, so stereo finds no depth. Add other views."
+        )
+    return NoResultError(
+        f"No two views of {name} agree, so there is no surface. Stereo needs textured surfaces and overlapping views "
+        "a few degrees apart. If it has those, check the order of the poses, --intrinsics, --axes and --poses."
+    )
+
+
+def drop_specks(mesh: Mesh, smallest: int) -> Mesh:
+    """A mesh without its connected pieces of fewer than `smallest` vertices. The largest piece always stays."""
+    faces, count = mesh.faces.numpy(), len(mesh.xyz)
+    links = coo_array((np.ones(2 * len(faces), bool), (faces[:, :2].ravel(), faces[:, 1:].ravel())), (count, count))
+    pieces = connected_components(links, directed=False)[1]
+    sizes = np.bincount(pieces)
+    kept = sizes[pieces] >= min(smallest, sizes.max())
+    vertices = mesh.vertices().select(kept)
+    return Mesh(vertices.xyz, (kept.cumsum() - 1)[faces[kept[faces[:, 0]]]], vertices.colors, vertices.fields)

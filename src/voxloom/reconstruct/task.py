@@ -1,0 +1,177 @@
+"""Training Atlas."""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from voxloom.config import require
+from voxloom.datasets.captures import NO_CLASSES, Capture, open_captures
+from voxloom.engine.cursor import Cursor
+from voxloom.engine.settings import Best, TrainSettings
+from voxloom.engine.task import Loss, Objective, Samples, Task
+from voxloom.errors import InputError
+from voxloom.geometry.frame import Frame
+from voxloom.geometry.mesh import Mesh
+from voxloom.geometry.rigid import invert, transform_points
+from voxloom.reconstruct import losses
+from voxloom.reconstruct.encoder import STRIDE
+from voxloom.reconstruct.evaluation import mesh_layer, true_mesh
+from voxloom.reconstruct.fusion import spread
+from voxloom.reconstruct.model import Preprocessing, Reconstructor, describe
+from voxloom.reconstruct.network import MULTIPLE, Atlas, NetworkSettings
+from voxloom.reconstruct.pictures import shaded
+from voxloom.reconstruct.samples import Sampler
+from voxloom.reconstruct.scoring import Score, score_mesh, summarise
+from voxloom.reconstruct.targets import default_cache, depth_bounds
+from voxloom.reconstruct.tiles import predict_mesh
+from voxloom.reconstruct.views import color_frame, shrunk, upright_from_world
+from voxloom.report.sections import Scene, Section, Text
+
+_log = logging.getLogger(__name__)
+
+_TILE = 128
+
+
+@dataclass(frozen=True, kw_only=True)
+class AtlasSettings(TrainSettings):
+    model: NetworkSettings = field(default_factory=NetworkSettings)
+    backbone_weights: str = "hub"
+    """`hub` for ImageNet's from the Hugging Face hub, a file, or `none`."""
+    freeze: Literal["nothing", "stem", "backbone"] = "stem"
+    """`stem` includes the first stage. A backbone without pretrained weights is never frozen."""
+    encoder_rate: float = 1.0
+    """The image encoder's learning rate, as a share of the rest's."""
+    voxel_size: float = 0.04
+    max_depth: float = 3.0
+    """Depths beyond this many metres are left out of the targets."""
+    crop: tuple[int, int, int] = (160, 160, 64)
+    frames: int = 50
+    """In one sample."""
+    image_size: tuple[int, int] = (640, 480)
+    class_weight: float = 0.05
+    validation_scenes: int = 16
+    validation_frames: int = 500
+    cache: str | None = None
+    """Where fused targets are kept. By default, in the user's cache folder."""
+    best: Best = field(default=Best(metric="f_score"))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(0 < self.voxel_size < math.inf and self.max_depth > 0, "voxel_size and max_depth must be positive.")
+        valid = all(side > 0 and side % MULTIPLE == 0 for side in self.crop) and max(self.crop) > MULTIPLE
+        require(valid, f"The sides of crop must be multiples of {MULTIPLE}, and not all {MULTIPLE}: not {self.crop}.")
+        require(min(self.image_size) >= 16, f"image_size is a width and a height of 16 or more, not {self.image_size}.")
+        require(min(self.frames, self.validation_frames) >= 1, "frames and validation_frames must be at least 1.")
+        lowest = min(self.class_weight, self.encoder_rate, self.validation_scenes)
+        require(lowest >= 0, "class_weight, encoder_rate and validation_scenes cannot be negative.")
+
+
+class AtlasTask(Task):
+    defaults = AtlasSettings()
+    heads = ("classes.", "image_classes.")
+    settings: AtlasSettings
+    model: Atlas
+
+    def __init__(self, settings: AtlasSettings) -> None:
+        super().__init__(settings)
+        self.data = open_captures(settings.data)
+        if not self.data.train:
+            raise InputError(f"{settings.data} has no training scenes. Check --data, and scannetv2_train.txt.")
+        self.validation = [
+            self.data.validation[i] for i in spread(len(self.data.validation), settings.validation_scenes)
+        ]
+        if not self.validation:
+            _log.warning("%s has no scene to validate on, so this run cannot say how good its model is.", settings.data)
+        self.classes = self.data.classes if settings.model.classes else NO_CLASSES
+        self.model = Atlas(settings.model, len(self.classes))
+        self.model.encoder.backbone.load_pretrained(None if settings.init else settings.backbone_weights)
+        if settings.freeze != "nothing" and (settings.init or settings.backbone_weights != "none"):
+            self.model.encoder.freeze(whole=settings.freeze == "backbone")
+        sizes = {"voxel_size": settings.voxel_size, "image_size": settings.image_size, "max_depth": settings.max_depth}
+        self.reconstructor = Reconstructor(self.model, Preprocessing(**sizes), self.classes)  # type: ignore[arg-type]
+
+    def objectives(self) -> list[Objective]:
+        rates = {"encoder.": self.settings.encoder_rate}
+        return [Objective("atlas", self.model, self.loss, self.settings.optimizer, rates)]
+
+    def batches(self, cursor: Cursor) -> Samples:
+        settings, captures = self.settings, self.data.train
+        sampler = Sampler(
+            captures=captures,
+            crop=settings.crop,
+            frames=settings.frames,
+            classes=len(self.classes),
+            cache=Path(settings.cache).expanduser() if settings.cache else default_cache(),
+            **vars(self.reconstructor.preprocessing),
+        )
+        return Samples(len(captures), sampler, name=lambda index: captures[index].name)
+
+    def loss(self, batch: Mapping[str, Any], cursor: Cursor) -> dict[str, Loss]:
+        model, terms = self.model, {}
+        features = model.encode(batch["images"].flatten(0, 1))
+        scenes = zip(features.split(self.settings.frames), batch["projections"], strict=True)
+        totals, counts = zip(*(model.lift(*scene, self.settings.crop) for scene in scenes), strict=True)
+        total = torch.stack([each.permute(1, 2, 3, 0) for each in totals]).permute(0, 4, 1, 2, 3)
+        for scale, level in enumerate(model(total, torch.stack(counts))):
+            target = batch["tsdf"][scale]
+            terms[f"tsdf_{scale}"] = losses.tsdf_loss(level.tsdf, target, level.active)
+            near = target.abs() < 1
+            surface = level.features[near]
+            if model.classes:
+                logits, labels = model.classes[scale](surface), batch["labels"][scale][near]
+                terms[f"classes_{scale}"] = losses.class_loss(logits, labels, self.settings.class_weight)
+            if model.color:
+                terms[f"color_{scale}"] = losses.color_loss(model.color[scale](surface), batch["colors"][scale][near])
+        if model.image_classes is not None:
+            labels = batch["image_labels"].flatten(0, 1)[:, ::STRIDE, ::STRIDE]
+            terms["image_classes"] = losses.class_loss(model.image_classes(features), labels, 1.0)
+        return terms
+
+    def _predict(self, capture: Capture) -> tuple[Mesh, Sequence[Frame]]:
+        """Within the bounds of the scene's depth, which is quicker than finding them as `evaluate` does."""
+        frames, settings = capture.open(), self.settings
+        upright = upright_from_world(frames)
+        grid = self.reconstructor.grid(depth_bounds(frames, upright, settings.max_depth, capture.name))
+        views = self.reconstructor.views(frames, upright, settings.validation_frames)
+        mesh = predict_mesh(self.model, views, grid, _TILE, quiet=True)
+        return replace(mesh, xyz=transform_points(invert(upright), mesh.xyz)), frames
+
+    def evaluate(self, cursor: Cursor) -> Mapping[str, float]:
+        def one(index: int) -> Score:
+            mesh, frames = self._predict(self.validation[index])
+            frames = frames[:: -(-len(frames) // self.settings.validation_frames)]
+            return score_mesh(mesh, frames, true_mesh(self.validation[index], frames), len(self.classes))
+
+        return summarise(cursor.map(one, len(self.validation)), self.classes.names)
+
+    def preview(self, cursor: Cursor) -> dict[str, np.ndarray]:
+        if not self.validation:
+            return {}
+        mesh, frames = self._predict(self.validation[0])
+        views = [shrunk(color_frame(frames, index), 320) for index in spread(len(frames), 3)]
+        pairs = [np.hstack([np.asarray(view.color), shaded(mesh, view.camera, self.classes.palette)]) for view in views]
+        return {"photograph and prediction": np.vstack([pair for pair in pairs if pair.shape == pairs[0].shape])}
+
+    def card(self) -> dict[str, Any]:
+        fingerprints = [capture.fingerprint for capture in self.data.train]
+        training = {"name": self.data.name, "scenes": len(fingerprints), "fingerprints": fingerprints}
+        return {
+            **describe(self.settings.model, self.reconstructor.preprocessing, self.classes),
+            "training_data": training,
+        }
+
+    def report(self, cursor: Cursor) -> list[Section]:
+        if not self.validation:
+            return [Text("No validation", f"{self.data.name} has no held-out scenes, so there are no scores.")]
+        name, (mesh, _) = self.validation[0].name, self._predict(self.validation[0])
+        if not len(mesh.faces):
+            return [Text("No surface", f"The model finds no surface in {name}. Train it for longer.")]
+        caption = f"From {self.data.name}, and held out from training."
+        layers = [mesh_layer(name, mesh)]
+        return [Scene(f"Prediction for {name}", layers, self.classes.names, self.classes.palette, caption=caption)]
