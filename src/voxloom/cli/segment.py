@@ -3,25 +3,27 @@
 import argparse
 from pathlib import Path
 
+from voxloom.cli.columns import add_columns_flag
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a run folder or its model.safetensors")
-    parser.add_argument("scans", metavar="SCAN", type=Path, nargs="+", help="cloud files, or folders of them")
+    parser.add_argument("scans", metavar="SCAN", type=Path, nargs="+", help="cloud or mesh files, or folders of clouds")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE|DIR", help="its suffix picks the format")
+    parser.add_argument("--tile-voxels", type=int, metavar="N", help="a tile's size; smaller tiles need less memory")
+    add_columns_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from voxloom.engine.model_file import locate_model
     from voxloom.io.files import refuse_overwrite
     from voxloom.models import open_model
-    from voxloom.progress import track
-    from voxloom.segment.files import label_file, plan_outputs
+    from voxloom.segment.files import label_files, plan_outputs
 
     jobs = plan_outputs(arguments.scans, arguments.out)
     model, _ = open_model(arguments.model, "minkunet", "spvcnn")
     refuse_overwrite(arguments.out, [locate_model(arguments.model)])
-    counts = [label_file(model, scan, out) for scan, out in track(jobs, "Segmenting")]
-    totals = map(sum, zip(*counts, strict=True))
+    totals = label_files(model, jobs, columns=arguments.columns, tile_voxels=arguments.tile_voxels)
     for (index, name), count in zip([*enumerate(model.classes.names), (-1, "unlabelled")], totals, strict=True):
         if count:
             print(f"{index:>4}  {count:>12,}  {name}")

@@ -1,7 +1,7 @@
 """What every segmentation dataset comes down to: classes, and scans that can be read with their labels."""
 
 import colorsys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,6 +20,8 @@ class Classes:
     ids: tuple[int, ...]
     """The number of each in the dataset's own files."""
     palette: tuple[tuple[int, int, int], ...]
+    asprs: bool = False
+    """Whether the ids are those of a LAS file's `classification`, so that predictions belong in that field."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -27,6 +29,14 @@ class Classes:
     def to_ids(self, labels: np.ndarray, unlabelled: int) -> np.ndarray:
         """The dataset's own numbers for (N,) labels."""
         return np.array([*self.ids, unlabelled])[labels]
+
+
+def label_table(ids: Sequence[Sequence[int]], size: int) -> np.ndarray:
+    """(size,) the label of each raw id, given the ids of each class."""
+    table = np.full(size, IGNORED)
+    for label, own in enumerate(ids):
+        table[list(own)] = label
+    return table
 
 
 def distinct_colors(count: int) -> tuple[tuple[int, int, int], ...]:
@@ -52,6 +62,8 @@ class Scan:
     read: Callable[[], LabelledCloud]
     fingerprint: str | None = None
     """Identifies the content where no official split does, so that a model is never scored on what it trained on."""
+    whole: "Scan | None" = None
+    """The cloud that this is one side of. The fingerprint is then that cloud's and the side, as in `1f…/x<12.5`."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +80,21 @@ class SegmentationData:
     official_split: bool = True
     """False where voxloom chose the split, so that any scan may be scored if the model has not seen it."""
 
+    def unseen_by(self, trained_on: Iterable[str]) -> list[Scan]:
+        """The scans on which a model may be scored, given the fingerprints of those that it trained on."""
+        seen: dict[str, set[str]] = {}
+        for fingerprint in trained_on:
+            content, _, side = fingerprint.partition("/")
+            seen.setdefault(content, set()).add(side)
+        unseen: dict[int, Scan] = {}
+        for scan in self.validation if self.official_split else [*self.train, *self.validation]:
+            content, _, side = (scan.fingerprint or "").partition("/")
+            if content not in seen:
+                unseen[id(scan.whole or scan)] = scan.whole or scan
+            elif side and seen[content] == {side.translate(str.maketrans("<>", "><"))}:
+                unseen[id(scan)] = scan
+        return list(unseen.values())
+
 
 @dataclass(frozen=True, kw_only=True)
 class DatasetSettings:
@@ -80,7 +107,9 @@ class DatasetSettings:
     ignore: tuple[int, ...] = (255,)
     """Label values that mean unlabelled, besides negative ones."""
     holdout: float = 0.2
-    """The share of the data that validates, where there are no `train` and `val` folders."""
+    """The share of the files, or of a single file's points, that validates where there is no `val` folder."""
+    columns: tuple[str, ...] | None = None
+    """The names of all the columns of tables, `.npy` or `.bin` files that have no header."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.holdout < 1:

@@ -1,92 +1,149 @@
-"""A folder of the user's own labelled clouds."""
+"""A folder of the user's own labelled clouds, or a single one."""
 
 import functools
 import hashlib
+import logging
+from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from voxloom.datasets.labelled import (
-    IGNORED,
-    Classes,
-    DatasetSettings,
-    LabelledCloud,
-    Scan,
-    SegmentationData,
-    distinct_colors,
-)
+from voxloom.datasets.labelled import IGNORED, DatasetSettings, LabelledCloud, Scan, SegmentationData
+from voxloom.datasets.own_labels import Value, choose_field, find_classes, take_labels
 from voxloom.errors import InputError
-from voxloom.geometry.cloud import PointCloud
-from voxloom.io.files import list_files
-from voxloom.io.lidar_bin import read_labels
-from voxloom.io.points import READERS, read_points
+from voxloom.io.files import natural_key
+from voxloom.io.label_fields import is_asprs
+from voxloom.io.points import READERS, list_clouds, read_points
 from voxloom.progress import track
 
-_LABEL_FIELDS = ("label", "labels", "class", "classification", "semantic", "category")
-_MOST_CLASSES = 1000
+_log = logging.getLogger(__name__)
+
+_TRAIN, _VALIDATION = ("train", "training"), ("val", "valid", "validation")
+_DEEPEST = 3
 
 
 def open_own_folder(path: Path, settings: DatasetSettings) -> SegmentationData:
-    """Clouds in `train/` and `val/`, or all in one folder, of which the last ones validate."""
-    train = list_files(path / "train", READERS)
-    validation = [file for name in ("val", "valid", "validation") for file in list_files(path / name, READERS)]
-    split = bool(validation)
-    if not split:
-        files = train or ([path] if path.is_file() else list_files(path, READERS))
-        held = min(len(files) - 1, max(1, round(len(files) * settings.holdout))) if settings.holdout else 0
-        train, validation = files[: len(files) - held], files[len(files) - held :]
+    """Clouds in `train/` and `val/`; or all together, of which the last ones validate; or one, cut in two."""
+    train, validation = _find_files(path)
     if not train and not validation:
         raise InputError(f"{path} holds no clouds ({', '.join(READERS)}) and no known dataset layout. Check --data.")
-    names = settings.classes or {value: str(value) for value in _values_in([*train, *validation], settings)}
-    first_ids = {name: value for value, name in reversed(names.items())}
-    ordered = tuple(dict.fromkeys(names.values()))
-    classes = Classes(ordered, tuple(first_ids[name] for name in ordered), distinct_colors(len(ordered)))
-    label_of = {value: ordered.index(name) for value, name in names.items()}
+    folder = path if path.is_dir() else path.parent
+    classes, label_of = find_classes(folder, *_survey([*train, *validation], settings), settings)
 
-    def scans(files: list[Path]) -> list[Scan]:
-        return [Scan(file.name, functools.partial(_read, file, settings, label_of), _digest(file)) for file in files]
+    def scan(file: Path) -> Scan:
+        return Scan(
+            file.relative_to(folder).as_posix(), functools.partial(_read, file, settings, label_of), _digest(file)
+        )
 
-    return SegmentationData(path.resolve().name, classes, scans(train), scans(validation), official_split=split)
+    scans, held = [scan(file) for file in train], [scan(file) for file in validation]
+    if not held and settings.holdout:
+        scans, held = _hold_out(list({each.fingerprint: each for each in scans}.values()), settings.holdout)
+    trained_on = {each.fingerprint for each in scans}
+    if copies := [each.name for each in held if each.fingerprint in trained_on]:
+        _log.warning("These are copies of training files, so they are not scored: %s.", ", ".join(copies))
+    held = [each for each in held if each.fingerprint not in trained_on]
+    return SegmentationData(path.resolve().name, classes, scans, held, official_split=bool(validation))
 
 
-def _values_in(files: list[Path], settings: DatasetSettings) -> list[int]:
-    values: set[int] = set()
+def _find_files(path: Path) -> tuple[list[Path], list[Path]]:
+    if not path.is_dir():
+        return [path], []
+    folders = _subfolders(path)
+    train, validation = (
+        [file for folder in folders if folder.name.lower() in names for file in _clouds_under(folder, _DEEPEST)]
+        for names in (_TRAIN, _VALIDATION)
+    )
+    if train or validation:
+        return train or list_clouds(path), validation
+    return _clouds_under(path, _DEEPEST), []
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    visible = (each for each in folder.iterdir() if not each.name.startswith((".", "__MACOSX")))
+    return sorted((each for each in visible if each.is_dir()), key=natural_key)
+
+
+def _clouds_under(folder: Path, depth: int) -> list[Path]:
+    """A folder's own clouds or, if it has none, those of its subfolders."""
+    deeper = (file for each in _subfolders(folder) if depth for file in _clouds_under(each, depth - 1))
+    return list_clouds(folder) or list(deeper)
+
+
+def _survey(files: list[Path], settings: DatasetSettings) -> tuple[Counter[Value], bool]:
+    """How often each label occurs, and whether all are ASPRS classes. A bad file is found now, not while training."""
+    counts: Counter[Value] = Counter()
+    fields, asprs = set(), True
     for file in track(files, "Finding classes"):
-        values.update(np.unique(_raw_labels(file, read_points(file), settings)).tolist())
-    found = sorted(value for value in values if value >= 0 and value not in settings.ignore)
-    if not 0 < len(found) <= _MOST_CLASSES:
-        raise InputError(
-            f"The clouds in {files[0].parent} have {len(found)} distinct labels. Name the right field with "
-            "--dataset.label-field, or list the classes with --dataset.classes."
-        )
-    return found
+        cloud = read_points(file, columns=settings.columns)
+        field = choose_field(file, cloud, settings)
+        asprs &= field is not None and is_asprs(cloud, field)
+        fields.add("the last column" if field and cloud.metadata.get("headerless") else repr(field or ".label"))
+        values, numbers = np.unique(take_labels(file, cloud, field)[1][cloud.valid.numpy()], return_counts=True)
+        counts.update(dict(zip(values.tolist(), numbers.tolist(), strict=True)))
+    if settings.label_field is None:
+        _log.info("The labels are read from %s.", " and ".join(sorted(fields)))
+    return counts, asprs
 
 
-def _raw_labels(file: Path, cloud: PointCloud, settings: DatasetSettings) -> np.ndarray:
-    sidecar = file.with_suffix(".label")
-    if settings.label_field is None and sidecar.exists():
-        return read_labels(sidecar, cloud)[0]
-    wanted = (settings.label_field,) if settings.label_field else _LABEL_FIELDS
-    fields = {name.lower().removeprefix("scalar_"): values for name, values in cloud.fields.items()} | {**cloud.fields}
-    values = next((fields[name] for name in wanted if name in fields), None)
-    if values is None:
-        raise InputError(
-            f"{file} has no field '{wanted[0]}'; its fields are {list(cloud.fields)}. "
-            f"Name the one with the labels with --dataset.label-field, or put them in {sidecar.name}."
-        )
-    values = np.nan_to_num(values, nan=IGNORED)
-    if not np.array_equal(values, np.round(values)):
-        raise InputError(f"The labels of {file} are not whole numbers. Name another field with --dataset.label-field.")
-    return values.astype(np.int64)
-
-
-def _read(file: Path, settings: DatasetSettings, label_of: Mapping[int, int]) -> LabelledCloud:
-    cloud = read_points(file)
-    values, inverse = np.unique(_raw_labels(file, cloud, settings), return_inverse=True)
-    return LabelledCloud(cloud, np.array([label_of.get(value, IGNORED) for value in values.tolist()], int)[inverse])
+def _read(file: Path, settings: DatasetSettings, label_of: Mapping[Value, int]) -> LabelledCloud:
+    cloud = read_points(file, columns=settings.columns)
+    cloud, raw = take_labels(file, cloud, choose_field(file, cloud, settings))
+    values = np.unique(raw)
+    labels = np.array([label_of.get(value, IGNORED) for value in values.tolist()], np.int64)
+    return LabelledCloud(cloud, labels[np.searchsorted(values, raw)])
 
 
 def _digest(file: Path) -> str:
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()[:16]
+
+
+def _hold_out(scans: list[Scan], share: float) -> tuple[list[Scan], list[Scan]]:
+    if len(scans) > 1:
+        kept = len(scans) - min(len(scans) - 1, max(1, round(len(scans) * share)))
+        return scans[:kept], scans[kept:]
+    (whole,) = scans
+    cut = _choose_cut(whole.read(), share)
+    if cut is None:
+        return scans, []
+    axis, at, held_side = cut
+    sides = {
+        side: Scan(
+            f"{whole.name}, {'xy'[axis]} {side} {at:.10g}",
+            functools.partial(_read_side, whole, axis, at, side),
+            f"{whole.fingerprint}/{'xy'[axis]}{side}{at!r}",
+            whole,
+        )
+        for side in "<>"
+    }
+    held = sides.pop(held_side)
+    _log.info("There is one cloud, so a strip of it is held out: %s.", held.name)
+    return list(sides.values()), [held]
+
+
+def _choose_cut(scan: LabelledCloud, share: float) -> tuple[int, float, str] | None:
+    """The axis, place and side of a strip with `share` of the labelled points.
+
+    Of the strips along the four edges, it is the one that leaves the classes best represented on both sides.
+    """
+    rows = np.flatnonzero(scan.cloud.valid.numpy() & (scan.labels != IGNORED))
+    rows = rows[:: len(rows) // 1_000_000 + 1]
+    labels, xy = scan.labels[rows], scan.cloud.xyz.numpy()[rows, :2]
+    totals, options = np.bincount(labels), {}
+    for axis, side in ((0, ">"), (1, ">"), (0, "<"), (1, "<")) if len(rows) else ():
+        at = float(np.quantile(xy[:, axis], 1 - share if side == ">" else share))
+        held = (xy[:, axis] < at) == (side == "<")
+        if held.any() and not held.all():
+            shares = np.bincount(labels[held], minlength=len(totals))[totals > 0] / totals[totals > 0]
+            options[axis, at, side] = np.sqrt(np.minimum(shares / share, (1 - shares) / (1 - share))).sum()
+    return max(options, key=options.__getitem__, default=None)
+
+
+def _read_side(whole: Scan, axis: int, at: float, side: str) -> LabelledCloud:
+    """Only the valid points on one side, so that neither side sees the other even as context."""
+    scan = whole.read()
+    rows = scan.cloud.valid.numpy() & ((scan.cloud.xyz.numpy()[:, axis] < at) == (side == "<"))
+    cloud = scan.cloud.select(rows)
+    return LabelledCloud(replace(cloud, metadata={**cloud.metadata, "zero_is_missing": False}), scan.labels[rows])

@@ -4,7 +4,11 @@ import re
 from pathlib import Path
 
 from voxloom.datasets.labelled import DatasetSettings, SegmentationData
+from voxloom.datasets.nuscenes import find_tables, open_nuscenes
 from voxloom.datasets.own_folder import open_own_folder
+from voxloom.datasets.partial import is_partial, open_partial
+from voxloom.datasets.s3dis import find_rooms, open_s3dis
+from voxloom.datasets.scannet_points import find_meshes, open_scannet
 from voxloom.datasets.semantickitti import find_sequences, open_semantickitti
 from voxloom.datasets.streets import simulated_streets
 from voxloom.errors import InputError
@@ -19,6 +23,18 @@ def open_segmentation(data: str, settings: DatasetSettings | None = None) -> Seg
         if simulated := re.fullmatch(r"simulated(?::(\d+))?", data):
             return simulated_streets(int(simulated[1] or 64))
         raise InputError(f"{path} does not exist. Check --data.")
+    settings = settings or DatasetSettings()
+    return open_known_layout(path, settings) or open_own_folder(path, settings)
+
+
+def open_known_layout(path: Path, settings: DatasetSettings) -> SegmentationData | None:
+    """The dataset at a path, if it is laid out as a published one or by `voxloom label merge`."""
+    if is_partial(path):
+        return open_partial(path, settings)
     if find_sequences(path):
         return open_semantickitti(path)
-    return open_own_folder(path, settings or DatasetSettings())
+    if find_tables(path):
+        return open_nuscenes(path)
+    if find_rooms(path):
+        return open_s3dis(path)
+    return open_scannet(path, settings.holdout) if find_meshes(path) else None

@@ -29,7 +29,8 @@ class PointCloud:
     metres_per_unit: float
     metadata: Mapping[str, Any] = field(repr=False)
     """What a reader wants a writer to know. `source` is the file's name, for messages. `zero_is_missing` settles
-    whether (0, 0, 0) means no return, where the format says so."""
+    whether (0, 0, 0) means no return, where the format says so. `crs` names the coordinate system, `unread` lists
+    what the reader left out, and `legend` has the name and colour of each value of `prediction`."""
 
     def __init__(
         self,
@@ -60,6 +61,11 @@ class PointCloud:
     def name(self) -> str:
         """What to call this cloud in a message."""
         return str(self.metadata.get("source", "the cloud"))
+
+    @property
+    def unit_lengths(self) -> np.ndarray:
+        """(3,) metres in a unit of each axis. They differ from `metres_per_unit` in surveys that mix units."""
+        return np.array(self.metadata.get("unit_lengths", (self.metres_per_unit,) * 3), np.float64)
 
     @cached_property
     def valid(self) -> Tensor:

@@ -52,3 +52,27 @@ class Mesh:
         """The vertices alone, with their colours and fields."""
         metadata = {**self.metadata, "zero_is_missing": False}
         return PointCloud(self.xyz, self.colors, self.fields, self.metres_per_unit, metadata)
+
+    def is_watertight(self) -> bool:
+        """Whether every edge joins exactly two triangles, once vertices at the same position count as one."""
+        faces = distinct_rows(self.xyz.numpy())[1][self.faces.numpy()]
+        faces = faces[(faces != np.roll(faces, 1, axis=1)).all(axis=1)]
+        ends = np.roll(faces, 1, axis=1)
+        _, uses = np.unique(np.minimum(faces, ends) * len(self.xyz) + np.maximum(faces, ends), return_counts=True)
+        return len(faces) > 0 and bool((uses == 2).all())
+
+
+def with_faces(vertices: PointCloud, faces: Any) -> Mesh:
+    """The mesh of a cloud's points and some (F, 3) faces."""
+    return Mesh(vertices.xyz, faces, vertices.colors, vertices.fields, vertices.metres_per_unit, vertices.metadata)
+
+
+def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each distinct row of an (N, C) array first occurs, in that order; and (N,) which of them each row is."""
+    order = np.lexsort(rows.T)
+    starts = np.ones(len(rows), bool)
+    starts[1:] = (rows[order[1:]] != rows[order[:-1]]).any(axis=1)
+    first = order[starts]
+    inverse = np.empty(len(rows), np.int64)
+    inverse[order] = first.argsort().argsort()[starts.cumsum() - 1]
+    return np.sort(first), inverse

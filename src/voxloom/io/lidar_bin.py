@@ -1,20 +1,38 @@
 """The headerless float32 scans of KITTI and nuScenes, and SemanticKITTI's `.label` files."""
 
+import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
+from voxloom.io.columns import name_columns, to_cloud
 from voxloom.io.files import existing_file, write_atomically
+from voxloom.io.limits import check_limit
+
+_log = logging.getLogger(__name__)
+
+_KITTI = ("x", "y", "z", "intensity")
+_NUSCENES = (*_KITTI, "ring")
 
 
-def read_bin(path: Path) -> PointCloud:
-    """A scan whose layout follows from its name: `.pcd.bin` is nuScenes, any other KITTI. Size alone cannot tell."""
-    names = ("intensity", "ring") if path.name.lower().endswith(".pcd.bin") else ("intensity",)
-    rows = _read_records(path, np.dtype(("<f4", 3 + len(names))), f"x, y, z, {', '.join(names)} as float32")
-    fields = {name: rows[:, 3 + column].copy() for column, name in enumerate(names)}
-    return PointCloud(rows[:, :3], fields=fields, metadata={"zero_is_missing": True})
+def read_bin(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
+    """A scan of given columns. By default `.pcd.bin` and LIDAR_TOP are nuScenes, and any other KITTI.
+
+    The size alone cannot tell: 20 rows of five are also 25 rows of four.
+    """
+    nuscenes = path.name.lower().endswith(".pcd.bin") or "LIDAR_TOP" in f"{path.parent.name}/{path.name}"
+    names = columns or (_NUSCENES if nuscenes else _KITTI)
+    rows = _read_records(path, np.dtype(("<f4", (len(names),))), f"{', '.join(names)} as float32")
+    if names is _KITTI and (rows[:10_000, 3] < 0).any():
+        _log.warning(
+            "%s is read as x, y, z, intensity, but then has negative intensities. If its layout is another, "
+            "give it, as in --columns x,y,z,intensity,ring.",
+            path,
+        )
+    return to_cloud(path, name_columns(path, list(rows.T), names), {"zero_is_missing": True})
 
 
 def read_labels(path: Path, cloud: PointCloud) -> tuple[np.ndarray, np.ndarray]:
@@ -42,4 +60,5 @@ def _read_records(path: Path, record: np.dtype, meaning: str) -> np.ndarray:
             f"{path} has {size} bytes, which is not a whole number of {record.itemsize}-byte records ({meaning}). "
             "It may be cut short: copy or download it again."
         )
+    check_limit("points", size // record.itemsize, path)
     return np.fromfile(path, record)

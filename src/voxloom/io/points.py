@@ -1,38 +1,118 @@
 """Point clouds in any format, chosen by the file's suffix."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud, as_cloud
-from voxloom.io.files import PathLike, atomic_path, existing_file
+from voxloom.geometry.mesh import Mesh
+from voxloom.io.e57 import read_e57
+from voxloom.io.files import PathLike, atomic_path, existing_file, list_files
+from voxloom.io.las import read_las
+from voxloom.io.las_writer import write_las, write_laz
 from voxloom.io.lidar_bin import read_bin
+from voxloom.io.losses import report_losses
+from voxloom.io.meshes import MESH_READERS, MESH_WRITERS, read_mesh, write_mesh
+from voxloom.io.npy import read_npy, write_npy
+from voxloom.io.pcd import read_pcd, write_pcd
 from voxloom.io.ply import read_ply, write_ply
+from voxloom.io.ptx import read_ptx
+from voxloom.io.table import holds_points, read_table, write_csv
 
-READERS: dict[str, Callable[[Path], PointCloud]] = {".bin": read_bin, ".ply": read_ply}
-WRITERS: dict[str, Callable[[Path, PointCloud], None]] = {".ply": write_ply}
+_log = logging.getLogger(__name__)
+
+_TABLES = (".csv", ".txt", ".tsv", ".xyz", ".xyzn", ".xyzrgb", ".asc", ".pts")
+_TAKE_COLUMNS = (*_TABLES, ".npy", ".bin")
+_ANY_TEXT = (".csv", ".txt", ".tsv", ".asc")
+_COMPANIONS = ("readme", "license", "licence", "calib", "poses", "times", "classes")
+
+READERS: dict[str, Callable[..., PointCloud | Mesh]] = {
+    ".ply": read_ply,
+    ".pcd": read_pcd,
+    ".las": read_las,
+    ".laz": read_las,
+    ".copc": read_las,
+    ".e57": read_e57,
+    ".ptx": read_ptx,
+    **dict.fromkeys(_TABLES, read_table),
+    ".npy": read_npy,
+    ".bin": read_bin,
+}
+WRITERS: dict[str, Callable[[Path, PointCloud], list[str]]] = {
+    ".ply": write_ply,
+    ".pcd": write_pcd,
+    ".las": write_las,
+    ".laz": write_laz,
+    ".csv": write_csv,
+    ".npy": write_npy,
+}
 
 
-def read_points(path: PathLike) -> PointCloud:
-    """Every row of a cloud file, in the file's own coordinates."""
+def read_points(path: PathLike, *, columns: Sequence[str] | None = None) -> PointCloud:
+    """Every row of a cloud file, or the vertices of a mesh, in the file's own coordinates.
+
+    Args:
+        path: The file.
+        columns: The names of all the columns of a table, a `.npy` or a `.bin`, such as ("id", "y", "x", "z").
+    """
+    found = read_geometry(path, columns=columns)
+    return found.vertices() if isinstance(found, Mesh) else found
+
+
+def read_geometry(path: PathLike, *, columns: Sequence[str] | None = None) -> PointCloud | Mesh:
+    """A mesh if the file has faces or is of a format for meshes alone, and otherwise a cloud."""
     path = existing_file(path)
-    if path.suffix.lower() not in READERS:
-        raise InputError(f"{path} is not a cloud format that voxloom reads. Use one of: {', '.join(READERS)}.")
-    cloud = READERS[path.suffix.lower()](path)
-    return replace(cloud, metadata={**cloud.metadata, "source": str(path)})
+    suffix = path.suffix.lower()
+    if suffix not in READERS | MESH_READERS:
+        raise InputError(f"{path} is not a format that voxloom reads. Use one of: {', '.join(READERS | MESH_READERS)}.")
+    if suffix not in READERS:
+        return read_mesh(path)
+    if suffix != ".bin" and not path.stat().st_size:
+        raise InputError(f"{path} is empty. Copy or export it again.")
+    try:
+        found = READERS[suffix](path, columns) if suffix in _TAKE_COLUMNS else READERS[suffix](path)
+    except MemoryError:
+        raise InputError(f"{path} does not fit in this machine's memory. Split it into tiles.") from None
+    return replace(found, metadata={**found.metadata, "source": str(path)})
 
 
-def check_writable(path: Path) -> None:
-    """Refuse an output format before any work is done for it."""
-    if path.suffix.lower() not in WRITERS:
-        raise InputError(f"{path} is not a cloud format that voxloom writes. Use one of: {', '.join(WRITERS)}.")
+def list_clouds(folder: Path) -> list[Path]:
+    """A folder's cloud files in numeric order, without hidden files, or text such as notes and lists of names."""
+    clouds = []
+    for path in list_files(folder, READERS):
+        is_text = path.suffix.lower() in _ANY_TEXT
+        if is_text and (path.stem.lower() in _COMPANIONS or not holds_points(existing_file(path))):
+            _log.info("Passing over %s, which is not a table of points.", path)
+        else:
+            clouds.append(path)
+    return clouds
+
+
+def check_writable(path: PathLike, *, faces: bool = False) -> None:
+    """Refuse an output format before any work is done for it. With `faces`, formats for meshes are allowed too."""
+    path, known = Path(path), WRITERS | MESH_WRITERS if faces else WRITERS
+    if path.suffix.lower() not in known or path.name.lower().endswith(".copc.laz"):
+        kind = "format" if faces else "cloud format"
+        raise InputError(f"{path} is not a {kind} that voxloom writes. Use one of: {', '.join(known)}.")
 
 
 def write_points(path: PathLike, cloud: Any) -> None:
-    """Write a cloud, or an (N, 3) array, whole or not at all."""
-    path = Path(path)
+    """Write a cloud, or an (N, 3) array, whole or not at all. What the format cannot hold is named in a warning."""
+    path, cloud = Path(path), cloud if isinstance(cloud, Mesh) else as_cloud(cloud)
     check_writable(path)
+    faces = [f"the {len(cloud.faces):,} faces"] if isinstance(cloud, Mesh) and len(cloud.faces) else []
+    cloud = cloud.vertices() if isinstance(cloud, Mesh) else cloud
     with atomic_path(path) as temporary:
-        WRITERS[path.suffix.lower()](temporary, as_cloud(cloud))
+        lost = WRITERS[path.suffix.lower()](temporary, cloud)
+    report_losses(path, cloud, [*faces, *lost])
+
+
+def write_geometry(path: PathLike, geometry: PointCloud | Mesh) -> None:
+    """Write a mesh as a mesh where the format has faces, and anything else as a cloud."""
+    if isinstance(geometry, Mesh) and Path(path).suffix.lower() in MESH_WRITERS:
+        write_mesh(path, geometry)
+    else:
+        write_points(path, geometry)

@@ -94,6 +94,11 @@ class Scene:
     value_name: str = "error"
     up: tuple[float, float, float] = (0.0, 0.0, 1.0)
     caption: str = ""
+    start: str = ""
+    """The colouring that is shown first, if not the first on offer: "value", "rgb", "height", "layer", or "plain" for
+    whichever of the last two suits."""
+    total: tuple[int, int] = (0, 0)
+    """The numbers of points and of triangles before any thinning by the caller, for the page to state."""
 
 
 Section = Text | Table | Curves | Confusion | Picture | Scene

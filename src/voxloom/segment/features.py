@@ -10,6 +10,7 @@ from torch import Tensor
 
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
+from voxloom.io.columns import blocks, plain_name
 from voxloom.ops.point_voxel import points_to_voxels
 from voxloom.ops.voxelization import Voxelization, voxelize
 from voxloom.segment.networks import STAGES
@@ -22,6 +23,7 @@ _INTENSITY = ("intensity", "remission", "reflectance", "reflectivity", "i")
 _GROUND_CELL = 32
 """The width, in voxels, of the columns in which the ground is looked for."""
 _UNUSUAL = 4.0
+_OPTIONAL = ("intensity", "colors", "return_number", "number_of_returns")
 
 
 @dataclass(frozen=True)
@@ -54,37 +56,42 @@ class Preprocessing:
         return {name: slice(ends[index], ends[index + 1]) for index, name in enumerate(self.features)}
 
     def points(self, cloud: PointCloud) -> Points:
-        """The features of a cloud's valid points."""
-        valid = cloud.valid.numpy()
-        metres = cloud.xyz.numpy()[valid] * cloud.metres_per_unit
+        """The features of a cloud's valid points. They are made in blocks, so that a huge cloud is never copied."""
+        fields, spans = self.fields_of(cloud), self.columns()
+        xyz, units, valid = cloud.xyz.numpy(), cloud.unit_lengths, np.flatnonzero(cloud.valid.numpy())
         block = self.voxel_size * max(2**STAGES, _GROUND_CELL)
-        middle = np.median(metres[:: len(metres) // 1000 + 1], axis=0) if len(metres) else np.zeros(3)
-        # Subtracted in float64: float32 resolves only half a metre at a UTM northing.
-        local = (metres - np.round(middle / block) * block).astype(np.float32)
-        if len(local) and not np.abs(local).max() < 2**30 * self.voxel_size:
-            raise InputError(
-                f"{cloud.name} has points too far apart for voxels of {self.voxel_size} m. Check its units."
-            )
-        parts = [self._feature(name, cloud, valid, metres, local) for name in self.features]
-        return Points(local, np.column_stack([np.empty((len(local), 0)), *parts]).astype(np.float32))
+        middle = np.median(xyz[valid[:: len(valid) // 1000 + 1]] * units, axis=0) if len(valid) else np.zeros(3)
+        local = np.empty((len(valid), 3), np.float32)
+        values = np.empty((len(valid), sum(_WIDTHS.get(name, 1) for name in self.features)), np.float32)
+        for part in blocks(len(valid)):
+            rows = valid[part]
+            metres = xyz.take(rows, axis=0) * units
+            # Subtracted in float64: float32 resolves only half a metre at a UTM northing.
+            offsets = metres - np.round(middle / block) * block
+            if not np.abs(offsets).max() < 2**30 * self.voxel_size:
+                raise InputError(
+                    f"{cloud.name} has points too far apart for voxels of {self.voxel_size} m. Check its units."
+                )
+            local[part] = offsets
+            for name in spans.keys() - {"height"}:
+                feature = _from_position(name, metres) if name in GEOMETRIC else fields[name].take(rows, axis=0)
+                values[part, spans[name]] = feature.reshape(len(rows), -1)
+        if "height" in spans:
+            values[:, spans["height"].start] = height_above_ground(local, _GROUND_CELL * self.voxel_size)
+        return Points(local, values)
 
-    def _feature(
-        self, name: str, cloud: PointCloud, valid: np.ndarray, metres: np.ndarray, local: np.ndarray
-    ) -> np.ndarray:
-        if name in GEOMETRIC:
-            if name == "height":
-                return height_above_ground(local, _GROUND_CELL * self.voxel_size)
-            return (
-                np.hypot(metres[:, 0], metres[:, 1]) if name == "range" else metres if name == "xyz" else metres[:, 2]
-            )
-        values = find_field(cloud, name)
-        if values is None:
-            present = [*cloud.fields, *(["colors"] if cloud.colors is not None else [])]
-            raise InputError(
-                f"{cloud.name} has no '{name}', which this model reads; it has {', '.join(present) or 'only x, y, z'}. "
-                "Export the cloud with that field, or train without it, as in --features height."
-            )
-        return values[valid]
+    def fields_of(self, cloud: PointCloud) -> dict[str, np.ndarray]:
+        """The colours and fields that the model reads, or an error if the cloud lacks one."""
+        fields = {}
+        for name in (each for each in self.features if each not in GEOMETRIC):
+            if (values := find_field(cloud, name)) is None:
+                present = ", ".join([*cloud.fields, *(["colors"] if cloud.colors is not None else [])])
+                raise InputError(
+                    f"{cloud.name} has no '{name}', which this model reads; it has {present or 'only x, y, z'}. "
+                    "Export the cloud with that field, or train without it, as in --features height."
+                )
+            fields[name] = values
+        return fields
 
     def voxels(self, points: Points) -> tuple[Voxelization, Tensor]:
         """The cells of some points, and their (M, channels) input features."""
@@ -106,13 +113,17 @@ class Preprocessing:
                 )
 
 
+def _from_position(name: str, metres: np.ndarray) -> np.ndarray:
+    return np.hypot(metres[:, 0], metres[:, 1]) if name == "range" else metres if name == "xyz" else metres[:, 2]
+
+
 def find_field(cloud: PointCloud, name: str) -> np.ndarray | None:
     """A numeric field, under any of the spellings that tools give it."""
     if name == "colors":
         return None if cloud.colors is None else cloud.colors.numpy()
     numeric = {key: values for key, values in cloud.fields.items() if values.dtype.kind in "biuf" and values.ndim == 1}
-    by_plain_name = {key.lower().removeprefix("scalar_"): values for key, values in numeric.items()} | numeric
-    spellings = (name, *_INTENSITY) if name.lower() in _INTENSITY else (name, name.lower())
+    by_plain_name = {plain_name(key): values for key, values in numeric.items()} | numeric
+    spellings = (name, *_INTENSITY) if name.lower() in _INTENSITY else (name, plain_name(name))
     return next((by_plain_name[each] for each in spellings if each in by_plain_name), None)
 
 
@@ -123,22 +134,35 @@ def height_above_ground(xyz: np.ndarray, cell: float) -> np.ndarray:
     """
     if not len(xyz):
         return xyz[:, 2]
-    x, y = np.floor(xyz[:, :2] / cell).astype(np.int64).T
-    columns, column_of, counts = np.unique((x << 32) + y, return_inverse=True, return_counts=True)
-    z = xyz[:, 2].astype(np.float64)
-    bottom, span = z.min(), np.ptp(z) + 1
-    starts = counts.cumsum() - counts
-    level = np.sort(column_of * span + (z - bottom))[starts + counts // 20] - np.arange(len(columns)) * span + bottom
+
+    def keys(rows: slice) -> np.ndarray:
+        x, y = np.floor(xyz[rows, :2] / cell).astype(np.int64).T
+        return (x << 32) + y
+
+    parts = list(blocks(len(xyz), 2**20))
+    columns = np.unique(np.concatenate([np.unique(keys(rows)) for rows in parts]))
+    bottom = float(xyz[:, 2].min())
+    span = float(xyz[:, 2].max()) - bottom + 1
+    column_of, heights = np.empty(len(xyz), np.int32), np.empty(len(xyz))
+    for rows in parts:
+        column_of[rows] = np.searchsorted(columns, keys(rows))
+        heights[rows] = column_of[rows] * span + (xyz[rows, 2].astype(np.float64) - bottom)
+    heights.sort()  # By column, and by height within each.
+    starts = np.searchsorted(heights, np.arange(len(columns)) * span)
+    counts = np.diff(starts, append=len(xyz))
+    level = heights[starts + counts // 20] - np.arange(len(columns)) * span + bottom
     ground = level.copy()
     for shift in [(dx << 32) + dy for dx in (-1, 0, 1) for dy in (-1, 0, 1)]:
         at = np.searchsorted(columns, columns + shift).clip(max=len(columns) - 1)
         ground = np.where((columns[at] == columns + shift) & (counts[at] >= 20), np.minimum(ground, level[at]), ground)
-    return z - ground[column_of]
+    for rows in parts:
+        heights[rows] = xyz[rows, 2] - ground[column_of[rows]]
+    return heights
 
 
 def choose_features(clouds: Sequence[PointCloud], sensor_frame: bool) -> tuple[str, ...]:
     """Height, with the position relative to the scanner where it is known, and what all the clouds have and vary in."""
-    found = {name: [find_field(cloud, name) for cloud in clouds] for name in ("intensity", "colors")}
+    found = {name: [find_field(cloud, name) for cloud in clouds] for name in _OPTIONAL}
     useful = [
         name
         for name, fields in found.items()
@@ -152,7 +176,7 @@ def choose_voxel_size(clouds: Sequence[PointCloud]) -> float:
     """The round size at which a voxel holds about 1.4 distinct points, as 5 cm does in a LiDAR sweep."""
     sizes = []
     for cloud in clouds[:: len(clouds) // 3 + 1]:
-        xyz = cloud.xyz[cloud.valid] * cloud.metres_per_unit
+        xyz = cloud.xyz[cloud.valid] * torch.from_numpy(cloud.unit_lengths)
         xyz = xyz - xyz.median(dim=0).values if len(xyz) else xyz
         if len(xyz) > 200_000:  # A patch, not a thinning, which would change the density.
             xyz = xyz[(xyz - xyz[len(xyz) // 2]).norm(dim=1).topk(200_000, largest=False).indices]

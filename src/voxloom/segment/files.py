@@ -1,50 +1,113 @@
 """Labelling files: where the outputs go, and what they hold."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from voxloom.datasets.labelled import IGNORED
+from voxloom.datasets.labelled import IGNORED, Classes
 from voxloom.errors import InputError
-from voxloom.io.files import existing_file, list_files, refuse_overwrite
+from voxloom.geometry.cloud import PointCloud
+from voxloom.geometry.mesh import Mesh, with_faces
+from voxloom.io.files import existing_file, refuse_overwrite
+from voxloom.io.label_fields import ASPRS, ORIGINAL_CLASSES
 from voxloom.io.lidar_bin import write_labels
-from voxloom.io.points import READERS, WRITERS, check_writable, read_points, write_points
+from voxloom.io.points import READERS, WRITERS, check_writable, list_clouds, read_geometry, read_points, write_geometry
+from voxloom.progress import track
 from voxloom.segment.segmenter import Segmenter
+
+_LAS = (".las", ".laz")
 
 
 def plan_outputs(inputs: Sequence[Path], out: Path) -> list[tuple[Path, Path]]:
     """Each scan with its output, checked before any is written. In a folder, a scan keeps its format if it can."""
-    scans = [
-        scan for path in inputs for scan in (list_files(path, READERS) if path.is_dir() else [existing_file(path)])
-    ]
-    if not scans:
-        raise InputError(f"{inputs[0]} holds no clouds ({', '.join(READERS)}). Name the folder that does.")
-    if out.is_dir() or not out.suffix:
-        outputs = [out / (scan.name if scan.suffix.lower() in WRITERS else f"{scan.stem}.ply") for scan in scans]
+    scans = list(dict.fromkeys(scan for path in inputs for scan in _scans_at(path)))
+    names_a_file = out.suffix.lower() in (*READERS, ".label") or (len(scans) == 1 and not inputs[0].is_dir())
+    if out.is_dir() or not out.suffix or not names_a_file:
+        if out.is_file():
+            raise InputError(f"{out} is a file without a format's suffix. Give a folder, or a name like labelled.ply.")
+        outputs = [out / _output_name(scan) for scan in scans]
     elif len(scans) > 1:
         raise InputError(f"{out} is one file, but there are {len(scans)} scans. Give a folder as --out.")
     else:
         outputs = [out]
     taken: dict[Path, Path] = {}
+    by_identity = {_identity(scan): scan for scan in scans}
     for scan, output in zip(scans, outputs, strict=True):
         if taken.setdefault(output, scan) != scan:
             raise InputError(f"{taken[output]} and {scan} would both be written to {output}. Segment them separately.")
         if output.suffix.lower() != ".label":
             check_writable(output)
-        refuse_overwrite(output, scans)
+        if output.exists():
+            refuse_overwrite(output, [by_identity.get(_identity(output), scan)])
     return list(zip(scans, outputs, strict=True))
 
 
-def label_file(model: Segmenter, scan: Path, out: Path) -> np.ndarray:
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+def _scans_at(path: Path) -> list[Path]:
+    scans = (list_clouds(path) or list_clouds(path / "velodyne")) if path.is_dir() else [path]
+    if not scans:
+        raise InputError(f"{path} holds no clouds ({', '.join(READERS)}). Name the folder that does.")
+    return [existing_file(scan) for scan in scans]
+
+
+def _output_name(scan: Path) -> str:
+    if scan.name.lower().endswith((".copc.laz", ".copc")):
+        return f"{scan.name[: scan.name.lower().rindex('.copc')]}.laz"
+    return scan.name if scan.suffix.lower() in WRITERS else f"{scan.stem}.ply"
+
+
+def label_files(
+    model: Segmenter,
+    jobs: Sequence[tuple[Path, Path]],
+    *,
+    columns: Sequence[str] | None = None,
+    tile_voxels: int | None = None,
+) -> np.ndarray:
+    """Segment each scan into its output, and count as `label_file` does. One bad scan stops all before any work."""
+    for scan, _ in track(jobs, "Checking") if len(jobs) > 1 else ():
+        try:
+            model.preprocessing.fields_of(read_points(scan, columns=columns))
+        except InputError as error:
+            raise InputError(f"{error} No file was written.") from None
+    counts = np.zeros(len(model.classes) + 1, np.int64)
+    for done, (scan, out) in enumerate(track(jobs, "Segmenting", quiet=len(jobs) == 1)):
+        try:
+            counts += label_file(model, scan, out, columns=columns, tile_voxels=tile_voxels)
+        except InputError as error:
+            state = f" The first {done} of {len(jobs)} outputs are complete, up to {jobs[done - 1][1]}."
+            raise InputError(f"{error}{state if done else ''}") from None
+    return counts
+
+
+def label_file(
+    model: Segmenter, scan: Path, out: Path, *, columns: Sequence[str] | None = None, tile_voxels: int | None = None
+) -> np.ndarray:
     """Segment one file. Returns the number of points in each class, and then of unlabelled ones."""
-    cloud = read_points(scan)
-    labels, classes = model.predict(cloud).numpy(), model.classes
+    geometry = read_geometry(scan, columns=columns)
+    cloud = geometry.vertices() if isinstance(geometry, Mesh) else geometry
+    labels, classes = model.predict(cloud, tile_voxels=tile_voxels).numpy().astype(np.int32), model.classes
     if out.suffix.lower() == ".label":
         write_labels(out, classes.to_ids(labels, unlabelled=0))
     else:
-        fields = {"prediction": labels.astype(np.int32)}
-        if classes.ids != tuple(range(len(classes))):
-            fields["prediction_id"] = classes.to_ids(labels, unlabelled=IGNORED).astype(np.int32)
-        write_points(out, cloud.with_fields(**fields))
+        cloud = _with_prediction(cloud, labels, classes, out.suffix.lower() in _LAS)
+        write_geometry(out, with_faces(cloud, geometry.faces) if isinstance(geometry, Mesh) else cloud)
     return np.bincount(labels % (len(classes) + 1), minlength=len(classes) + 1)
+
+
+def _with_prediction(cloud: PointCloud, labels: np.ndarray, classes: Classes, for_las: bool) -> PointCloud:
+    fields = {name: values for name, values in cloud.fields.items() if name != "prediction_id"} | {"prediction": labels}
+    if classes.ids != tuple(range(len(classes))):
+        fields["prediction_id"] = classes.to_ids(labels, unlabelled=IGNORED).astype(np.int32)
+    named_as_asprs = all(ASPRS.get(n, ("",))[0] == name for n, name in zip(classes.ids, classes.names, strict=True))
+    if for_las and (classes.asprs or named_as_asprs):
+        if "classification" in fields:
+            fields.setdefault(ORIGINAL_CLASSES, fields["classification"])  # A second pass keeps the first original.
+        fields["classification"] = classes.to_ids(labels, unlabelled=0).astype(np.uint8)
+    legend = dict(enumerate(zip(classes.names, classes.palette, strict=True)))
+    return replace(cloud, fields=fields, metadata={**cloud.metadata, "legend": legend})

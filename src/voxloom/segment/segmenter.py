@@ -1,17 +1,25 @@
 """A trained network with all that it needs to label a cloud."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from voxloom.config import to_plain, update
 from voxloom.datasets.labelled import IGNORED, Classes
+from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud, as_cloud
 from voxloom.geometry.voxels import SparseVoxels
+from voxloom.progress import progress
 from voxloom.segment.features import Points, Preprocessing
 from voxloom.segment.networks import MinkUNet, NetworkSettings, Output, build_network
+from voxloom.segment.tiles import Tile, cut_into_tiles
+
+_WORTH_A_BAR = 300_000
+_MARGIN_PER_BLOCK = 32
+"""Voxels of context around a tile, for each residual block in a stage of the network."""
 
 
 class Segmenter:
@@ -20,14 +28,38 @@ class Segmenter:
     def __init__(self, network: MinkUNet, preprocessing: Preprocessing, classes: Classes) -> None:
         self.network, self.preprocessing, self.classes = network, preprocessing, classes
 
-    def predict(self, cloud: PointCloud | Any) -> Tensor:
-        """(N,) int64 class indices for every row of a cloud or an (N, 3) array; -1 for invalid points."""
+    def predict(self, cloud: PointCloud | Any, *, tile_voxels: int | None = None) -> Tensor:
+        """(N,) int64 class indices for every row of a cloud or an (N, 3) array; -1 for invalid points.
+
+        Args:
+            cloud: The points.
+            tile_voxels: A cloud of over twice this many voxels is labelled in overlapping tiles of about this many,
+                which bounds the memory. By default it suits the network's width.
+        """
         cloud = as_cloud(cloud)
         points = self.preprocessing.points(cloud)
         self.preprocessing.warn_if_unusual(points, cloud.name)
-        output, voxel_of_point = self._run(points)
-        labels = torch.full((len(cloud),), IGNORED)
-        labels[cloud.valid] = output.logits.argmax(dim=1).cpu()[voxel_of_point]
+        found = self._label_tiles(points, tile_voxels)
+        labels = np.full(len(cloud), IGNORED, np.int64)
+        labels[cloud.valid.numpy()] = found
+        return torch.from_numpy(labels)
+
+    def _tiles(self, points: Points, tile_voxels: int | None = None) -> Iterator[Tile]:
+        """Tiles whose size and margin suit the network."""
+        if tile_voxels is not None and tile_voxels < 1:
+            raise InputError(f"A tile cannot have {tile_voxels} voxels. Give a positive number, such as 300000.")
+        size = tile_voxels or (300_000 if self.network.classifier.in_features <= 48 else 150_000)
+        margin = _MARGIN_PER_BLOCK * len(self.network.decoder[0].blocks)  # type: ignore[arg-type]
+        return cut_into_tiles(points.xyz, self.preprocessing.voxel_size, size, margin)
+
+    def _label_tiles(self, points: Points, tile_voxels: int | None) -> np.ndarray:
+        labels = np.empty(len(points.xyz), np.int32)
+        with progress("Labelling points", len(labels), quiet=len(labels) < _WORTH_A_BAR) as bar:
+            for rows, own in self._tiles(points, tile_voxels):
+                output, voxel_of_point = self._run(Points(points.xyz[rows], points.values[rows]))
+                labels[rows[own]] = output.logits.argmax(dim=1).cpu()[voxel_of_point].numpy()[own]
+                del output  # Or it would stay in memory beside the next tile's.
+                bar.advance(int(own.sum()))
         return labels
 
     @torch.no_grad()
@@ -41,13 +73,15 @@ class Segmenter:
 
 def describe(settings: NetworkSettings, preprocessing: Preprocessing, classes: Classes) -> dict[str, Any]:
     """The entries of a model's card that `restore` reads."""
-    card = {"architecture": settings.architecture, "settings": settings, "preprocessing": preprocessing}
+    card: dict[str, Any] = {"architecture": settings.architecture, "settings": settings, "preprocessing": preprocessing}
+    card |= {"asprs": True} if classes.asprs else {}
     return to_plain({**card, "classes": classes.names, "class_ids": classes.ids, "palette": classes.palette})
 
 
 def restore(card: Mapping[str, Any], weights: Mapping[str, Tensor], device: torch.device) -> Segmenter:
     preprocessing = update(Preprocessing(), card["preprocessing"])
-    classes = Classes(tuple(card["classes"]), tuple(card["class_ids"]), tuple(map(tuple, card["palette"])))
+    palette = tuple(map(tuple, card["palette"]))
+    classes = Classes(tuple(card["classes"]), tuple(card["class_ids"]), palette, bool(card.get("asprs")))
     network = build_network(update(NetworkSettings(), card["settings"]), preprocessing.channels, len(classes))
     network.load_state_dict(weights)
     return Segmenter(network.to(device).eval(), preprocessing, classes)

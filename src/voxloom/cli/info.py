@@ -1,0 +1,74 @@
+"""Describe a cloud, a mesh, a scene, a dataset or a model, and say what about it looks wrong."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from voxloom.cli.columns import add_columns_flag
+from voxloom.errors import InputError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", type=Path, help="a file or a folder")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_columns_flag(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from voxloom.cli.output import print_result
+
+    facts = _describe(arguments.path, arguments.columns)
+    print_result(facts if arguments.json else _for_reading(facts), arguments.json)
+    for warning in () if arguments.json else facts.get("warnings", ()):
+        print(f"Note: {warning}")
+
+
+def _describe(path: Path, columns: Sequence[str] | None) -> dict[str, Any]:
+    from voxloom.io.describe import describe_geometry
+    from voxloom.io.points import read_geometry
+
+    if path.suffix.lower() == ".safetensors" or (path / "model.safetensors").exists():
+        return _describe_model(path)
+    if path.is_dir() or path.suffix.lower() == ".json":
+        return _describe_folder(path, columns)
+    return describe_geometry(read_geometry(path, columns=columns))
+
+
+def _describe_model(path: Path) -> dict[str, Any]:
+    from voxloom.engine.model_file import read_model
+
+    card, weights = read_model(path)
+    return {"kind": "model", **card, "stored_numbers": sum(each.numel() for each in weights.values())}
+
+
+def _describe_folder(path: Path, columns: Sequence[str] | None) -> dict[str, Any]:
+    from voxloom.datasets.labelled import DatasetSettings
+    from voxloom.datasets.segmentation import open_known_layout, open_segmentation
+    from voxloom.io.points import list_clouds, read_points
+    from voxloom.io.scenes.read import describe_scene, is_scene
+    from voxloom.progress import track
+
+    if is_scene(path) or not path.is_dir():
+        return {"kind": "scene", **describe_scene(path)}
+    settings = DatasetSettings(columns=tuple(columns) if columns else None)
+    data = open_known_layout(path, settings)
+    if data is None and list_clouds(path / "train"):
+        data = open_segmentation(str(path), settings)
+    if data is not None:
+        counts = {"training_scans": len(data.train), "validation_scans": len(data.validation)}
+        return {"kind": "dataset", "name": data.name, **counts, "classes": data.classes.names}
+    if files := list_clouds(path):
+        points = sum(len(read_points(file, columns=columns)) for file in track(files, "Reading"))
+        return {"kind": "folder of clouds", "files": len(files), "points": points}
+    raise InputError(f"{path} is not a scene, a dataset or a run, and holds no clouds. Name one of those, or a file.")
+
+
+def _for_reading(facts: dict[str, Any]) -> dict[str, Any]:
+    """Without what only programs want, and with each class's name beside its number."""
+    shown = {key: value for key, value in facts.items() if key not in ("warnings", "class_names", "palette")}
+    if names := facts.get("class_names"):
+        shown["classes"] = {f"{key} {names.get(key, '')}".strip(): n for key, n in facts["classes"].items()}
+    if isinstance(data := facts.get("training_data"), dict):
+        shown["training_data"] = {key: value for key, value in data.items() if key != "fingerprints"}
+    return shown

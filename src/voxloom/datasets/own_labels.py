@@ -1,0 +1,111 @@
+"""Where the labels of a user's own cloud are, and what their values are called."""
+
+import logging
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from voxloom.datasets.labelled import IGNORED, Classes, DatasetSettings, distinct_colors
+from voxloom.errors import InputError
+from voxloom.geometry.cloud import PointCloud
+from voxloom.io.label_fields import ASPRS, could_be_labels, field_named, find_label_field
+from voxloom.io.lidar_bin import read_labels
+from voxloom.io.text import open_text, parse_numbers
+
+_log = logging.getLogger(__name__)
+
+_MOST_CLASSES = 1000
+_MOST_GUESSED_CLASSES = 64
+_SIDECARS = (".label", ".labels")
+_NO_NAME = ("", "unlabelled", "unlabeled", "nan")
+
+Value = int | str
+
+
+def choose_field(file: Path, cloud: PointCloud, settings: DatasetSettings) -> str | None:
+    """The field that holds a cloud's labels; None where a file beside it does."""
+    if settings.label_field is None and _sidecar(file):
+        return None
+    field = field_named(cloud, settings.label_field) if settings.label_field else find_label_field(cloud)
+    if field is None and settings.label_field is None and cloud.metadata.get("headerless") and cloud.fields:
+        last, values = list(cloud.fields.items())[-1]
+        if last != "nz" and could_be_labels(values) and len(np.unique(values)) <= _MOST_GUESSED_CLASSES:
+            return last
+    if field is None:
+        raise InputError(
+            f"{file} has no field '{settings.label_field or 'label'}'; its fields are {list(cloud.fields)}. "
+            f"Name the one with the labels with --dataset.label-field, or put them in {file.stem}.label."
+        )
+    if not could_be_labels(cloud.fields[field]):
+        raise InputError(f"The labels of {file} are not whole numbers. Name another field with --dataset.label-field.")
+    return field
+
+
+def _sidecar(file: Path) -> Path | None:
+    return next((each for each in map(file.with_suffix, _SIDECARS) if each.exists()), None)
+
+
+def take_labels(file: Path, cloud: PointCloud, field: str | None) -> tuple[PointCloud, np.ndarray]:
+    """The cloud without its labels, which no model may read, and their (N,) values: int64 or text."""
+    sidecar = None if field else _sidecar(file)
+    if sidecar is None:
+        values = cloud.fields[field or ""]
+        cloud = replace(cloud, fields={name: each for name, each in cloud.fields.items() if name != field})
+    elif sidecar.suffix == ".label":
+        values = read_labels(sidecar, cloud)[0]
+    else:
+        values = parse_numbers(sidecar, sidecar.read_bytes(), 1)
+        if len(values) != len(cloud) or not could_be_labels(values):
+            raise InputError(f"{sidecar} has {len(values)} numbers. Give a whole one for each of {len(cloud)} points.")
+    if values.dtype.kind in "US":
+        return cloud, values.astype(str)
+    return cloud, np.nan_to_num(values, nan=IGNORED).astype(np.int64)
+
+
+def find_classes(
+    folder: Path, counts: Mapping[Value, int], asprs: bool, settings: DatasetSettings
+) -> tuple[Classes, dict[Value, int]]:
+    """The classes, and the label of each value, from the settings or from the `counts` of the values that occur."""
+    names = settings.classes or _names_of(folder, counts, asprs, settings)
+    if not 0 < len(names) <= _MOST_CLASSES:
+        raise InputError(
+            f"The clouds in {folder} have {len(names)} distinct labels. Name the right field with "
+            "--dataset.label-field, or list the classes with --dataset.classes."
+        )
+    ordered = tuple(dict.fromkeys(names.values()))
+    first_ids = {name: value for value, name in reversed(names.items())}
+    ids = tuple(first_ids[name] for name in ordered)
+    colors = zip(ids, distinct_colors(len(ids)), strict=True)
+    palette = tuple(ASPRS[number][1] if asprs and number in ASPRS else color for number, color in colors)
+    label_of: dict[Value, int] = {value: ordered.index(name) for value, name in names.items()}
+    classes = Classes(ordered, ids, palette, asprs and all(0 <= number < 256 for number in ids))
+    return classes, label_of | {name: label for label, name in enumerate(ordered)}
+
+
+def _names_of(folder: Path, counts: Mapping[Value, int], asprs: bool, settings: DatasetSettings) -> dict[int, str]:
+    words = sorted(value for value in counts if isinstance(value, str))
+    if words and len(words) < len(counts):
+        raise InputError(f"Some clouds in {folder} have names as labels, and some numbers. Use one kind in all.")
+    if words:
+        return dict(enumerate(word for word in words if word.lower() not in _NO_NAME))
+    numbers = sorted(int(value) for value in counts if int(value) >= 0 and value not in settings.ignore)
+    listed = _read_names(folder / "classes.txt")
+    if asprs and not listed:
+        listed = {number: name for number, (name, _) in ASPRS.items()}
+        if 0 in numbers and len(numbers) != 2:
+            _log.info("Class 0 of a LAS file means never classified, so its %d points count as unlabelled.", counts[0])
+            numbers.remove(0)
+    return {number: listed.get(number, str(number)) for number in numbers}
+
+
+def _read_names(path: Path) -> dict[int, str]:
+    """Lines of `NUMBER NAME`; or of names alone, which count from 0."""
+    if not path.is_file():
+        return {}
+    with open_text(path) as file:
+        lines = [line.strip() for line in file if line.strip() and not line.startswith("#")]
+    pairs = [re.fullmatch(r"([0-9]{1,9})[\s:,;=]+(\S.*)", line) for line in lines]
+    return {int(pair[1]): pair[2] for pair in pairs if pair} if all(pairs) else dict(enumerate(lines))

@@ -1,0 +1,60 @@
+"""Triangle meshes in any format, chosen by the file's suffix."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from voxloom.errors import InputError
+from voxloom.geometry.cloud import PointCloud
+from voxloom.geometry.mesh import Mesh, with_faces
+from voxloom.io.files import PathLike, atomic_path, existing_file
+from voxloom.io.glb import read_glb, write_glb
+from voxloom.io.losses import report_losses
+from voxloom.io.obj import read_obj, write_obj
+from voxloom.io.off import read_off, write_off
+from voxloom.io.ply import read_ply, write_ply
+from voxloom.io.stl import read_stl, write_stl
+
+MESH_READERS: dict[str, Callable[[Path], Mesh | PointCloud]] = {
+    ".ply": read_ply,
+    ".obj": read_obj,
+    ".stl": read_stl,
+    ".off": read_off,
+    ".glb": read_glb,
+}
+MESH_WRITERS: dict[str, Callable[[Path, Mesh], list[str]]] = {
+    ".ply": write_ply,
+    ".obj": write_obj,
+    ".stl": write_stl,
+    ".off": write_off,
+    ".glb": write_glb,
+}
+
+
+def read_mesh(path: PathLike) -> Mesh:
+    """A mesh with the file's own vertices, in its order. Polygons become triangles; there may be none."""
+    path = existing_file(path)
+    if path.suffix.lower() not in MESH_READERS:
+        raise InputError(f"{path} is not a mesh format that voxloom reads. Use one of: {', '.join(MESH_READERS)}.")
+    if not path.stat().st_size:
+        raise InputError(f"{path} is empty. Copy or export it again.")
+    found = MESH_READERS[path.suffix.lower()](path)
+    mesh = found if isinstance(found, Mesh) else with_faces(found, np.empty((0, 3), np.int64))
+    return replace(mesh, metadata={**mesh.metadata, "source": str(path)})
+
+
+def check_mesh_writable(path: PathLike) -> None:
+    """Refuse an output format before any work is done for it."""
+    if Path(path).suffix.lower() not in MESH_WRITERS:
+        raise InputError(f"{path} is not a mesh format that voxloom writes. Use one of: {', '.join(MESH_WRITERS)}.")
+
+
+def write_mesh(path: PathLike, mesh: Mesh) -> None:
+    """Write a mesh, whole or not at all. What the format cannot hold is named in a warning."""
+    path = Path(path)
+    check_mesh_writable(path)
+    with atomic_path(path) as temporary:
+        lost = MESH_WRITERS[path.suffix.lower()](temporary, mesh)
+    report_losses(path, mesh.vertices(), lost)

@@ -1,0 +1,83 @@
+"""Numbers in the text formats that programs write, with errors that name the line."""
+
+import codecs
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from voxloom.errors import InputError
+
+CUT_SHORT = "It may be cut short: copy or download it again."
+
+
+def open_text(path: Path) -> TextIO:
+    """A text file with any line endings, in UTF-8 or, where its byte-order mark says so, UTF-16."""
+    with path.open("rb") as file:
+        wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    return path.open(encoding="utf-16" if wide else "utf-8-sig", errors="replace")
+
+
+def damaged(path: Path, place: str, cause: str, fix: str = "Export it again.") -> InputError:
+    """The error for a fault at some `place` in a file, such as "line 7" or "byte 120"."""
+    return InputError(f"{path}, {place}: {cause}. {fix}")
+
+
+def excerpt(text: str) -> str:
+    """Some of a file's text, fit to be quoted in a message."""
+    text = text.strip()
+    return repr(text if len(text) <= 60 else f"{text[:57]}...")
+
+
+def numbered_words(text: bytes | str, first_line: int) -> Iterator[tuple[int, list[str]]]:
+    """The number and the words of each line that has any."""
+    lines = (text if isinstance(text, str) else text.decode(errors="replace")).splitlines()
+    return ((number, words) for number, line in enumerate(lines, first_line) if (words := line.split()))
+
+
+def parse_numbers(path: Path, text: bytes | str, first_line: int) -> np.ndarray:
+    """All the words of some text as float64."""
+    if not text or text.isspace():
+        return np.empty(0)
+    try:
+        with warnings.catch_warnings(action="error", category=DeprecationWarning):  # Old NumPy only warns.
+            return np.fromstring(text, sep=" ")
+    except (ValueError, DeprecationWarning):
+        return np.array([to_number(path, n, word) for n, words in numbered_words(text, first_line) for word in words])
+
+
+def to_number(path: Path, line: int, word: str) -> float:
+    """One word as a number. Windows' spellings of NaN are understood."""
+    try:
+        return float(word)
+    except ValueError:
+        if word.lower().lstrip("+-").startswith(("nan(", "1.#")):
+            return np.nan
+        raise damaged(path, f"line {line}", f"{excerpt(word)} is not a number") from None
+
+
+def parse_rows(path: Path, lines: list[str], first_line: int, width: int) -> np.ndarray:
+    """(N, width) float64 from lines that each hold `width` numbers or are blank."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # NumPy warns when there are no rows.
+            rows = np.loadtxt(lines, ndmin=2, comments=None)
+        if rows.shape[1] == width:
+            return rows
+    except ValueError:
+        pass
+    values = []
+    for number, line in enumerate(lines, first_line):
+        words = line.split()
+        if words and len(words) != width:
+            raise damaged(path, f"line {number}", f"there are {len(words)} values, where {width} are expected")
+        values += [to_number(path, number, word) for word in words]
+    return np.array(values).reshape(-1, width)
+
+
+def to_count(path: Path, line: int, word: str) -> int:
+    """One word as a count."""
+    if not (word.isascii() and word.isdecimal() and len(word) < 30):
+        raise damaged(path, f"line {line}", f"{excerpt(word)} is not a count")
+    return int(word)

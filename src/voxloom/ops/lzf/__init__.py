@@ -1,0 +1,1 @@
+"""LZF decompression, which compressed PCD files need."""
