@@ -10,12 +10,13 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 import torch
 
 from voxloom.engine.checkpoints import read_checkpoint
 from voxloom.engine.model_file import read_model
 
-PATIENCE = 600
+PATIENCE = 400
 """Seconds after which a process counts as hung. It guards the suite, and is no measure of speed."""
 
 
@@ -34,7 +35,14 @@ class Process:
         return self
 
     def __exit__(self, *_):
+        descendants = []  # torchrun puts its workers in groups of their own.
+        if self.popen.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                descendants = psutil.Process(self.popen.pid).children(recursive=True)
         self.signal_group(signal.SIGKILL)
+        for descendant in descendants:
+            with contextlib.suppress(psutil.Error):
+                descendant.kill()
         self.popen.wait()
         self._errors.close()
 
@@ -45,6 +53,10 @@ class Process:
     def signal_group(self, number):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.popen.pid, number)
+
+    def kill_when(self, condition):
+        assert self.wait_until(condition), self.errors
+        self.signal_group(signal.SIGKILL)
 
     def wait(self):
         return self.popen.wait(PATIENCE)
@@ -90,7 +102,7 @@ def assert_survives_a_kill(words, folder, *, after_step=1):
 
     whole, killed = folder / "whole", folder / "killed"
     with Process(*words, "--out", killed) as process:
-        assert process.wait_until(lambda: saved_step(killed) >= after_step), process.errors
+        process.kill_when(lambda: saved_step(killed) >= after_step)
     interrupted_at = saved_step(killed)
     for run in (killed, whole):
         if "--devices" in words:

@@ -1,5 +1,6 @@
 """Kills, signals and locks, with real processes."""
 
+import contextlib
 import random
 import resource
 import signal
@@ -8,7 +9,7 @@ import time
 import psutil
 import pytest
 
-from tests.processes import Process, assert_same_weights, finish, saved_step
+from tests.processes import PATIENCE, Process, assert_same_weights, finish, saved_step
 from voxloom.engine.checkpoints import read_checkpoint
 from voxloom.engine.journal import read_records
 
@@ -27,7 +28,7 @@ def test_a_run_killed_at_random_and_during_a_save_ends_bit_identical(toy, tmp_pa
     with Process(*command, env={"TOY_DIE_IN_SAVE": str(chance.randint(3, 15))}) as process:
         assert process.wait() == -signal.SIGKILL
     assert list(killed.glob("checkpoints/.*.partial"))
-    target = chance.randint(20, 50)
+    target = chance.randint(20, 35)
     with Process(*command) as process:
         assert process.wait_until(lambda: saved_step(killed) >= target), process.errors
         time.sleep(chance.uniform(0, 0.02))
@@ -56,14 +57,17 @@ def test_a_signal_to_the_whole_group_saves_and_exits_75(toy, tmp_path, cli, numb
 
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_killed_rank_ends_the_job_with_an_error(toy, tmp_path, victim):
-    with Process(*toy, *ENDLESS, "--devices", 2, "--out", tmp_path) as process:
+    with Process(*toy, *ENDLESS, "--devices", 2, "--workers", 1, "--out", tmp_path) as process:
         assert process.wait_until(lambda: saved_step(tmp_path) > 0), process.errors
         first = psutil.Process(process.popen.pid)
-        ranks = [first, *first.children()]
+        ranks = [first, *(child for child in first.children() if child.environ().get("LOCAL_RANK") == "1")]
         ranks[victim].kill()
         assert process.wait() not in (0, 75)
-        while ranks[1].is_running() and ranks[1].status() != psutil.STATUS_ZOMBIE:
-            psutil.wait_procs(ranks[1:], timeout=0.1)
+        deadline = time.monotonic() + PATIENCE
+        with contextlib.suppress(psutil.NoSuchProcess):
+            while ranks[1].status() != psutil.STATUS_ZOMBIE:
+                assert time.monotonic() < deadline
+                time.sleep(0.05)
         assert victim == 0 or "Lost contact with another rank" in process.errors
     read_checkpoint(tmp_path / "checkpoint.pt")
 

@@ -1,5 +1,6 @@
 """Several ranks, with real processes on loopback."""
 
+import re
 import signal
 from contextlib import ExitStack
 
@@ -51,26 +52,33 @@ def test_an_unreadable_sample_on_one_rank_is_one_clear_error(toy, tmp_path):
 
 
 def test_two_torchrun_nodes_stop_together_on_sigterm_to_either_and_go_on(toy, cli, tmp_path):
-    command = [*toy, *PLAIN, "--optimizer.schedule", "constant", "--every.save", 1]
+    command = [*toy, *PLAIN, "--optimizer.schedule", "constant", "--every.save", 1, "--keep.all"]
     run = tmp_path / "nodes"
     for victim in range(2):
         before = saved_step(run)
         with ExitStack() as stack:
             nodes = torchrun_nodes(stack, [*command, "--steps", 1_000_000, "--out", run])
-            assert nodes[0].wait_until(lambda: saved_step(run) > before), nodes[0].errors  # noqa: B023
+            assert nodes[0].wait_until(lambda: saved_step(run) > before + 3), nodes[0].errors  # noqa: B023
             (rank,) = psutil.Process(nodes[victim].popen.pid).children()
             rank.send_signal(signal.SIGTERM)
             for node in nodes:
                 node.wait()
-                assert "exitcode: 75" in node.errors
+                assert re.search(r"exitcode\s*: 75", node.errors), node.errors
             assert f"Stopped at step {saved_step(run)} " in nodes[0].errors
-    assert cli(*command, "--steps", saved_step(run), "--batch-size", 4, "--out", tmp_path / "one").code == 0
-    states = [read_checkpoint(each / "checkpoint.pt")["learning"]["weights"] for each in (run, tmp_path / "one")]
-    torch.testing.assert_close(*states, rtol=0, atol=1e-5)
+    assert cli(*command, "--steps", 8, "--batch-size", 4, "--out", tmp_path / "one").code == 0
+    states = [read_checkpoint(each / "checkpoints/step-00000008.pt") for each in (run, tmp_path / "one")]
+    torch.testing.assert_close(*(state["learning"]["weights"] for state in states), rtol=0, atol=1e-6)
+
+
+def test_a_run_in_epochs_keeps_its_length_on_more_ranks(toy, cli, tmp_path):
+    assert cli(*toy, "--samples", 8, "--epochs", 2, "--out", tmp_path).code == 0
+    finish(*toy, "--samples", 8, "--epochs", 4, "--devices", 2, "--out", tmp_path)
+    progress = read_checkpoint(tmp_path / "checkpoint.pt")["progress"]
+    assert (progress["step"], progress["position"]) == (12, 32)
 
 
 def test_ranks_started_as_srun_starts_them_train_together(toy, cli, tmp_path):
-    job = {"SLURM_NTASKS": "2", "SLURM_STEP_NUM_TASKS": "2", "SLURM_NNODES": "2", "SLURM_NTASKS_PER_NODE": "1"}
+    job = {"SLURM_NTASKS": "2", "SLURM_STEP_NUM_TASKS": "2", "SLURM_NNODES": "2"}
     job |= {"SLURM_JOB_NAME": "toy", "SLURM_LOCALID": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     with ExitStack() as stack:
         environments = [{**job, "SLURM_PROCID": rank, "SLURM_NODEID": rank} for rank in "01"]

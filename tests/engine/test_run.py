@@ -1,10 +1,12 @@
 """Resuming, checkpoints and records, in one process."""
 
 import errno
+import itertools
 import json
 import os
 import pickle
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -32,12 +34,15 @@ def test_raising_steps_extends_a_run_and_a_finished_one_does_nothing(fit):
     files = [parts / name for name in ("checkpoint.pt", "model.safetensors", "report.html", "config.yaml")]
     stamps = [file.stat().st_mtime_ns for file in files]
     assert fit("parts", CONSTANT).metrics == read_model(parts)[0]["metrics"]
+    assert fit("parts", {**CONSTANT, "steps": 3}).step == 12
     assert [file.stat().st_mtime_ns for file in files] == stamps
 
 
-def test_exit_after_saves_and_the_same_command_continues(toy, cli, tmp_path):
-    assert cli(*toy, "--out", tmp_path / "stopped", "--exit-after", 0).code == 75
-    assert (tmp_path / "stopped/checkpoint.pt").exists()
+def test_exit_after_saves_and_the_same_command_continues(toy, cli, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("voxloom.engine.run.time", SimpleNamespace(monotonic=itertools.count().__next__))
+        assert cli(*toy, "--out", tmp_path / "stopped", "--exit-after", 5).code == 75
+    assert read_checkpoint(tmp_path / "stopped/checkpoint.pt")["progress"]["step"] == 4
     assert [cli(*toy, "--out", tmp_path / name).code for name in ("stopped", "whole")] == [0, 0]
     assert_same_weights(tmp_path / "stopped", tmp_path / "whole")
 
@@ -73,6 +78,49 @@ def test_repeating_a_command_that_names_a_checkpoint_does_not_go_back(fit, caplo
     assert "at step 5" in caplog.text
 
 
+def test_a_checkpoint_of_another_run_replaces_nothing(fit):
+    other, before = fit("other").folder, fit(changes={"seed": 1}).metrics
+    with pytest.raises(InputError, match="holds a run already"):
+        fit(resume=other / "checkpoint.pt")
+    assert fit(changes={"seed": 1}).metrics == before
+
+
+def test_going_back_keeps_the_later_work_and_the_named_file(fit):
+    run = fit(changes={"every.save": 4}).folder
+    for steps in (11, 20):
+        fit(changes={"every.save": 1, "steps": steps}, resume=run / "checkpoints/step-00000008.pt")
+    (aside,) = run.glob("checkpoints/after-step-8-*")
+    assert read_model(aside)[0]["step"] == read_checkpoint(aside / "step-00000012.pt")["progress"]["step"] == 12
+    assert list(Checkpoints(run).numbered()) == [8, 19, 20]
+
+
+def test_a_users_own_config_is_not_replaced(fit, tmp_path):
+    (tmp_path / "config.yaml").write_text("# mine")
+    with pytest.raises(InputError, match="would be replaced"):
+        fit(".")
+
+
+def test_settings_that_are_newer_than_a_checkpoint_do_not_block_it(fit):
+    path = fit().folder / "checkpoint.pt"
+    state = read_checkpoint(path)
+    del state["settings"]["model"]["width"], state["settings"]["adversary"]
+    torch.save(state, path)
+    assert fit(changes={"steps": 13}).step == 13
+
+
+def test_data_that_changes_the_preprocessing_is_refused(fit):
+    class Scaled(Toy):
+        mean = 1.0
+
+        def card(self):
+            return {"preprocessing": {"mean": [self.mean]}}
+
+    fit(task=Scaled)
+    Scaled.mean = 1.1
+    with pytest.raises(InputError, match="has the data changed"):
+        fit(task=Scaled)
+
+
 def test_changed_settings_are_refused_with_the_difference(fit):
     checkpoint = fit().folder / "checkpoint.pt"
     with pytest.raises(InputError, match=r"model\.width: 8 -> 9"):
@@ -97,6 +145,7 @@ def test_the_best_is_remembered_across_a_resume(fit, mode, step):
 def test_an_unknown_best_metric_is_an_error(fit):
     with pytest.raises(InputError, match="Did you mean 'error'"):
         fit(changes={"best.metric": "eror"})
+    assert fit(changes={"best.metric": "error"}).metrics
 
 
 @pytest.mark.parametrize(
@@ -151,6 +200,8 @@ def test_a_run_whose_every_step_is_bad_does_not_pass_for_finished(fit, tmp_path)
     with pytest.raises(NoResultError):
         fit(changes={"nan_steps": [0, 1, 2], "steps": 3})
     assert not (tmp_path / "run/model.safetensors").exists()
+    with pytest.raises(NoResultError):
+        fit(changes={"nan_steps": [0]}, dry_run=True)
 
 
 @pytest.mark.parametrize("damage", ["cut", "flipped", "emptied"])

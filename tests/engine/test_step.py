@@ -12,6 +12,7 @@ from voxloom.engine import Loss, Objective, OptimizerSettings, Samples, stepper
 from voxloom.engine.checkpoints import read_checkpoint
 from voxloom.engine.model_file import read_model
 from voxloom.engine.optimizers import learning_rate
+from voxloom.ops.simd import cpu_features
 
 PLAIN = {"model": {"norm": False, "dropout": 0}}
 
@@ -86,6 +87,26 @@ def test_mixed_precision_leaves_inputs_alone_and_needs_the_hardware(fit, monkeyp
     outcome = fit(task=Line, changes={"precision": "mixed", "steps": 30})
     assert Line.seen == (pytest.approx(70.3), half or torch.float32)
     assert outcome.metrics["weight"] < 0.99  # In float16, the loss scale had to come down first.
+
+
+@pytest.mark.parametrize(("major", "half"), [(6, None), (7, torch.float16), (8, torch.bfloat16)])
+def test_the_16_bit_type_follows_the_hardware(monkeypatch, major, half):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (major, 0))
+    assert stepper.mixed_type(torch.device("cuda")) == half
+    assert (stepper.mixed_type(torch.device("cpu")) is not None) == ("avx512bf16" in cpu_features())
+
+
+def test_a_rank_without_labels_still_runs_backward_through_the_model(fit):
+    passes = []
+
+    class Watched(Toy):
+        def objectives(self):
+            self.model.head.weight.register_hook(passes.append)
+            return super().objectives()
+
+    fit(task=Watched, changes={"samples": 1, "unlabelled": [0], "steps": 2})
+    assert len(passes) == 2
+    assert not any(gradient.any() for gradient in passes)
 
 
 def test_every_epoch_visits_each_sample_once_in_another_order(fit):

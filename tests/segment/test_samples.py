@@ -1,12 +1,19 @@
+import pickle
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 from tests.segment.fixtures import small_scan
-from voxloom import PointCloud
+from voxloom import PointCloud, SparseVoxels
 from voxloom.datasets.augment import AugmentSettings, distort, jitter_colors, move_points
 from voxloom.datasets.labelled import LabelledCloud, Scan
+from voxloom.engine import Cursor
+from voxloom.engine.loader import _Batches
 from voxloom.segment import features, losses
+from voxloom.segment.networks import NetworkSettings, build_network
+from voxloom.segment.presets import PRESETS
 from voxloom.segment.samples import Sampler, collate
 
 
@@ -63,3 +70,23 @@ def test_lovasz_equals_one_minus_iou_for_sure_predictions():
     labels, predicted = torch.tensor([0, 0, 1, 1, -1]), torch.tensor([0, 1, 1, 1, 2])
     loss = losses.lovasz(50.0 * torch.eye(3)[predicted], labels, [5, 0], 1.0)
     assert loss.total / loss.count == pytest.approx(1 - 7 / 12)
+
+
+def test_samples_reach_workers_that_are_spawned(kitti):
+    """macOS and Windows start workers afresh, and send them the data by pickle."""
+    task, settings = PRESETS["minkunet-small"]
+    batches = _Batches(task(replace(settings, data=str(kitti))).batches(Cursor()), 0, 0, 1)
+    assert torch.equal(pickle.loads(pickle.dumps(batches))[0].data.features, batches[0].data.features)
+
+
+@pytest.mark.parametrize("architecture", ["minkunet", "spvcnn"])
+def test_networks_convert_to_synchronised_batch_norm(architecture):
+    network = build_network(
+        NetworkSettings(architecture=architecture, stem=4, encoder=(4,) * 4, decoder=(4,) * 4), 2, 3
+    )
+    x = SparseVoxels(torch.ones(1, 5, 5, 5).nonzero(), torch.randn(125, 2))
+    expected, names = network.eval()(x).logits, list(network.state_dict())
+    network = torch.nn.SyncBatchNorm.convert_sync_batchnorm(network)
+    assert not any(isinstance(module, torch.nn.BatchNorm1d) for module in network.modules())
+    assert list(network.state_dict()) == names
+    torch.testing.assert_close(network.eval()(x).logits, expected)

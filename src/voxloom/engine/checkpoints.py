@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import shutil
+import tempfile
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,7 +16,7 @@ import torch
 
 from voxloom.config import to_plain
 from voxloom.errors import InputError
-from voxloom.io.files import atomic_path, existing_file, write_atomically
+from voxloom.io.files import atomic_path, existing_file, write_atomically, write_failure
 
 _log = logging.getLogger(__name__)
 
@@ -52,12 +53,26 @@ class Checkpoints:
                 except OSError:  # The file system has no hard links.
                     shutil.copyfile(path, temporary)
 
-    def prune(self, step: int, last: int, milestones: list[int]) -> None:
-        """Delete checkpoints up to `step`, other than the `last` newest and the milestones."""
+    def prune(self, step: int, last: int, milestones: list[int], named: str | None) -> None:
+        """Delete checkpoints up to `step`, but for the `last` newest, the milestones and one that the user named."""
         earlier = [(number, path) for number, path in self.numbered().items() if number <= step]
         for number, path in earlier[:-last]:
-            if number not in milestones:
+            if number not in milestones and str(path.resolve()) != named:
                 path.unlink(missing_ok=True)
+
+    def set_aside(self, step: int, model: Path) -> None:
+        """Keep what was trained after `step` in a folder of its own, where no resume will fall back on it."""
+        later = [path for number, path in self.numbered().items() if number > step]
+        if later:
+            try:
+                aside = Path(tempfile.mkdtemp(prefix=f"after-step-{step}-", dir=self.archive))
+                for path in filter(Path.exists, (model, self.best)):
+                    shutil.copy(path, aside)
+                for path in later:
+                    path.rename(aside / path.name)
+            except OSError as error:
+                raise write_failure(self.archive, error) from None
+            _log.info("The checkpoints after step %d are now in %s.", step, aside)
 
     def newest(self) -> Path | None:
         """The newest whole checkpoint, after naming any damaged ones; None if the run has never saved."""

@@ -78,7 +78,7 @@ def launch(settings: TrainSettings) -> Iterator[Ranks]:
         raise InputError(f"devices lists the GPUs {devices}, but this run is on the CPU. Give a number of processes.")
     before = dict(os.environ)
     children: list[subprocess.Popen[bytes]] = []
-    joined = threading.Event()
+    joined, orderly = threading.Event(), False
     try:
         if local_ranks * nodes > 1:
             children = _start_ranks(environment, local_ranks, nodes, joined)
@@ -90,11 +90,14 @@ def launch(settings: TrainSettings) -> Iterator[Ranks]:
             fabric = Fabric(
                 accelerator=accelerator, devices=devices, num_nodes=nodes, strategy=strategy, plugins=[environment]
             )
-            if many:
-                fabric.strategy.setup_environment()
+            fabric.strategy.setup_environment()
         ranks = Cluster(fabric)
         joined.set()
         yield ranks
+        orderly = True
+    except VoxloomError:  # Every rank has raised it.
+        orderly = True
+        raise
     except RuntimeError as error:
         if not isinstance(error, dist.DistError) and "gloo" not in str(error).lower():
             raise
@@ -106,8 +109,9 @@ def launch(settings: TrainSettings) -> Iterator[Ranks]:
         joined.set()
         if dist.is_available() and dist.is_initialized():
             _retired_groups.append(dist.group.WORLD)
-            dist.destroy_process_group()
-        _wait_for(children)
+            if orderly:  # Otherwise NCCL would wait for ranks that are inside a collective.
+                dist.destroy_process_group()
+        _wait_for(children, _SECONDS_TO_FOLLOW if orderly else 1)
         if children:
             os.environ.clear()
             os.environ.update(before)
@@ -128,7 +132,10 @@ def _accelerator(settings: TrainSettings) -> str:
 def _check_gpus(devices: int | list[int]) -> None:
     indices, present = list(range(devices)) if isinstance(devices, int) else devices, torch.cuda.device_count()
     if len(set(indices)) != len(indices) or not all(0 <= index < present for index in indices):
-        raise InputError(f"devices asks for the GPUs {indices}, but this machine has {present}, numbered from 0.")
+        raise InputError(
+            f"This run needs the GPUs {indices}, but this process sees {present}, numbered from 0. "
+            "Change --devices; under SLURM, ask for --gpus-per-node, not --gpus-per-task."
+        )
 
 
 def _layout(settings: TrainSettings) -> tuple[Any, int | list[int], int]:
@@ -139,8 +146,9 @@ def _layout(settings: TrainSettings) -> tuple[Any, int | list[int], int]:
         environment, world = TorchElasticEnvironment(), int(os.environ["WORLD_SIZE"])
         nodes = world // int(os.environ["LOCAL_WORLD_SIZE"])
     elif int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1:
-        environment, world = SLURMEnvironment(auto_requeue=False), int(os.environ["SLURM_NTASKS"])
-        nodes = int(os.environ["SLURM_NNODES"])
+        world, nodes = int(os.environ["SLURM_NTASKS"]), int(os.environ["SLURM_NNODES"])
+        os.environ.setdefault("SLURM_NTASKS_PER_NODE", str(world // nodes))  # Fabric insists on it.
+        environment = SLURMEnvironment(auto_requeue=False)
     else:
         return LightningEnvironment(), devices, settings.nodes
     if world % nodes or settings.local_ranks not in (1, world // nodes) or settings.nodes not in (1, nodes):
@@ -197,9 +205,10 @@ def _exit_with_children(children: list[Any], joined: threading.Event) -> None:
             os._exit(1)
 
 
-def _wait_for(children: list[Any]) -> None:
+def _wait_for(children: list[Any], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
     for child in children:
         try:
-            child.wait(_SECONDS_TO_FOLLOW)
+            child.wait(max(0, deadline - time.monotonic()))
         except subprocess.TimeoutExpired:
             child.kill()

@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -70,9 +71,8 @@ def check_continuable(saved: Mapping[str, Any], settings: TrainSettings, source:
     """
     refused = []
     for key, (old, new) in differences(saved, to_plain(settings)).items():
-        added = key.partition(".")[0] not in saved  # A setting that is newer than the checkpoint.
         moved = key in ("data", "init") and old and new and Path(old).name == Path(new).name
-        if is_operational(key) or added or (key == "init" and new is None):
+        if is_operational(key) or _is_newer(key, saved, settings) or (key == "init" and new is None):
             continue
         if moved or (named and key.partition(".")[0] != "model" and not key.endswith("optimizer.name")):
             _log.warning("Continuing with %s changed from %s to %s.", key, old, new)
@@ -83,3 +83,14 @@ def check_continuable(saved: Mapping[str, Any], settings: TrainSettings, source:
             f"{source} was trained with other settings:{''.join(refused)}\n"
             "Repeat those, or choose another --out. To change settings other than the model's, add --resume CHECKPOINT."
         )
+
+
+def _is_newer(key: str, saved: Any, settings: Any) -> bool:
+    """Whether a dotted setting did not exist when a checkpoint was written."""
+    for name in key.split("."):
+        if not (is_dataclass(settings) and isinstance(saved, Mapping) and hasattr(settings, name)):
+            return False
+        if name not in saved:
+            return True
+        saved, settings = saved[name], getattr(settings, name)
+    return False

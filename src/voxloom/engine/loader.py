@@ -33,7 +33,8 @@ class _Batches(Dataset[Batch]):
     """Epochs are laid end to end, so no sample is dropped and a batch may be larger than the data."""
 
     def __init__(self, samples: Samples, seed: int, round_: int, size: int) -> None:
-        self.samples, self.seed, self.round, self.size = samples, seed, round_, size
+        self.samples = replace(samples, name=str)  # Workers may get this by pickle, and need no names.
+        self.seed, self.round, self.size = seed, round_, size
 
     def __getitem__(self, position: int) -> Batch:
         count = self.samples.count

@@ -15,9 +15,9 @@ from voxloom.engine.cursor import Cursor, Stopwatch
 from voxloom.engine.journal import Journal
 from voxloom.engine.loader import Batch, load_steps
 from voxloom.engine.model_file import MODEL_NAME, write_model
-from voxloom.engine.optimizers import Average, evaluating
+from voxloom.engine.optimizers import Average, evaluating, learning_rate
 from voxloom.engine.ranks import Ranks
-from voxloom.engine.settings import TrainSettings
+from voxloom.engine.settings import OptimizerSettings, TrainSettings
 from voxloom.engine.stepper import Stepper
 from voxloom.engine.task import Samples, Task
 from voxloom.errors import InputError, NoResultError, suggest
@@ -67,6 +67,8 @@ class Loop:
         self.at = Progress()
         self.journal: Journal | None = None
         """Set on rank 0 alone."""
+        self.before_training: Callable[[], None] = lambda: None
+        """Called when a round has steps left to take."""
         self._unlogged: dict[str, list[float]] = {}
 
     def cursor(self) -> Cursor:
@@ -124,8 +126,17 @@ class Loop:
             raise InputError(f"{settings.data or 'The task'} has no training samples. Check --data.")
         per_step = settings.batch_size * settings.accumulate * self.ranks.size
         per_epoch = samples.count / per_step
-        length = self.task.round_steps(self.seeded_cursor()) or math.ceil(settings.epochs * per_epoch) or settings.steps
-        end = at.round_step + 1 if dry else length
+        own_length = self.task.round_steps(self.seeded_cursor())
+        length = own_length or math.ceil(settings.epochs * per_epoch) or settings.steps
+        # Epochs are counted in samples, which the steps so far do not give if the number of ranks has changed.
+        lead = at.position // per_step - at.round_step if settings.epochs and not own_length else 0
+
+        def rate_of(optimizer: OptimizerSettings) -> float:
+            return learning_rate(optimizer, at.round_step + lead, length, per_epoch)
+
+        end = at.round_step + 1 if dry else length - lead
+        if at.round_step < end:
+            self.before_training()
         if at.round_step:  # The run may have been killed between saving and validating.
             self._validate_if_due(per_epoch, at.round_step >= end)
         title = f"Round {at.round + 1} of {self.task.rounds}" if self.task.rounds > 1 else "Training"
@@ -139,7 +150,7 @@ class Loop:
                     self.save()
                     return False
                 with self.stopwatch.phase("stepping"):
-                    figures = self._step(batches, samples, length, per_epoch)
+                    figures = self._step(batches, samples, rate_of)
                 at.position += per_step
                 self._between_steps(per_epoch, at.round_step >= end)
                 bar.advance(note=", ".join(f"{k} {v:.3g}" for k, v in figures.items() if k.split("/")[-1] == "loss"))
@@ -152,10 +163,12 @@ class Loop:
                 raise batch.error
         return self.should_stop()
 
-    def _step(self, batches: list[Batch], samples: Samples, length: int, per_epoch: float) -> dict[str, float]:
+    def _step(
+        self, batches: list[Batch], samples: Samples, rate_of: Callable[[OptimizerSettings], float]
+    ) -> dict[str, float]:
         at = self.at
         seeds.reseed(self.settings.seed, seeds.Stream.STEP, at.step, self.ranks.rank)
-        figures = self.stepper.step([batch.data for batch in batches], self.cursor(), length, per_epoch)
+        figures = self.stepper.step([batch.data for batch in batches], self.cursor(), rate_of)
         at.step, at.round_step = at.step + 1, at.round_step + 1
         if figures is None:
             self._note_bad_step([samples.name(index) for batch in batches for index in batch.indices])
@@ -190,7 +203,7 @@ class Loop:
             self._unlogged.clear()
         elif not self.settings.every.steps("log", per_epoch):
             self._unlogged.clear()
-        if last and self.at.bad_steps >= max(2, min(self.at.round_step, self.settings.max_bad_steps // 2)):
+        if last and self.at.bad_steps >= min(self.at.round_step, max(2, self.settings.max_bad_steps // 2)):
             raise self._diverged(f"its last {self.at.bad_steps} steps were not finite")
         keep = self.settings.keep.every_steps
         due = self._due("save", per_epoch) or self._due("validate", per_epoch) or (keep and self.at.step % keep == 0)
@@ -240,7 +253,8 @@ class Loop:
             return True
         if name not in metrics:
             raise InputError(f"best.metric is '{name}', which validation does not give. {suggest(name, metrics)}")
-        return name not in self.at.best or sign * metrics[name] > sign * self.at.best[name]
+        # A tie goes to the newer weights, so that validating the best step again, after a kill, saves it again.
+        return name not in self.at.best or sign * metrics[name] >= sign * self.at.best[name]
 
     def save(self, *, best: bool = False) -> None:
         with self.stopwatch.phase("saving"):
@@ -267,4 +281,4 @@ class Loop:
         }
         self.checkpoints.save(state, at.step, best=best)
         if not keep.all:
-            self.checkpoints.prune(at.step, keep.last, at.milestones)
+            self.checkpoints.prune(at.step, keep.last, at.milestones, at.origin)

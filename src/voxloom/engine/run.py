@@ -16,14 +16,14 @@ import yaml
 
 from voxloom.config import to_plain
 from voxloom.engine import seeds
-from voxloom.engine.checkpoints import Checkpoints, read_checkpoint
 from voxloom.engine.cluster import launch
-from voxloom.engine.folder import check_continuable, locked
+from voxloom.engine.folder import locked
 from voxloom.engine.journal import Journal, text_log
 from voxloom.engine.loop import Loop
-from voxloom.engine.model_file import MODEL_NAME, initialise, read_model
+from voxloom.engine.model_file import MODEL_NAME, read_model
 from voxloom.engine.optimizers import evaluating
 from voxloom.engine.ranks import Ranks
+from voxloom.engine.resume import position
 from voxloom.engine.settings import TrainSettings
 from voxloom.engine.summary import Outcome, describe_model, write_report
 from voxloom.engine.task import Task
@@ -31,6 +31,8 @@ from voxloom.errors import InputError
 from voxloom.io.files import PathLike, existing_file, write_atomically
 
 _log = logging.getLogger(__name__)
+
+_HEADER = "# The resolved settings of a voxloom run, which rewrites this file.\n"
 
 
 def train(
@@ -67,8 +69,9 @@ def train(
         ranks.together(lambda: built.append(task(settings)))
         loop = Loop(built[0], ranks, folder, should_stop)
         ranks.on_first(lambda: _occupy(folder, stack))
-        _position(loop, ranks, named)
+        position(loop, named)
         ranks.on_first(lambda: _open_records(loop, first_line))
+        loop.before_training = lambda: ranks.on_first(lambda: _write_settings(loop, first_line))
         finished = loop.run(dry=dry_run)
         outcome = _close(loop, ranks, finished)
         return replace(outcome, folder=Path(out))
@@ -112,72 +115,26 @@ def _silenced() -> Iterator[None]:
 
 
 def _occupy(folder: Path, stack: ExitStack) -> None:
+    config = folder / "config.yaml"
+    if config.is_file() and _HEADER.strip().encode() not in config.read_bytes():
+        raise InputError(f"{config} was not written by a run, and would be replaced. Choose another --out.")
     stack.enter_context(locked(folder))
     stack.enter_context(text_log(folder))
 
 
-def _position(loop: Loop, ranks: Ranks, named: Path | None) -> None:
-    """Put the loop where the run should go on: at a checkpoint, at another model's weights, or at the start."""
-    source = ranks.on_first(lambda: _choose_checkpoint(loop.folder, named))
-    if source is not None:
-        ranks.together(lambda: _resume(loop, source, named))
-    elif loop.settings.init:
-        init = loop.settings.init
-        ranks.together(lambda: initialise(loop.task.model, loop.card(), loop.task.heads, init))
+def _settings_text(loop: Loop, origin: Mapping[str, str]) -> str:
+    return _HEADER + yaml.safe_dump({**origin, **to_plain(loop.settings)}, sort_keys=False, allow_unicode=True)
 
 
-def _choose_checkpoint(folder: Path, named: Path | None) -> Path | None:
-    try:
-        newest = Checkpoints(folder).newest()
-    except InputError:
-        if named is None:
-            raise
-        return named
-    # Repeating a command that names a checkpoint continues its run; it does not go back again.
-    if named and (newest is None or read_checkpoint(newest)["progress"]["origin"] != str(named)):
-        return named
-    if newest is None and (folder / MODEL_NAME).exists():
-        raise InputError(
-            f"{folder} holds a model but no checkpoint, so training would replace it. "
-            f"Choose another --out, with --init {folder} to start from its weights."
-        )
-    return newest
-
-
-def _resume(loop: Loop, source: Path, named: Path | None) -> None:
-    state = read_checkpoint(source)
-    chosen = named is not None and source.resolve() == named
-    check_continuable(state["settings"], loop.settings, source, named=chosen)
-    card = loop.card()
-    for key in ("architecture", "classes"):
-        if state["card"].get(key) != card.get(key):
-            raise InputError(
-                f"{source} was trained with {key} {state['card'].get(key)}, and this run has {card.get(key)}. "
-                "Choose another --out; --init can start from the earlier model."
-            )
-    try:
-        loop.restore(state)
-    except (RuntimeError, KeyError, ValueError, TypeError) as error:
-        raise InputError(f"{source} does not fit this run's model. Choose another --out. ({error})") from None
-    if chosen:
-        loop.at.origin = str(named)
-    model = loop.folder / MODEL_NAME
-    if chosen and not model.exists():  # The best weights stayed behind in another folder.
-        loop.at.best, loop.at.validated, loop.at.reported = {}, 0, -1
-    elif model.exists():  # The model may be newer than the checkpoint, and must yield only to a better one.
-        saved, _ = read_model(model)
-        if saved.get("step", 0) > loop.at.step and loop.task.rounds == 1 and chosen:
-            loop.at.best = saved.get("metrics", {})
-    _log.info("Continuing from %s, at step %d.", source, loop.at.step)
+def _write_settings(loop: Loop, origin: Mapping[str, str]) -> None:
+    write_atomically(loop.folder / "config.yaml", _settings_text(loop, origin))
 
 
 def _open_records(loop: Loop, origin: Mapping[str, str]) -> None:
-    text = yaml.safe_dump({**origin, **to_plain(loop.settings)}, sort_keys=False, allow_unicode=True)
-    path = loop.folder / "config.yaml"
-    if not path.exists() or path.read_bytes() != text.encode():
-        write_atomically(path, text)
+    if not (loop.folder / "config.yaml").exists():
+        _write_settings(loop, origin)
     loop.journal = Journal(loop.folder, loop.at.step)
-    loop.journal.note_settings(loop.at.step, text)
+    loop.journal.note_settings(loop.at.step, _settings_text(loop, origin))
     if not loop.at.step:
         _log.info("%s", describe_model(loop.task.model))
         _log.info("Training in %s, on %d x %s.", loop.folder, loop.ranks.size, loop.ranks.device.type)

@@ -145,9 +145,9 @@ class TrainSettings:
 
 
 _OPERATIONAL = {"steps", "epochs", "accelerator", "devices", "nodes", "workers", "cudnn_benchmark", "pin_memory"}
-_OPERATIONAL |= {"max_bad_steps", "every", "keep"}
+_OPERATIONAL |= {"max_bad_steps", "every", "keep", "best"}
 
 
 def is_operational(name: str) -> bool:
-    """Whether a dotted setting says only how long or where a run goes, so that it may change between starts."""
+    """Whether a dotted setting may change between starts: it says how long a run goes, where, or what it keeps."""
     return name.partition(".")[0] in _OPERATIONAL

@@ -3,7 +3,7 @@
 import functools
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from voxloom.engine.cursor import Cursor
-from voxloom.engine.optimizers import build_optimizer, learning_rate
+from voxloom.engine.optimizers import build_optimizer
 from voxloom.engine.ranks import Ranks
+from voxloom.engine.settings import OptimizerSettings
 from voxloom.engine.task import Loss, Objective, Task
 
 _log = logging.getLogger(__name__)
@@ -50,9 +51,9 @@ class _LossModule(nn.Module):
             assert self.pending is not None
             with self.autocast():
                 result = self.loss(*self.pending)
-            named = result if isinstance(result, Mapping) else {"loss": result}
-            terms.update({name: term for name, term in named.items() if term.count > 0})
-            return {name: (term.total.item(), float(term.count), float(term.weight)) for name, term in terms.items()}
+            terms.update(result if isinstance(result, Mapping) else {"loss": result})
+            counted = {name: term for name, term in terms.items() if term.count > 0}
+            return {name: (term.total.item(), float(term.count), float(term.weight)) for name, term in counted.items()}
 
         self.sums = {}
         for measured in self.ranks.together(measure):
@@ -60,8 +61,11 @@ class _LossModule(nn.Module):
         self.pending = None
         total = self.anchor * 0
         for name, term in terms.items():
-            if term.weight:  # DDP averages over ranks, and the count has done that already.
-                total = total + term.total.float() * (term.weight * self.ranks.size / self.sums[name][1])
+            # DDP averages over ranks, and the count has done that already. A term without a count stays in the graph,
+            # with a factor of zero, because synchronised BatchNorm waits for every rank in its backward pass.
+            if term.weight:
+                factor = term.weight * self.ranks.size / self.sums[name][1] if term.count > 0 else 0.0
+                total = total + term.total.float() * factor
         return total
 
 
@@ -133,11 +137,16 @@ class Stepper:
         self.learners = [_Learner(objective, ranks, half) for objective in objectives]
         self._owners = [module for module in self.modules.modules() if list(module.buffers(recurse=False))]
 
-    def step(self, batches: Sequence[Any], cursor: Cursor, length: int, per_epoch: float) -> dict[str, float] | None:
-        """Update each objective. Returns figures to log, or None if something was not finite and was skipped."""
+    def step(
+        self, batches: Sequence[Any], cursor: Cursor, rate_of: Callable[[OptimizerSettings], float]
+    ) -> dict[str, float] | None:
+        """Update each objective, and return figures to log.
+
+        None means that one was not finite: it and those after it were skipped, and those before it keep their update.
+        """
         figures: dict[str, float] = {}
         for learner in self.learners:
-            rate = learning_rate(learner.objective.optimizer, cursor.round_step, length, per_epoch)
+            rate = rate_of(learner.objective.optimizer)
             result = self._update(learner, batches, cursor, rate)
             if result is None:
                 return None

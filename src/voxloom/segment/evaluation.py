@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,17 +23,17 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluateSettings:
-    dataset: DatasetSettings | None = None
-    """How to read a folder of your own clouds. By default, as in training."""
+    dataset: dict[str, Any] = field(default_factory=dict)
+    """Changes to how a folder of your own clouds was read in training."""
 
 
 def evaluate(model: Segmenter, card: Mapping[str, Any], data: str, settings: EvaluateSettings) -> dict[str, Any]:
     """Scores on a dataset's validation split, or on those clouds of a plain folder that the model has not seen."""
     training = card["training_data"]
-    dataset = open_segmentation(data, settings.dataset or update(DatasetSettings(), training["settings"]))
-    candidates = dataset.validation if dataset.official_split else [*dataset.train, *dataset.validation]
-    seen = set(training["fingerprints"])
-    scans = [scan for scan in candidates if scan.fingerprint not in seen]
+    dataset = open_segmentation(
+        data, update(update(DatasetSettings(), training["settings"]), settings.dataset, prefix="dataset.")
+    )
+    scans = dataset.unseen_by(training["fingerprints"])
     if not scans:
         raise InputError(
             f"{data} has no scans that are held out from this model's training, and scores on training data mislead. "

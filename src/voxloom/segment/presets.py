@@ -31,5 +31,5 @@ PRESETS = {
     "minkunet": (SegmentTask, _MINKUNET),
     "minkunet-small": (SegmentTask, _SMALL),
     "spvcnn": (SegmentTask, replace(_MINKUNET, model=NetworkSettings(architecture="spvcnn"))),
-    "spvcnn-small": (SegmentTask, replace(_SMALL, model=replace(_SMALL.model, architecture="spvcnn"))),
+    "spvcnn-small": (SegmentTask, replace(_SMALL, steps=2000, model=replace(_SMALL.model, architecture="spvcnn"))),
 }
