@@ -1,0 +1,1 @@
+"""Drawing people with control of viewpoint, pose, clothes and texture (3D-SGAN)."""

@@ -1,0 +1,91 @@
+"""The generation demo: train both stages on simulated mannequins, then draw new ones and turn them around."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from voxloom.engine.model_file import read_model
+from voxloom.engine.ranks import default_device
+from voxloom.engine.run import train
+from voxloom.engine.settings import Cadence
+from voxloom.generate import programs
+from voxloom.generate.layout import to_labels
+from voxloom.generate.model import LayoutModel, TextureModel, restore
+from voxloom.generate.outputs import Request, generate
+from voxloom.generate.pictures import color_labels, grid, to_pixels
+from voxloom.generate.presets import PRESETS
+from voxloom.generate.rendering import Figures
+from voxloom.generate.surface import figure_mesh, turned
+from voxloom.report.page import write_page
+from voxloom.report.sections import Layer, Picture, Scene, Section, Table, Text
+
+_SCORES = {
+    "silhouette_iou": "Soft IoU of the mean silhouette with the true one",
+    "garment_relabelled": "Share of a figure that another garment code relabels",
+    "view_consistency": "Share of labels that hold in a view 20 degrees away",
+    "side_to_front_width": "Width from the side over width from the front",
+    "l1_reduction": "Share of the error of plain class colours that repainting removes",
+}
+
+
+def demo(
+    out: Path, layout_steps: int = 500, texture_steps: int = 120, people: int = 320, shown: int = 10
+) -> dict[str, Any] | None:
+    metrics: dict[str, float] = {}
+    for stage, steps in (("layout", layout_steps), ("texture", texture_steps)):
+        task, settings = PRESETS[f"sgan-{stage}-small"]
+        changes: dict[str, Any] = (
+            {"backbone": "none"} if stage == "texture" else {"validation_samples": min(128, people)}
+        )
+        optimizer, every = replace(settings.optimizer, warmup=0.05), Cadence(validate=0, preview=200)
+        settings = replace(
+            settings, data=f"simulated:{people}", steps=steps, optimizer=optimizer, every=every, **changes
+        )
+        outcome = train(task, settings, out / stage, origin={"preset": f"sgan-{stage}-small"})
+        if not outcome.finished:
+            return None
+        metrics |= outcome.metrics
+    layout, texture = (restore(*read_model(out / stage), default_device()) for stage in ("layout", "texture"))
+    assert isinstance(layout, LayoutModel) and isinstance(texture, TextureModel)
+    generate(
+        layout,
+        texture,
+        out / "samples",
+        Request(count=min(4, shown), turntable=True, frames=24, depth=True, normals=True),
+    )
+    story = (
+        f"A layout generator trained for {layout_steps} steps, and a texture model for {texture_steps}, on one picture "
+        f"each of {people} simulated mannequins, with no camera labels and no 3D data. Everyone on this page is new. "
+        "Mannequins are far easier than people. The training curves are in layout/report.html and texture/report.html."
+    )
+    scores = Table(
+        "Scores, on held-out mannequins", ("Score", "Value"), [(v, metrics.get(k)) for k, v in _SCORES.items()]
+    )
+    sections = [*_pictures(layout, texture, shown), Text("What happened", story), scores]
+    write_page(out / "report.html", "voxloom: generating people in 3D", sections)
+    return {**{f"simulated {name}": metrics.get(name) for name in _SCORES}, "samples": out / "samples"}
+
+
+def _pictures(layout: LayoutModel, texture: TextureModel, count: int) -> list[Section]:
+    def shown(figures: Figures, codes: Tensor) -> list[np.ndarray]:
+        planes = layout.planes(figures)
+        return [color_labels(to_labels(planes), layout.parts), to_pixels(texture.paint(planes, codes))]
+
+    figures, codes = turned(layout.draw(count), 0.0), texture.draw(count)
+    first, its_code = figures[[0] * count], codes[[0] * count]
+    spins = [shown(programs.turntable(layout, figures[[i]], 24), codes[[i] * 24])[1] for i in range(count)]
+    controls = [
+        shown(replace(first, pose=figures.pose), its_code)[1],
+        shown(replace(first, garment=figures.garment), its_code)[1],
+        shown(first, codes)[1],
+    ]
+    mesh = figure_mesh(layout, figures[:1])
+    return [
+        Picture("Turning", np.stack([grid([frame]) for frame in np.stack(spins, axis=1)]), "Simulated data."),
+        Picture("New people", grid(shown(figures, codes)), "Part maps, and the same maps painted."),
+        Picture("One control at a time", grid(controls), "From the top: only the pose, the garments, the texture."),
+        Scene("The first figure's field", [Layer("surface", mesh.xyz.numpy(), faces=mesh.faces.numpy())]),
+    ]

@@ -1,0 +1,136 @@
+"""The two trained stages, as `voxloom.load` returns them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from voxloom.config import to_plain, update
+from voxloom.datasets.parts import Parts
+from voxloom.datasets.people import People, PeopleSettings, fit_to_frame, same_proportions
+from voxloom.errors import InputError
+from voxloom.generate.camera import Framing
+from voxloom.generate.layout import LayoutGenerator, LayoutNetworkSettings, to_labels
+from voxloom.generate.rendering import Figures
+from voxloom.generate.texture import TextureNetwork, TextureNetworkSettings
+
+LAYOUT, TEXTURE = "sgan-layout", "sgan-texture"
+_PIXELS_AT_ONCE = 2**16
+_FIGURE_STREAM, _TEXTURE_STREAM = range(2)
+
+
+def batches_of(count: int, frame: tuple[int, int]) -> Iterator[slice]:
+    """Slices of `count` pictures that are small enough to compute at once."""
+    size = max(1, _PIXELS_AT_ONCE // (frame[0] * frame[1]))
+    return (slice(start, min(count, start + size)) for start in range(0, count, size))
+
+
+def _generator(seed: int, stream: int, index: int) -> torch.Generator:
+    return torch.Generator().manual_seed(int(np.random.SeedSequence([seed, stream, index]).generate_state(1)[0]))
+
+
+@dataclass(frozen=True)
+class LayoutModel:
+    """Draws part-label maps. `parts.names[i]` is the name of class index i."""
+
+    network: LayoutGenerator
+    parts: Parts
+
+    @property
+    def frame(self) -> tuple[int, int]:
+        """The height and width of its maps."""
+        return self.network.framing.frame
+
+    def draw(self, count: int, *, seed: int = 0) -> Figures:
+        """Random codes and views. Figure i of a seed is the same whatever the count."""
+        return Figures.join([self.network.draw(1, _generator(seed, _FIGURE_STREAM, i)) for i in range(count)])
+
+    @torch.no_grad()
+    def planes(self, figures: Figures) -> Tensor:
+        """(B, K, H, W) class probabilities, on the CPU."""
+        figures = figures.to(self.network.device)
+        return torch.cat([self.network(figures[rows]).cpu() for rows in batches_of(len(figures), self.frame)])
+
+    def labels(self, figures: Figures) -> Tensor:
+        """(B, H, W) class indices, with 0 for the background."""
+        return torch.cat([to_labels(self.planes(figures[rows])) for rows in batches_of(len(figures), self.frame)])
+
+
+@dataclass(frozen=True)
+class TextureModel:
+    """Paints part-label maps. Photographs are (B, 3, H, W) in 0..1, at the size of `frame`."""
+
+    network: TextureNetwork
+    parts: Parts
+    mean_colors: Tensor
+    """(K, 3) each class's average colour over the training set."""
+
+    @property
+    def frame(self) -> tuple[int, int]:
+        return self.network.frame
+
+    def draw(self, count: int, *, seed: int = 0) -> Tensor:
+        """(count, code_size) random codes. Code i of a seed is the same whatever the count."""
+        size = self.network.settings.code_size
+        return torch.stack([torch.randn(size, generator=_generator(seed, _TEXTURE_STREAM, i)) for i in range(count)])
+
+    @torch.no_grad()
+    def encode(self, photos: Tensor) -> Tensor:
+        """The (B, code_size) codes of photographs."""
+        rows = batches_of(len(photos), self.frame)
+        return torch.cat([self.network.encode(photos[each].to(self.network.device))[0].cpu() for each in rows])
+
+    @torch.no_grad()
+    def paint(self, planes: Tensor, codes: Tensor) -> Tensor:
+        """Photographs of (B, K, h, w) class probabilities, on the CPU."""
+        planes, device = torch.stack([fit_to_frame(each, self.frame, 0.0) for each in planes]), self.network.device
+        rows = batches_of(len(planes), self.frame)
+        return torch.cat([self.network(planes[r].to(device), codes[r].to(device)).clamp(0, 1).cpu() for r in rows])
+
+
+def check_partners(layout: LayoutModel, texture: TextureModel, names: tuple[object, object]) -> None:
+    """Refuse a texture model that cannot paint a layout model's maps. `names` are their paths."""
+    members = [[set(values) for values in model.parts.values] for model in (layout, texture)]
+    pairs = zip(layout.parts.names, texture.parts.names, strict=False)
+    if members[0] != members[1] or any(a != b and not a.isdecimal() and not b.isdecimal() for a, b in pairs):
+        raise InputError(
+            f"{names[0]} and {names[1]} have different classes. The first has {layout.parts}; the second has "
+            f"{texture.parts}. Train both on the same data, with the same dataset settings."
+        )
+    if not same_proportions(layout.frame, texture.frame):
+        raise InputError(
+            f"{names[0]} draws {layout.frame[1]}x{layout.frame[0]} maps, and {names[1]} paints "
+            f"{texture.frame[1]}x{texture.frame[0]} pictures of other proportions. Train both on the same data."
+        )
+
+
+def describe_data(people: People, settings: PeopleSettings) -> dict[str, Any]:
+    """The entries of a card that both stages have."""
+    fingerprints = [person.fingerprint for person in people.train]
+    training = {"name": people.name, "people": len(people.train), "settings": settings, "fingerprints": fingerprints}
+    parts = people.parts
+    classes = {"classes": parts.names, "class_values": parts.values, "palette": parts.palette}
+    return to_plain({**classes, "value_names": list(people.names.items()), "training_data": training})
+
+
+def dataset_settings(card: Mapping[str, Any]) -> PeopleSettings:
+    """How a model's training data was read."""
+    return update(PeopleSettings(), card["training_data"]["settings"])
+
+
+def restore(card: Mapping[str, Any], weights: Mapping[str, Tensor], device: torch.device) -> LayoutModel | TextureModel:
+    parts = Parts(tuple(card["classes"]), tuple(map(tuple, card["class_values"])))
+    fitted = card["preprocessing"]
+    if card["architecture"] == LAYOUT:
+        settings, framing = update(LayoutNetworkSettings(), card["settings"]), update(Framing(), fitted)
+        model: LayoutModel | TextureModel = LayoutModel(LayoutGenerator(settings, framing, len(parts)), parts)
+    else:
+        shape, (height, width) = update(TextureNetworkSettings(), card["settings"]), fitted["frame"]
+        network = TextureNetwork(shape, (height, width), len(parts), masked=fitted["masked"])
+        model = TextureModel(network, parts, torch.tensor(fitted["mean_colors"]))
+    model.network.load_state_dict(weights)
+    model.network.to(device).eval().requires_grad_(False)
+    return model

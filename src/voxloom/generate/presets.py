@@ -1,0 +1,59 @@
+"""The presets of both stages."""
+
+from voxloom.engine.settings import Cadence, OptimizerSettings
+from voxloom.generate.field import FieldSettings
+from voxloom.generate.layout import LayoutNetworkSettings
+from voxloom.generate.layout_task import LayoutLosses, LayoutSettings, LayoutTask
+from voxloom.generate.losses import CriticSettings
+from voxloom.generate.texture import TextureNetworkSettings
+from voxloom.generate.texture_task import TextureLosses, TextureSettings, TextureTask
+
+_FULL_CADENCE = Cadence(validate=5000, preview=5000, log=100, save=1000)
+_SMALL_CADENCE = Cadence(validate=500, preview=500, log=50, save=250)
+
+_LAYOUT_SMALL = LayoutSettings(
+    model=LayoutNetworkSettings(
+        resolution=64,
+        field=FieldSettings(
+            pose_size=16, garment_size=12, width=64, layers=3, octaves=5, direction_octaves=0, features=16
+        ),
+        upsampler=(16, 16),
+        solid=True,
+    ),
+    critic=CriticSettings(
+        widths=(16, 32, 64, 96), r1=2.0, r1_every=4, optimizer=OptimizerSettings(lr=1e-3, betas=(0.5, 0.99))
+    ),
+    critic_stride=2,
+    losses=LayoutLosses(adversarial=0.03, area_from=8000, area_floor=20.0, redrawing=1.0, divergence=0.001),
+    steps=12_000,
+    batch_size=8,
+    optimizer=OptimizerSettings(lr=3e-3, betas=(0.8, 0.99), clip=1.0, schedule="cosine", warmup=0.01, final=0.05),
+    average=0.995,
+    every=_SMALL_CADENCE,
+)
+_TEXTURE_SMALL = TextureSettings(
+    model=TextureNetworkSettings(
+        resolution=64,
+        code_size=48,
+        layout_encoder=(8, 16, 32, 64),
+        style_encoder=(16, 32, 48, 64, 64),
+        decoder=(64, 48, 32, 16),
+        guided=True,
+    ),
+    critic=CriticSettings(
+        widths=(8, 16, 32, 64, 64), r1=1.0, r1_every=8, optimizer=OptimizerSettings(lr=4e-3, betas=(0.0, 0.99))
+    ),
+    losses=TextureLosses(perceptual=0.3, divergence=0.03, adversarial=0.01),
+    steps=10_000,
+    batch_size=8,
+    optimizer=OptimizerSettings(lr=1.5e-2, betas=(0.8, 0.99), clip=1.0, schedule="cosine", warmup=0.01, final=0.05),
+    average=0.995,
+    every=_SMALL_CADENCE,
+)
+
+PRESETS = {
+    "sgan-layout": (LayoutTask, LayoutSettings(epochs=150, batch_size=2, workers=2, every=_FULL_CADENCE)),
+    "sgan-layout-small": (LayoutTask, _LAYOUT_SMALL),
+    "sgan-texture": (TextureTask, TextureSettings(steps=320_000, batch_size=4, workers=2, every=_FULL_CADENCE)),
+    "sgan-texture-small": (TextureTask, _TEXTURE_SMALL),
+}
