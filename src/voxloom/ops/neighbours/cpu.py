@@ -34,7 +34,7 @@ class Tree:
 def _split(
     start: int, stop: int, first: int, points: np.ndarray, order: np.ndarray, spans: np.ndarray, boxes: np.ndarray
 ) -> None:
-    """Bound some nodes of one level, and part each at its median. A span is (begin, end, axis); a box ends in the cut."""
+    """Bound some nodes of a level, and part each at its median. A span is (begin, end, axis); a box ends in the cut."""
     for node in range(first + start, first + stop):
         begin, end = spans[node, 0], spans[node, 1]
         axis, widest = 0, -1.0

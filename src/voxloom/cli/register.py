@@ -1,0 +1,109 @@
+"""Find the pose that puts SOURCE on TARGET, with no initial guess. Exits with 3, and says why, if there is none."""
+
+import argparse
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from voxloom.errors import InputError, NoResultError
+
+if TYPE_CHECKING:
+    from voxloom.geometry.cloud import PointCloud
+    from voxloom.register.alignment import Alignment
+
+_log = logging.getLogger(__name__)
+
+_KEYS = ("ok", "target_from_source", "confidence", "reason", "overlap", "voxel_size", "method", "source_scale")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", type=Path, help="the cloud that moves")
+    parser.add_argument("target", metavar="TARGET", type=Path, help="the cloud that stays")
+    parser.add_argument("--model", metavar="MODEL", help="a segmentation model, or a SARNet")
+    parser.add_argument(
+        "--out", type=Path, metavar="ALIGNED", help="write the moved source; the suffix picks the format"
+    )
+    parser.add_argument("--pose", type=Path, metavar="FILE", help="write the 4x4 pose as text")
+    parser.add_argument("--report", type=Path, metavar="PAGE.html", help="write a before-and-after page")
+    parser.add_argument("--initial", type=Path, metavar="FILE", help="a rough pose to try first")
+    parser.add_argument("--local", action="store_true", help="only refine and verify: never search")
+    parser.add_argument("--voxel-size", type=float, metavar="SIZE", help="in TARGET's units (default: from the data)")
+    parser.add_argument("--drop", nargs="*", metavar="CLASS", help="classes to leave out (default: movable ones)")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from voxloom.io.points import read_points, write_points
+    from voxloom.io.poses import read_pose, write_pose
+    from voxloom.register.alignment import align
+    from voxloom.register.files import aligned_cloud, write_result_page
+
+    _check_outputs(arguments)
+    options = {"initial": read_pose(arguments.initial)} if arguments.initial else {}
+    source, target = read_points(arguments.source), read_points(arguments.target)
+    guidance = _guidance(arguments, source, target) if arguments.model else {}
+    result = align(source, target, local=arguments.local, voxel_size=arguments.voxel_size, **options, **guidance)
+    if result.ok and result.method != "initial pose" and "initial" in {**options, **guidance}:
+        _log.warning("%s led nowhere, so this pose comes from the global search.", arguments.initial or "SARNet's pose")
+    if result.source_scale != 1:
+        _log.warning("The files declare different units: the pose applies to SOURCE times %.9g.", result.source_scale)
+    if result.ok and arguments.out:
+        write_points(arguments.out, aligned_cloud(source, target, result))
+    if result.ok and arguments.pose:
+        write_pose(arguments.pose, result.target_from_source)
+    if arguments.report:
+        write_result_page(arguments.report, source, target, result)
+    _show(result, arguments.json)
+    if not result.ok:
+        raise NoResultError(result.reason)
+
+
+def _check_outputs(arguments: argparse.Namespace) -> None:
+    from voxloom.engine.model_file import locate_model
+    from voxloom.io.files import refuse_overwrite
+    from voxloom.io.points import check_writable
+
+    if arguments.drop is not None and not arguments.model:
+        raise InputError("--drop names classes of a segmentation model. Add --model MODEL.")
+    if arguments.out:
+        check_writable(arguments.out)
+    inputs = [arguments.source, arguments.target, arguments.initial, arguments.model and locate_model(arguments.model)]
+    outputs = [path for path in (arguments.out, arguments.pose, arguments.report) if path]
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise InputError("Two of --out, --pose and --report name the same file. Give each its own.")
+    for path in outputs:
+        refuse_overwrite(path, filter(None, inputs))
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Name a file to write.")
+
+
+def _guidance(arguments: argparse.Namespace, source: "PointCloud", target: "PointCloud") -> dict[str, Any]:
+    """What a model adds to `align`: SARNet's pose, or a segmenter's labels without the movable classes."""
+    from voxloom.models import open_model
+    from voxloom.register.classes import movable_classes, without
+
+    model, card = open_model(arguments.model, "minkunet", "spvcnn", "sarnet")
+    if card["architecture"] == "sarnet" and (arguments.initial or arguments.drop is not None):
+        raise InputError(f"{arguments.model} is a SARNet, which takes neither --initial nor --drop. Leave them out.")
+    if not (source.valid.any() and target.valid.any()):
+        return {}
+    if card["architecture"] == "sarnet":
+        return {"initial": model.predict(source, target)}
+    names = model.classes.names
+    dropped = movable_classes(names, arguments.drop)
+    _log.info("Matching within classes, and leaving out %s.", ", ".join(dropped) or "none")
+    ours, theirs = (without(model.predict(cloud).numpy(), names, dropped) for cloud in (source, target))
+    return {"source_labels": ours, "target_labels": theirs}
+
+
+def _show(result: "Alignment", as_json: bool) -> None:
+    """The matrix is printed with every digit: at a UTM northing, a rotation's ninth is a centimetre."""
+    from voxloom.cli.output import print_result
+
+    if as_json:
+        print_result({key: getattr(result, key) for key in _KEYS}, as_json=True)
+    elif result.ok:
+        print_result({key: getattr(result, key) for key in ("confidence", "reason", "method")}, as_json=False)
+        print("target_from_source")
+        for row in result.target_from_source.tolist():
+            print(" ".join(f"{value!r:>23}" for value in row))

@@ -1,0 +1,1 @@
+"""Weighted farthest-point sampling."""

@@ -1,0 +1,43 @@
+"""Weighted farthest-point sampling on any device."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from voxloom.ops.farthest import reference
+from voxloom.ops.threads import kernel, parallel_for
+
+
+def farthest_points(xyz: Tensor, weights: Tensor, count: int) -> Tensor:
+    """See `reference.farthest_points`."""
+    xyz, weights = xyz.detach().float(), weights.detach().float()
+    if xyz.device.type != "cpu":
+        return reference.farthest_points(xyz, weights, count)
+    rows = np.empty((len(xyz), count), np.int64)
+    parallel_for(_sample, len(xyz), xyz.mT.contiguous().numpy(), weights.contiguous().numpy(), rows)
+    return torch.from_numpy(rows)
+
+
+@kernel
+def _sample(start: int, stop: int, columns: np.ndarray, weights: np.ndarray, rows: np.ndarray) -> None:
+    gaps = np.empty(weights.shape[1], np.float32)
+    ranks = gaps.view(np.int32)  # Floats that are not negative order like their bits, whose maximum vectorises.
+    for cloud in range(start, stop):
+        xs, ys, zs, weight = columns[cloud, 0], columns[cloud, 1], columns[cloud, 2], weights[cloud]
+        first = 0
+        for i in range(len(gaps) - 1, -1, -1):
+            gaps[i] = np.inf
+            first = i if weight[i] > 0 else first
+        row = first
+        for slot in range(rows.shape[1]):
+            rows[cloud, slot] = row
+            x, y, z = xs[row], ys[row], zs[row]
+            for i in range(len(gaps)):
+                a, b, c = xs[i] - x, ys[i] - y, zs[i] - z
+                gaps[i] = min(gaps[i], weight[i] * (a * a + b * b + c * c))
+            largest = np.int32(0)
+            for i in range(len(gaps)):
+                largest = max(largest, ranks[i])
+            row = 0 if largest else first
+            while largest and ranks[row] != largest:
+                row += 1

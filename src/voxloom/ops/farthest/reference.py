@@ -1,0 +1,20 @@
+"""Weighted farthest-point sampling in plain PyTorch."""
+
+import torch
+from torch import Tensor
+
+
+def farthest_points(xyz: Tensor, weights: Tensor, count: int) -> Tensor:
+    """(B, count) rows of (B, N, 3) points with (B, N) weights.
+
+    It starts at the first point that has any weight, then repeatedly takes the one whose weight times its squared
+    distance to the nearest chosen point is largest. Once none is left, it repeats the first.
+    """
+    first = (weights > 0).to(torch.uint8).argmax(dim=1)
+    chosen, gaps = [first], torch.full_like(weights, torch.finfo(weights.dtype).max)
+    for _ in range(count - 1):
+        x, y, z = (xyz - xyz.take_along_dim(chosen[-1][:, None, None], dim=1)).unbind(dim=-1)
+        gaps = torch.minimum(gaps, weights * (x * x + y * y + z * z))
+        largest, row = gaps.max(dim=1)
+        chosen.append(row.where(largest > 0, first))
+    return torch.stack(chosen, dim=1)

@@ -1,0 +1,1 @@
+"""The arithmetic of scan alignment on the CPU: cell centroids, normals, and the equations of generalised ICP."""

@@ -1,0 +1,203 @@
+"""`align`: the pose between any two scans, or the reason why there is none."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from voxloom.errors import InputError
+from voxloom.geometry.cloud import PointCloud, as_cloud
+from voxloom.geometry.rigid import invert
+from voxloom.geometry.tensors import as_tensor
+from voxloom.io.poses import as_pose
+from voxloom.register import reasons
+from voxloom.register.gicp import move, polish
+from voxloom.register.search import search
+from voxloom.register.surface import Surface, Survey, downsample, surface_of
+
+_FEWEST_POINTS = 50
+_VOXELS = 6000
+"""How many voxels the smaller cloud is cut into."""
+_MOST_VOXELS = 300_000
+_FINER, _POLISHED_POINTS = 3.0, 2500
+_SECOND_LOOK = 0.6
+_VAST = 30.0
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    """The result of `align`. Lengths are in the target's units."""
+
+    ok: bool
+    target_from_source: np.ndarray
+    """(4, 4) float64, always a proper rotation and a translation. Unless `ok`, it is only the best guess."""
+    confidence: float
+    """From 0 to 1, and at least 0.5 just when `ok`. It ranks results, and is not a probability."""
+    reason: str
+    overlap: float = 0.0
+    """The share of the smaller cloud's surface that lies on the other's."""
+    voxel_size: float = 0.0
+    """The scale of the search."""
+    method: str = "none"
+    """What proposed the pose."""
+    source_scale: float = 1.0
+    """What the source's coordinates are multiplied by before the pose, where the files declare different units."""
+    _heights: tuple[float, float] = field(default=(1.0, 1.0), repr=False)
+    """Each cloud's unit of height over its unit of length, which differ in some survey files."""
+
+    def apply(self, xyz: Any) -> np.ndarray:
+        """(N, 3) points of the source's file, in the coordinates of the target's."""
+        scaled = as_tensor(xyz, torch.float64).cpu().numpy() * self.source_scale * [1, 1, self._heights[0]]
+        return move(self.target_from_source, scaled) / [1, 1, self._heights[1]]
+
+
+@dataclass(frozen=True)
+class _Scan:
+    """The points of a cloud that take part."""
+
+    name: str
+    xyz: np.ndarray
+    labels: np.ndarray | None
+    survey: Survey
+
+    def scaled(self, factor: float) -> "_Scan":
+        xyz = self.xyz * factor
+        return _Scan(self.name, xyz, self.labels, Survey(xyz))
+
+
+def align(
+    source: PointCloud | Any,
+    target: PointCloud | Any,
+    *,
+    initial: Any = None,
+    local: bool = False,
+    source_labels: Any = None,
+    target_labels: Any = None,
+    voxel_size: float | None = None,
+) -> Alignment:
+    """Find the rigid motion that puts one cloud or (N, 3) array on another. Invalid points are ignored.
+
+    Args:
+        source: The cloud that moves.
+        target: The cloud that stays.
+        initial: A rough (4, 4) `target_from_source`. The global search runs only if it leads nowhere.
+        local: Refine and verify `initial`, or the identity, and never search.
+        source_labels: (N,) classes. Points match only within a class, and negative ones take no part.
+        target_labels: Likewise. Give both or neither.
+        voxel_size: The scale of the search, in the target's units. By default it comes from the data.
+    """
+    if (source_labels is None) != (target_labels is None):
+        raise InputError("Only one cloud has labels. Give both source_labels and target_labels, or neither.")
+    if voxel_size is not None and not 0 < voxel_size < math.inf:
+        raise InputError(f"The voxel size must be positive, not {voxel_size}.")
+    start = as_pose(initial, "The initial pose") if initial is not None else np.eye(4) if local else None
+    source, target = as_cloud(source), as_cloud(target)
+    scale = source.metres_per_unit / target.metres_per_unit
+    ours, theirs = _scan(source, source_labels, "the source", scale), _scan(target, target_labels, "the target", 1.0)
+    if isinstance(ours, str) or isinstance(theirs, str):
+        result = Alignment(False, np.eye(4), 0.0, ours if isinstance(ours, str) else str(theirs))
+    elif local:
+        result = _attempt(ours, theirs, start, True, voxel_size)
+    else:
+        undeclared = 1.0 in (source.metres_per_unit, target.metres_per_unit)
+        result = _in_any_units(ours, theirs, start, voxel_size, 1 / scale if undeclared else 1.0)
+    heights = _height_unit(source), _height_unit(target)
+    return replace(result, source_scale=scale * result.source_scale, _heights=heights)
+
+
+def _height_unit(cloud: PointCloud) -> float:
+    return float(cloud.unit_lengths[2] / cloud.metres_per_unit)
+
+
+def _scan(cloud: PointCloud, labels: Any, role: str, scale: float) -> _Scan | str:
+    """The usable points, or the reason why they are too few."""
+    name, xyz, used = str(cloud.metadata.get("source", role)), cloud.xyz.numpy(), cloud.valid.numpy()
+    if cloud.metadata.get("geographic"):
+        raise InputError(f"{name} is in degrees, in which a rigid motion means nothing. Project it first, as to UTM.")
+    if labels is not None:
+        labels = as_tensor(labels).cpu().numpy()
+        if labels.shape != (len(cloud),) or labels.dtype.kind not in "iu":
+            raise InputError(f"The labels of {name} must be {len(cloud)} whole numbers, one for each row.")
+        used = used & (labels >= 0)
+        labels = labels[used]
+    xyz = xyz if used.all() else xyz.compress(used, axis=0)
+    if scale != 1 or _height_unit(cloud) != 1:
+        xyz = xyz * scale * [1, 1, _height_unit(cloud)]
+    survey = Survey(xyz) if len(xyz) >= _FEWEST_POINTS else None
+    if survey is None or survey.distinct < _FEWEST_POINTS:
+        count = len(np.unique(xyz, axis=0)) if survey is None else survey.distinct
+        return reasons.too_few(name, count, _FEWEST_POINTS, labelled=labels is not None)
+    return _Scan(name, xyz, labels, survey)
+
+
+def _surfaces(source: _Scan, target: _Scan, voxel: float | None) -> list[Surface]:
+    """Both scans at one scale: fine enough for the smaller, unless either is too sparse or too large for that."""
+    scans = source, target
+    if voxel is None:
+        sizes = [scan.survey.voxel_for(_VOXELS) for scan in scans]
+        sparse = [size for size, scan in zip(sizes, scans, strict=True) if scan.survey.distinct < _VOXELS]
+        voxel = min(max([min(sizes), *sparse]), 3 * min(sizes))
+    while True:
+        cells = [downsample(scan.xyz, voxel, scan.survey.axes) for scan in scans]
+        most = max(len(first) for _, first in cells)
+        if most <= _MOST_VOXELS:
+            break
+        voxel *= 1.2 * math.sqrt(most / _MOST_VOXELS)
+    labels = [
+        None if scan.labels is None else scan.labels[first] for scan, (_, first) in zip(scans, cells, strict=True)
+    ]
+    return [surface_of(xyz, voxel, classes) for (xyz, _), classes in zip(cells, labels, strict=True)]
+
+
+def _attempt(
+    source: _Scan, target: _Scan, initial: np.ndarray | None = None, local: bool = False, voxel: float | None = None
+) -> Alignment:
+    scans, surfaces = [source, target], _surfaces(source, target, voxel)
+    size, names = surfaces[0].voxel, (source.name, target.name)
+    if problem := reasons.unusable(surfaces, names):
+        return Alignment(False, np.eye(4) if initial is None else initial, 0.0, problem, voxel_size=size)
+    swapped = len(surfaces[0]) > len(surfaces[1])  # The smaller surface moves, so that most of its points can match.
+
+    def oriented(pose: np.ndarray) -> np.ndarray:
+        return invert(torch.from_numpy(pose)).numpy() if swapped else pose
+
+    if swapped:
+        scans, surfaces = scans[::-1], surfaces[::-1]
+    best, *rivals = search(*surfaces, None if initial is None else oriented(initial), local=local)
+    confidence, reason = reasons.judge(best, rivals, names)
+    result = Alignment(
+        confidence >= 0.5, oriented(best.pose), confidence, reason, best.verdict.overlap, size, best.method
+    )
+    if result.ok:
+        near = surfaces[1].tree.query(move(best.pose, surfaces[0].xyz), 1, size)[1][:, 0] >= 0
+        places = surfaces[0].select(near).informative(_POLISHED_POINTS).xyz
+        polished = polish(scans[0].xyz, scans[1].xyz, best.pose, size / _FINER, places)
+        return replace(result, target_from_source=oriented(polished))
+    if voxel is None and best.verdict.loose and not any(each.verdict.rivals(best.verdict) for each in rivals):
+        # What holds the pose may be smaller than a voxel, as the posts beside a motorway are.
+        closer = _attempt(source, target, result.target_from_source, True, _SECOND_LOOK * size)
+        return replace(closer, method=best.method) if closer.ok else result
+    return result
+
+
+def _in_any_units(
+    source: _Scan, target: _Scan, initial: np.ndarray | None, voxel: float | None, as_written: float
+) -> Alignment:
+    """Search as the clouds are and, failing that, see if other units fit. `as_written` undoes the declared units."""
+    ratio, names = target.survey.radius / source.survey.radius, (source.name, target.name)
+    # A search across a vast difference in size is slow, and units are then the likelier cause.
+    result = (
+        _attempt(source, target, initial, voxel=voxel) if 1 / _VAST < ratio < _VAST or initial is not None else None
+    )
+    if result and result.ok:
+        return result
+    for factor in reasons.unit_factors(ratio, as_written):
+        rescaled = _attempt(source.scaled(factor), target)
+        if rescaled.ok and factor == as_written:
+            return replace(rescaled, source_scale=factor)
+        if rescaled.ok:
+            return Alignment(False, np.eye(4), 0.0, reasons.other_units(names, factor))
+    result = result or _attempt(source, target, voxel=voxel)
+    return result if result.ok else replace(result, reason=reasons.with_sizes(result.reason, names, ratio))

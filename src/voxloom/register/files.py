@@ -1,0 +1,63 @@
+"""What a registration leaves on disk: the moved cloud and a page."""
+
+import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from voxloom.geometry.cloud import PointCloud
+from voxloom.io.columns import NORMALS
+from voxloom.register.alignment import Alignment
+from voxloom.register.page import before_and_after
+from voxloom.report.page import write_page
+from voxloom.report.sections import Section, Table, Text
+
+_CRS_RECORD = "LASF_Projection"
+_OF_THE_FRAME = ("crs", "unit_lengths")
+"""Metadata that says what coordinates mean, and so comes from the target."""
+
+
+def aligned_cloud(source: PointCloud, target: PointCloud, result: Alignment) -> PointCloud:
+    """Every row and field of the source, in the target's coordinates. Normals turn; invalid rows stay as they were."""
+    valid, xyz, fields = source.valid.numpy(), source.xyz.numpy().copy(), dict(source.fields)
+    xyz[valid] = result.apply(xyz[valid])
+    if all(name in fields and fields[name].dtype.kind == "f" for name in NORMALS):
+        turned = result.target_from_source[:3, :3] @ np.stack([fields[name] for name in NORMALS])
+        fields |= {name: row.astype(fields[name].dtype) for name, row in zip(NORMALS, turned, strict=True)}
+    metadata = {key: value for key, value in source.metadata.items() if key not in (*_OF_THE_FRAME, "pcd_viewpoint")}
+    metadata |= {key: target.metadata[key] for key in _OF_THE_FRAME if key in target.metadata}
+    metadata["las_header"] = _las_header(source.metadata.get("las_header"), target.metadata.get("las_header"))
+    return replace(source, xyz=xyz, fields=fields, metres_per_unit=target.metres_per_unit, metadata=metadata)
+
+
+def _las_header(ours: Any, theirs: Any) -> Any:
+    """The source's header, with the target's coordinate system in place of its own."""
+    if ours is None or theirs is None:
+        return theirs if ours is None or any(each.user_id == _CRS_RECORD for each in ours.vlrs) else ours
+    header = copy.deepcopy(ours)
+    header.vlrs[:] = [each for each in header.vlrs if each.user_id != _CRS_RECORD]
+    header.vlrs.extend(each for each in (*theirs.vlrs, *(theirs.evlrs or ())) if each.user_id == _CRS_RECORD)
+    if header.evlrs:
+        header.evlrs[:] = [each for each in header.evlrs if each.user_id != _CRS_RECORD]
+    header.global_encoding.wkt = theirs.global_encoding.wkt
+    return header
+
+
+def result_sections(source: PointCloud, target: PointCloud, result: Alignment) -> list[Section]:
+    """The verdict, both clouds before and after, and the pose."""
+    verdict = Text("Registered" if result.ok else "Not registered", result.reason)
+    ours, theirs = (cloud.xyz[cloud.valid].numpy() for cloud in (source, target))
+    if not len(ours) or not len(theirs):
+        return [verdict]
+    caption = f"Confidence {result.confidence:.2f}. Proposed by: {result.method}."
+    title = "After" if result.ok else "The best guess, which is not trusted"
+    rows = [[f"{value:.12g}" for value in row] for row in result.target_from_source]
+    views = before_and_after(ours * result.source_scale, theirs, result.apply(ours), caption, title)
+    return [verdict, *views, Table("target_from_source", ("x", "y", "z", "1"), rows)]
+
+
+def write_result_page(path: Path, source: PointCloud, target: PointCloud, result: Alignment) -> None:
+    title = f"{Path(source.name).name} onto {Path(target.name).name}"
+    write_page(path, title, result_sections(source, target, result))

@@ -1,0 +1,120 @@
+"""Making training and test pairs: the paper's three modes, which copy one scan, and real pairs from poses."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from voxloom.config import require
+from voxloom.datasets.places import PairData, Place, Points
+from voxloom.errors import InputError
+from voxloom.register.gicp import move
+from voxloom.register.surface import downsample
+
+Mode = Literal["clean", "jitter", "crop", "poses"]
+
+_KEPT_BY_A_CROP = 0.7
+_CACHED_PLACES = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProtocolSettings:
+    """The defaults are the paper's."""
+
+    points: int | None = None
+    """In each cloud. By default, the dataset's customary number."""
+    voxel_size: float = 0.3
+    degrees: float = 45.0
+    """The source turns by up to this much about each axis."""
+    metres: float = 5.0
+    """And moves by up to this much along each."""
+    noise: float = 0.01
+    """The deviation in the jitter and crop modes, as a share of the dataset's nominal diagonal."""
+    moving: float = 0.5
+    """The share of copied pairs in which each movable class also moves on its own."""
+
+    def __post_init__(self) -> None:
+        require(self.points is None or self.points >= 64, "points must be at least 64.")
+        require(0 < self.voxel_size < math.inf, "voxel_size must be positive.")
+        require(min(self.degrees, self.metres, self.noise) >= 0, "degrees, metres and noise cannot be negative.")
+        require(0 <= self.moving <= 1, "moving is a share from 0 to 1.")
+
+
+class Pair(NamedTuple):
+    """(N, 3) float32 clouds in random order, their (N,) classes, and the true (4, 4) pose."""
+
+    source: np.ndarray
+    target: np.ndarray
+    source_labels: np.ndarray
+    target_labels: np.ndarray
+    target_from_source: np.ndarray
+
+
+def resample(cloud: Points, voxel_size: float, count: int, rng: np.random.Generator) -> Points:
+    """Exactly `count` voxel centroids in random order: without replacement, or all of them with some repeated."""
+    centroids, first = downsample(cloud.xyz, voxel_size)
+    extra = rng.integers(len(first), size=max(0, count - len(first)))
+    rows = rng.permutation(np.r_[np.arange(len(first)), extra])[:count]
+    return Points(centroids[rows], cloud.labels[first[rows]])
+
+
+class PairMaker:
+    """Makes a pair from a place's index and a generator."""
+
+    def __init__(self, data: PairData, places: Sequence[Place], modes: Sequence[Mode], settings: ProtocolSettings):
+        self.data, self.modes, self.settings = data, modes, settings
+        self.places = [place for place in places if place.read_pair or "poses" not in modes]
+        if places and not self.places:
+            raise InputError(
+                f"{data.name} has no two nearby scans with poses in this split, which the mode 'poses' needs. "
+                "Add each sequence's poses.txt and calib.txt, or choose another mode."
+            )
+
+    def __call__(self, index: int, rng: np.random.Generator) -> Pair:
+        mode, place, s = self.modes[rng.integers(len(self.modes))], self.places[index], self.settings
+        count = s.points or self.data.points
+        motion = _pose(rng.uniform(0, s.degrees, 3), rng.uniform(-s.metres, s.metres, 3))
+        if mode == "poses":
+            assert place.read_pair is not None
+            source, target, truth = place.read_pair(rng)
+        else:
+            source = target = _read(place)
+            truth = np.eye(4)
+        if mode == "clean":
+            source = target = resample(target, s.voxel_size, count, rng)
+        source = source._replace(xyz=move(motion, source.xyz))
+        source, target = (self._degrade(cloud, mode, count, rng) for cloud in (source, target))
+        if mode != "poses" and rng.random() < s.moving:
+            for label in np.flatnonzero(self.data.movable):
+                rows, own = source.labels == label, _pose(rng.uniform(-3, 3, 3), rng.uniform(-1, 1, 3) * [10, 1, 0.1])
+                source.xyz[rows] = move(own, source.xyz[rows])
+        clouds = source.xyz.astype(np.float32), target.xyz.astype(np.float32)
+        return Pair(*clouds, source.labels, target.labels, (truth @ np.linalg.inv(motion)).astype(np.float32))
+
+    def _degrade(self, cloud: Points, mode: Mode, count: int, rng: np.random.Generator) -> Points:
+        if mode == "clean":
+            order = rng.permutation(count)
+            return Points(cloud.xyz[order], cloud.labels[order])
+        if mode == "crop":
+            depth = cloud.xyz @ rng.normal(size=3)
+            kept = depth <= np.quantile(depth, _KEPT_BY_A_CROP)
+            cloud = Points(cloud.xyz[kept], cloud.labels[kept])
+            if set(self.modes) == {"crop"}:  # Among other modes, it must have their size to share a batch.
+                count = math.ceil(_KEPT_BY_A_CROP * count)
+        cloud = resample(cloud, self.settings.voxel_size, count, rng)
+        deviation = 0.0 if mode == "poses" else self.settings.noise * self.data.diagonal
+        return cloud._replace(xyz=cloud.xyz + deviation * rng.normal(size=(count, 3)).clip(-5, 5))
+
+
+@functools.lru_cache(maxsize=_CACHED_PLACES)
+def _read(place: Place) -> Points:
+    return place.read()
+
+
+def _pose(degrees: np.ndarray, translation: np.ndarray) -> np.ndarray:
+    """Rx Ry Rz, then a translation."""
+    return np.r_[np.c_[Rotation.from_euler("XYZ", degrees, degrees=True).as_matrix(), translation], [[0, 0, 0, 1]]]

@@ -1,0 +1,132 @@
+"""Training SARNet."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import torch
+
+from voxloom.config import require
+from voxloom.datasets.pairs import open_pairs
+from voxloom.datasets.places import Split
+from voxloom.engine.cursor import Cursor
+from voxloom.engine.settings import Best, TrainSettings
+from voxloom.engine.task import Loss, Objective, Samples, Task
+from voxloom.errors import InputError
+from voxloom.register.evaluation import seeded_pair, summarise, try_pair
+from voxloom.register.gicp import move
+from voxloom.register.model import Registrar
+from voxloom.register.page import before_and_after
+from voxloom.register.sarnet import losses
+from voxloom.register.sarnet.network import NetworkSettings, SARNet
+from voxloom.register.sarnet.protocol import Mode, Pair, PairMaker, ProtocolSettings
+from voxloom.report.sections import Section, Text
+
+_log = logging.getLogger(__name__)
+
+_PARTNER_REACH = 0.04
+"""As a share of the nominal diagonal."""
+_VALIDATION_STREAM = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class SARNetSettings(TrainSettings):
+    model: NetworkSettings = field(default_factory=NetworkSettings)
+    protocol: ProtocolSettings = field(default_factory=ProtocolSettings)
+    modes: tuple[Mode, ...] = ("jitter",)
+    """Each pair is made in one of these, drawn at random."""
+    split: Split = "places"
+    labels: Literal["given", "predicted", "mixed"] = "given"
+    """Which classes guide the matching in training. `mixed` takes turns. Validation always predicts them."""
+    squared: bool = False
+    """Whether the registration loss squares its errors."""
+    matching: float = 0.0
+    """The weight of a loss on each keypoint's partner, which the paper does not have."""
+    validation_pairs: int = 200
+    best: Best = field(default=Best(metric="registration_loss", mode="min"))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(bool(self.modes), "modes must name at least one of clean, jitter, crop and poses.")
+        require(self.matching >= 0 and self.validation_pairs > 0, "matching and validation_pairs must be positive.")
+
+
+class SARNetTask(Task):
+    defaults = SARNetSettings()
+    settings: SARNetSettings
+    model: SARNet
+
+    def __init__(self, settings: SARNetSettings) -> None:
+        super().__init__(settings)
+        self.data = data = open_pairs(settings.data, settings.split)
+        if not data.train:
+            raise InputError(f"{settings.data} has no training scans. Check --data and --split.")
+        self.training, self.validation = (
+            PairMaker(data, places, settings.modes, settings.protocol) for places in (data.train, data.validation)
+        )
+        if not data.validation:
+            _log.warning("%s has no scans to validate on, so this run cannot say how good its model is.", settings.data)
+        self.model = SARNet(settings.model, data.movable)
+        self.heads = (
+            "segmentation.classifier.",
+            *(f"matchers.{index}.with_class.0." for index in range(settings.model.iterations)),
+        )
+        points = settings.protocol.points or data.points
+        self.registrar = Registrar(self.model, data.classes, points, settings.protocol.voxel_size)
+
+    def objectives(self) -> list[Objective]:
+        return [Objective("register", self.model, self.loss, self.settings.optimizer)]
+
+    def batches(self, cursor: Cursor) -> Samples:
+        places = self.training.places
+        return Samples(len(places), self.training, name=lambda index: places[index].name)
+
+    def loss(self, batch: Any, cursor: Cursor) -> dict[str, Loss]:
+        source, target, source_labels, target_labels, truth = batch
+        settings, labels = self.settings, torch.cat([source_labels, target_labels])
+        given = settings.labels == "given" or (settings.labels == "mixed" and cursor.step % 2 == 0)
+        output, count = self.model(source, target, labels if given else None), len(source)
+        with torch.autocast(source.device.type, enabled=False):
+            registration = losses.registration_loss(output.poses, truth, source, settings.squared)
+            segmentation = losses.segmentation_loss(output.logits, labels)
+            terms = {
+                "balanced": Loss(count * losses.balanced(registration, segmentation, self.model.log_scales), count),
+                "registration": Loss(count * registration, count, 0.0),
+                "segmentation": Loss(count * segmentation, count, 0.0),
+            }
+            if settings.matching:
+                matching = losses.matching_loss(output, truth, _PARTNER_REACH * self.data.diagonal)
+                terms["matching"] = Loss(count * matching, count, settings.matching)
+        return terms
+
+    def _held_out(self, index: int) -> tuple[str, Pair]:
+        return seeded_pair(self.validation, index, self.settings.validation_pairs, (_VALIDATION_STREAM,))
+
+    def evaluate(self, cursor: Cursor) -> Mapping[str, float]:
+        if not self.validation.places:
+            return {}
+        count = self.settings.validation_pairs
+        trials = cursor.map(lambda index: try_pair(self.registrar, self._held_out(index)[1], given=False), count)
+        scores = summarise([trial.errors for trial in trials], (2.0,), (0.5,))
+        return {
+            "registration_loss": sum(trial.loss for trial in trials) / count,
+            **{name: scores[name] for name in ("recall", "rotation_degrees", "translation_metres")},
+            "label_accuracy": sum(trial.accuracy for trial in trials) / count,
+        }
+
+    def card(self) -> dict[str, Any]:
+        settings, data = self.settings, self.data
+        training = {"name": data.name, "scans": len(data.train), "split": settings.split, "modes": settings.modes}
+        return {**self.registrar.describe(settings.model), "training_data": training}
+
+    def report(self, cursor: Cursor) -> list[Section]:
+        if not self.validation.places:
+            return [Text("No validation", f"{self.data.name} has no held-out scans, so there are no scores.")]
+        name, pair = self._held_out(0)
+        trial = try_pair(self.registrar, pair, given=False)
+        caption = (
+            f"{name} of {self.data.name}, held out from training. With predicted labels and no refinement, the pose "
+            f"is off by {trial.errors[0]:.2f} degrees and {trial.errors[1]:.2f} m."
+        )
+        return before_and_after(pair.source, pair.target, move(trial.pose, pair.source), caption)

@@ -1,0 +1,168 @@
+"""The evidence for a pose: what confirms it, what contradicts it, and whether any motion is left free.
+
+A share of inliers says little. Ground matches ground anywhere, walls match at any shift along a street, and most of a
+scan may lie where the other never looked. What gives a wrong pose away is points that hover over a surface of the other
+scan: had they been there, that scanner would have seen them.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from voxloom.register.gicp import move
+from voxloom.register.surface import Surface
+
+# Distances are in voxels.
+_SEEN, _NEAR, _BESIDE, _TOUCHING, _COINCIDENT = 4.0, 2.5, 1.25, 0.8, 0.5
+_COPLANAR, _HOVERING, _OVER = 0.2, 1.0, 0.9
+_PARALLEL = 0.85
+_FLAT = 0.7
+_NOISE = 0.06
+"""The squared sine that a normal may be off by, and that therefore resists nothing."""
+_BEST_ODDS = 60.0
+_BELIEVABLE = 1.2
+"""Set above the consistency of every wrong pose that was seen on street, room and simulated scans."""
+_LEAST_SUPPORT, _SLIGHT_SUPPORT, FIRM_SUPPORT = 0.3, 3.0, 20.0
+_STRAY = 1e-3
+"""The support that each matched voxel may lend by accident, where two scans coincide down to their scan lines."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The evidence for a pose."""
+
+    matched: np.ndarray
+    """(N,) bool: source points that lie on the target's surface and face as it does."""
+    support: float = 0.0
+    """How many voxels' worth of matched surface squarely resists the motion that is resisted least."""
+    consistency: float = -10.0
+    """The logarithm of how far confirmation outweighs contradiction. It is at most about 4."""
+    odds: float = 0.0
+    """Matched surface over hovering surface, whichever way they face."""
+
+    @property
+    def overlap(self) -> float:
+        return float(self.matched.mean()) if len(self.matched) else 0.0
+
+    @property
+    def confidence(self) -> float:
+        """From 0 to 1, and above 0.5 only if the pose is both consistent and held in place."""
+        bar = _BELIEVABLE + 0.6 * max(0.0, math.log(_SLIGHT_SUPPORT / (self.support + 0.01)))
+        believable = 1 / (1 + math.exp(3 * (bar - self.consistency)))
+        needed = max(_LEAST_SUPPORT, _STRAY * self.overlap**2 * len(self.matched))
+        return min(believable, self.support / (self.support + needed))
+
+    @property
+    def trusted(self) -> bool:
+        return self.confidence >= 0.5
+
+    @property
+    def loose(self) -> bool:
+        """Whether the pose fits cleanly, and is doubted only because little holds it in place."""
+        return not self.trusted and self.odds > 20 and self.overlap > 0.05
+
+    @property
+    def merit(self) -> float:
+        """What ranks the poses of one pair."""
+        return self.consistency + 0.5 * math.log(self.support + 0.01)
+
+    def rivals(self, best: "Verdict") -> bool:
+        """Whether this other pose is about as believable as the best; or, if little holds that, as uncontradicted."""
+        if best.support < FIRM_SUPPORT and self.odds > max(20, 0.7 * best.odds) and self.overlap > 0.6 * best.overlap:
+            return True
+        return self.consistency > best.consistency - 0.2 and self.support > 0.5 * best.support
+
+
+class _Contacts(NamedTuple):
+    """Points with the other surface in sight, in the target's frame. Lengths are in voxels."""
+
+    xyz: np.ndarray
+    normals: np.ndarray
+    flatness: np.ndarray
+    other_normals: np.ndarray
+    """Turned to the side of `normals`."""
+    other_flatness: np.ndarray
+    distance: np.ndarray
+    filled: np.ndarray
+    matched: np.ndarray
+    hovering: np.ndarray
+
+
+def verify(source: Surface, target: Surface, pose: np.ndarray, *, both_ways: bool = True) -> Verdict:
+    """The evidence for a refined (4, 4) `target_from_source`.
+
+    Without `both_ways`, the target's points are not tested against the source, which may then be a sparse sample.
+    """
+    rows, contacts = _contacts(source, target, pose)
+    matched = np.zeros(len(source), bool)
+    matched[rows] = contacts.matched
+    if matched.sum() < 10:
+        return Verdict(matched)
+    if both_ways:
+        back = _contacts(target, source, np.linalg.inv(pose))[1]
+        turn, shift = pose[:3, :3].T, pose[:3, 3] / target.voxel
+        back = back._replace(
+            xyz=back.xyz @ turn + shift, normals=back.normals @ turn, other_normals=back.other_normals @ turn
+        )
+        contacts = _Contacts(*map(np.concatenate, zip(contacts, back, strict=True)))
+    return Verdict(matched, *_weigh(contacts, 2 if both_ways else 1))
+
+
+def _contacts(ours: Surface, theirs: Surface, pose: np.ndarray) -> tuple[np.ndarray, _Contacts]:
+    moved = move(pose, ours.xyz)
+    others = theirs.tree.query(moved, 1, _SEEN * theirs.voxel)[1][:, 0]
+    rows = np.flatnonzero(others >= 0)
+    xyz, others = moved.take(rows, axis=0) / theirs.voxel, others[rows]
+    normals, other_normals = ours.normals.take(rows, axis=0) @ pose[:3, :3].T, theirs.normals.take(others, axis=0)
+    gaps, cosines = theirs.xyz.take(others, axis=0) / theirs.voxel - xyz, _dot(normals, other_normals)
+    other_normals *= np.copysign(1, cosines)[:, None]
+    squared, height = _dot(gaps, gaps), _dot(gaps, other_normals)
+    matched = (squared < _BESIDE**2) & (np.abs(height + _dot(gaps, normals)) < 2 * _COPLANAR)
+    matched &= np.abs(cosines) > _PARALLEL
+    if ours.labels is not None and theirs.labels is not None:
+        matched &= ours.labels[rows] == theirs.labels[others]
+    hovering = (np.abs(height) > _HOVERING) & (squared - height**2 < _OVER**2)
+    planes, filled = (normals, ours.flatness[rows], other_normals, theirs.flatness[others]), ours.filled[rows]
+    return rows, _Contacts(xyz, *planes, np.sqrt(squared), np.minimum(filled, theirs.filled[others]), matched, hovering)
+
+
+def _weigh(contacts: _Contacts, repeats: int) -> tuple[float, float, float]:
+    """Support, consistency and odds. Each surface appears `repeats` times among the contacts."""
+    weights = np.minimum(contacts.flatness, contacts.other_flatness) * contacts.matched
+    ours, theirs = _resistances(contacts, weights * contacts.filled)
+    # Noise in one cloud's normals is independent of the other's, so it cancels in their product.
+    support = float((np.clip(ours * theirs - _NOISE, 0, 1) @ (weights * contacts.filled)).min()) / repeats
+    odds = 1 / ((contacts.hovering @ contacts.other_flatness**2 + 1) / (weights.sum() + 1) + 1 / _BEST_ODDS)
+    # The same question for each motion, asked only of the points that would resist it.
+    facing, touching = np.clip(ours * ours - _NOISE, 0, 1), contacts.distance < _TOUCHING
+    worst = ((facing @ touching) / (facing @ (touching | contacts.hovering) + 1)).min()
+    # Foliage, poles and edges have no reliable normal, but they coincide only under the right pose.
+    clutter = contacts.distance[contacts.flatness < _FLAT]
+    coincident = ((clutter < _COINCIDENT).sum() + 4) / ((clutter < _NEAR).sum() + 10)
+    parts = [odds, worst + 0.01, np.clip(coincident / 0.4, 0.25, 1.25), min(1, support / FIRM_SUPPORT + 0.01)]
+    return support, float(np.log(parts) @ [1, 0.8, 1, 0.15]), float(odds)
+
+
+def _resistances(contacts: _Contacts, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(6, N) how far each of six independent motions lifts a point off its own plane, and off its partner's.
+
+    The motions include the one that is resisted least, and each moves the matched points by one on average.
+    """
+    shares = contacts.matched / contacts.matched.sum()
+    x, y, z = arms = np.ascontiguousarray((contacts.xyz - shares @ contacts.xyz).T)
+    ours, theirs = (
+        np.array([y * w - z * v, z * u - x * w, x * v - y * u, u, v, w])
+        for u, v, w in (contacts.normals.T, contacts.other_normals.T)
+    )
+    spread, metric = (arms * shares) @ arms.T, np.eye(6)
+    metric[:3, :3] = (np.trace(spread) + 1) * np.eye(3) - spread
+    resistance = (ours * weights) @ theirs.T
+    motions = linalg.eigh(resistance + resistance.T, metric, check_finite=False)[1].T
+    return motions @ ours, motions @ theirs
+
+
+def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", a, b)

@@ -1,0 +1,66 @@
+"""Generated clouds whose true poses are known."""
+
+import functools
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from voxloom.datasets.lidar import Lidar, Solid
+from voxloom.datasets.street_pairs import street_pair
+from voxloom.register.gicp import move
+
+
+def random_pose(seed, reach=10.0):
+    rng, pose = np.random.default_rng(seed), np.eye(4)
+    pose[:3, :3], pose[:3, 3] = Rotation.random(rng=rng).as_matrix(), rng.uniform(-reach, reach, 3)
+    return pose
+
+
+def displaced(xyz, seed, reach=10.0):
+    """The points after a random motion, and the pose that undoes it."""
+    pose = random_pose(seed, reach)
+    return move(pose, xyz), np.linalg.inv(pose)
+
+
+def assert_near(pose, truth, xyz, distance):
+    """`pose` is a proper motion that puts the points within `distance` of their true places, on average."""
+    np.testing.assert_allclose(pose[:3, :3] @ pose[:3, :3].T, np.eye(3), atol=1e-9)
+    assert np.linalg.det(pose[:3, :3]) > 0 and pose[3].tolist() == [0, 0, 0, 1]
+    assert np.linalg.norm(move(pose, xyz) - move(truth, xyz), axis=1).mean() < distance
+
+
+@functools.cache
+def street(seed):
+    """The source's and the target's points, the true pose, and the labels of each."""
+    source, target, truth = street_pair(seed)
+    return source.cloud.xyz.numpy(), target.cloud.xyz.numpy(), truth, source.labels, target.labels
+
+
+def box(rng, size, centre=(0, 0, 0), *, axes=(0, 1, 2), density=400, noise=0.003):
+    """Points on those faces of a box that are square to `axes`."""
+    faces = []
+    for axis in axes:
+        xyz = rng.uniform(-0.5, 0.5, (int(2 * density * np.prod(size) / size[axis]), 3))
+        xyz[:, axis] = rng.choice([-0.5, 0.5], len(xyz))
+        faces.append(xyz * size + centre)
+    xyz = np.concatenate(faces)
+    return xyz + rng.normal(0, noise, xyz.shape)
+
+
+def ball(rng, count=20_000):
+    vectors = rng.normal(size=(count, 3))
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def pebble(rng, count=20_000):
+    """A lumpy closed surface about 15 cm across, with no plane and no symmetry."""
+    unit, waves = ball(rng, count), np.random.default_rng(7).normal(0, 3.5, (3, 10))
+    return 0.07 * unit * (1 + 0.07 * np.sin(unit @ waves + np.arange(10)).sum(axis=1, keepdims=True))
+
+
+def swept_corridor(rng, walls=True):
+    """A LiDAR's view of an endless corridor or of bare ground, whose rings look alike wherever it stands."""
+    sides = [Solid("box", (0, y, 1.5), (500, 0.1, 1.5), 0, 0.5) for y in (-1.6, 2.1)]
+    solids, pose = [*sides, Solid("box", (0, 0, 3.1), (500, 3, 0.1), 0, 0.5)] if walls else [], np.eye(4)
+    pose[:3, 3] = rng.uniform(-5, 5), 0, 1.2
+    return Lidar().scan(solids, (0, 0.2), pose, rng).cloud.xyz.numpy()

@@ -1,0 +1,104 @@
+"""`voxloom register` and its demo."""
+
+import json
+
+import numpy as np
+import pytest
+
+import voxloom
+from tests.register.scenes import assert_near, displaced, street
+from tests.segment.fixtures import TINY
+from voxloom import PointCloud
+from voxloom.io.poses import read_pose
+from voxloom.register.gicp import move
+
+UTM = np.array([386341.853, 5819822.652, 34.5])
+
+
+@pytest.fixture
+def files(tmp_path):
+    source, target, *_ = street(0)
+    voxloom.write_points(tmp_path / "a.ply", source)
+    voxloom.write_points(tmp_path / "b.ply", target)
+    return tmp_path / "a.ply", tmp_path / "b.ply"
+
+
+def test_a_scan_lands_on_a_georeferenced_tile_with_every_row_and_field(cli, tmp_path):
+    source, target, truth, *_ = street(0)
+    moved, undo = displaced(source, 0)
+    rows = np.r_[moved, [[np.nan, 0, 0]]]
+    up = np.tile((truth @ undo)[2, :3], (len(rows), 1)).astype(np.float32)
+    fields = {"tag": np.arange(len(rows), dtype=np.int32), "nx": up[:, 0], "ny": up[:, 1], "nz": up[:, 2]}
+    a, b, out, pose, page = (tmp_path / name for name in ("<b>é.ply", "b.las", "out.ply", "pose.txt", "page.html"))
+    voxloom.write_points(a, PointCloud(rows, fields=fields))
+    voxloom.write_points(b, target + UTM)
+    result = cli("register", a, b, "--out", out, "--pose", pose, "--report", page, "--json")
+    printed, aligned = json.loads(result.out), voxloom.read_points(out)
+    assert result.code == 0 and printed["ok"] is True and 0.5 < printed["confidence"] <= 1 and printed["reason"]
+    assert np.abs(aligned.xyz.numpy()[:-1] - UTM - move(truth, source)).mean() < 0.01 and not aligned.valid[-1]
+    np.testing.assert_allclose(
+        move(np.array(printed["target_from_source"]), moved), aligned.xyz[:-1], rtol=0, atol=1e-6
+    )
+    assert np.array_equal(aligned.fields["tag"], fields["tag"]) and aligned.fields["nz"].min() > 0.9999
+    np.testing.assert_allclose(read_pose(pose), printed["target_from_source"], rtol=0, atol=1e-9)
+    assert "Before" in page.read_text() and "<b>é" not in page.read_text()
+
+    again = cli("register", a, b, "--initial", pose, "--local")
+    assert again.code == 0 and "initial pose" in again.out
+    assert_near(np.loadtxt(again.out.splitlines()[-4:]), read_pose(pose), moved, 0.01)
+
+
+def test_the_aligned_cloud_takes_the_units_of_the_target(cli, tmp_path):
+    source, target, truth, *_ = street(0)
+    voxloom.write_points(tmp_path / "a.las", PointCloud(source / 0.3048, metres_per_unit=0.3048))
+    voxloom.write_points(tmp_path / "b.las", target)
+    result = cli("register", tmp_path / "a.las", tmp_path / "b.las", "--out", tmp_path / "out.las")
+    aligned = voxloom.read_points(tmp_path / "out.las")
+    assert result.code == 0 and "different units" in result.err and aligned.metres_per_unit == 1
+    assert np.abs(aligned.xyz.numpy() - move(truth, source)).mean() < 0.01
+
+
+@pytest.mark.parametrize("as_json", [True, False])
+def test_no_answer_exits_with_3_and_writes_no_cloud(cli, files, tmp_path, as_json):
+    voxloom.write_points(files[0], np.eye(3))
+    result = cli("register", *files, "--out", tmp_path / "out.ply", *["--json"] * as_json)
+    assert result.code == 3 and "Too few points" in result.err and "a.ply" in result.err
+    assert not (tmp_path / "out.ply").exists()
+    assert json.loads(result.out)["ok"] is False if as_json else not result.out
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--out b.ply", "also an input"),
+        ("--report a.ply", "also an input"),
+        ("--out c.ply --pose c.ply", "same file"),
+        ("--out c.docx", "c.docx"),
+        ("--pose .", "folder"),
+        ("--initial absent.txt", "does not exist"),
+        ("--model absent", "does not exist"),
+        ("--drop car", "--model"),
+        ("--voxel-size -1", "positive"),
+    ],
+)
+def test_bad_flags(cli, files, monkeypatch, flags, message):
+    monkeypatch.chdir(files[0].parent)
+    result = cli("register", *files, *flags.split())
+    assert (result.code, result.out) == (2, "") and message in result.err
+
+
+def test_a_segmentation_model_guides_the_search(cli, files, tmp_path):
+    flags = ["--data", "simulated:2", "--steps", 25, "--features", "z", "range", "--out", tmp_path / "run"]
+    assert cli("train", "minkunet-small", *TINY, *flags).code == 0
+    result = cli("register", *files, "--model", tmp_path / "run", "--json")
+    assert result.code == 0 and "leaving out car, person" in result.err
+    assert_near(np.array(json.loads(result.out)["target_from_source"]), street(0)[2], street(0)[0], 0.05)
+    assert "Did you mean 'car'" in cli("register", *files, "--model", tmp_path / "run", "--drop", "cars").err
+
+
+def test_the_demo(cli, tmp_path):
+    result = cli("demo", "register", "--out", tmp_path)
+    printed = dict(line.rsplit(maxsplit=1) for line in result.out.splitlines())
+    assert printed["ok"] == printed["another street is refused"] == "True"
+    assert float(printed["simulated error, metres"]) < 0.05
+    assert "simulated" in (tmp_path / "report.html").read_text()
