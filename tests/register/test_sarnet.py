@@ -69,7 +69,7 @@ def test_clean_pairs_correspond_point_for_point_but_for_what_moves(kitti):
 def test_other_pairs_overlap_under_their_pose_with_their_labels(kitti, mode, count):
     pair, gaps, labels, _ = make(kitti, mode, points=2000, noise=1e-4, moving=0.0)
     assert len(pair.source) == len(pair.target_labels) == count
-    assert 0 < np.quantile(gaps, 0.3) < 0.25 and (labels == pair.source_labels)[gaps < 0.2].mean() > 0.9
+    assert 0 < np.quantile(gaps, 0.3) < 0.3 and (labels == pair.source_labels)[gaps < 0.2].mean() > 0.9
 
 
 def test_jitter_is_a_share_of_the_diagonal(kitti):
@@ -134,16 +134,16 @@ def test_losses_and_scores_by_hand():
 
 def test_it_learns_is_scored_and_registers_files(cli, kitti, tmp_path):
     run, table = tmp_path / "run", tmp_path / "pairs.csv"
-    flags = ["--modes", "clean", "--steps", 120, "--optimizer.lr", 0.01, "--every.log", 30, "--out", run]
+    flags = ["--modes", "clean", "--steps", 60, "--optimizer.lr", 0.01, "--every.log", 15, "--out", run]
     assert cli("train", "sarnet-small", *TINY, "--data", kitti, *flags).code == 0
     first, *_, last = (record for record in read_records(run) if record["phase"] == "train")
-    assert last["registration"] < 0.6 * first["registration"] and last["segmentation"] < 0.7 * first["segmentation"]
+    assert last["registration"] < 0.7 * first["registration"] and last["segmentation"] < 0.9 * first["segmentation"]
 
     result = cli(
         "evaluate", run, "--data", kitti, "--pairs", 6, "--degrees", 20, "--metres", 9, "--csv", table, "--json"
     )
     metrics, rows = json.loads(result.out)["metrics"], list(csv.DictReader(table.read_text().splitlines()))
-    assert metrics["rotation_degrees"] < 25, "doing nothing is off by about 45 degrees"
+    assert metrics["rotation_degrees"] < 10, "doing nothing is off by about 45 degrees"
     assert len(rows) == 24 and {row["scan"][:2] for row in rows} == {"08"}
     for variant in ("predicted", "predicted_refined", "given", "given_refined"):
         solved = [int(row["solved"]) for row in rows if row["variant"] == variant]

@@ -84,7 +84,7 @@ def _slid(candidate: Candidate, source: Surface) -> list[tuple[np.ndarray, str]]
 
 
 def _turned(candidate: Candidate, source: Surface) -> list[tuple[np.ndarray, str]]:
-    """The pose after each turn that would map a box-like overlap onto itself. Only its furniture can tell them apart."""
+    """The pose after each turn that would map a box-like overlap onto itself. Only furniture can tell them apart."""
     overlap = source.select(np.flatnonzero(candidate.verdict.matched))
     first, second = [*up_directions(overlap, 2), np.eye(3)[0]][:2]
     axes = np.linalg.qr(np.c_[first, second], "complete")[0].T
