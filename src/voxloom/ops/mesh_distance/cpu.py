@@ -18,7 +18,7 @@ _STACK = 128
 _FARTHEST = 1e6
 """Queries beyond this many mesh sizes are searched from there, so that squares stay finite in float32."""
 _ACCURACIES = ((1.6, 0.3), (4.0, 0.04), (16.0, 0.0))
-"""How many radii away a group is a dipole, and how near to one half the result must be for the next pair to be tried."""
+"""How many radii away a group is a dipole, and how near to one half a result must be for the next pair to be tried."""
 
 _inlined = kernel(forceinline=True, _nrt=False)
 

@@ -21,7 +21,7 @@ class Tree(NamedTuple):
     dipoles: np.ndarray
     """(nodes, 7, 8) their centres of area, their summed area vectors, and their squared radii."""
     leaves: np.ndarray
-    """(leaves, 21, 8) corners a, b, c; 1 / |edge|^2 for ab, bc, ca; the gradients of b's and c's weights; the normal."""
+    """(leaves, 21, 8) corners a, b, c; 1 / |edge|^2 for ab, bc, ca; gradients of b's and c's weights; the normal."""
     triangles: np.ndarray
     """(8 * leaves, 3, 3) float64 corners, in the order of the leaves."""
     faces: np.ndarray

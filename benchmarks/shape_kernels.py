@@ -1,0 +1,80 @@
+"""`MeshDistance` against Open3D, and a hash grid's training step against plain PyTorch, on one thread.
+
+python benchmarks/shape_kernels.py
+"""
+
+import time
+from unittest import mock
+
+import igl
+import numpy as np
+import open3d
+import torch
+from harness import DATA, best_times, hardware, report
+
+import voxloom
+from voxloom.metrics.surface import sample_surface
+from voxloom.ops.hash_grid import function
+from voxloom.ops.memory import keep_freed_memory
+from voxloom.shape.fit import distance_loss
+from voxloom.shape.networks import GridNetwork
+from voxloom.shape.placement import place
+from voxloom.shape.presets import PRESETS
+
+QUERIES = {"uniform": 20_000, "near": 100_000}
+
+
+def compare_distances(name: str) -> None:
+    mesh, rng = voxloom.read_mesh(DATA / "meshes" / f"{name}.obj"), np.random.default_rng(0)
+    mesh = voxloom.Mesh(place(mesh).to_cube(mesh.xyz).float(), mesh.faces)
+    xyz, faces = mesh.xyz.numpy(), mesh.faces.numpy()
+    ours, scene = voxloom.ops.MeshDistance(xyz, faces), open3d.t.geometry.RaycastingScene(nthreads=1)
+    scene.add_triangles(open3d.core.Tensor(xyz.astype(np.float32)), open3d.core.Tensor(faces.astype(np.uint32)))
+    for kind, count in QUERIES.items():
+        near = sample_surface(mesh, count).xyz.numpy() + rng.normal(0, 0.01, (count, 3))
+        points = (near if kind == "near" else rng.uniform(-1, 1, (count, 3))).astype(np.float32)
+        calls = {
+            "ours": lambda points=points: ours(points).numpy(),
+            "open3d": lambda points=points: scene.compute_signed_distance(points, nthreads=1).numpy(),
+        }
+        found = calls["ours"]()
+        np.testing.assert_allclose(abs(found), abs(calls["open3d"]()), atol=1e-4)
+        times = best_times(calls, repeats=3, clock=time.process_time)
+        note = f"{count / times['ours'] / 1e3:.0f}k queries a second"
+        report(f"{name}, {kind}: times as fast as Open3D", times["open3d"] / times["ours"], 1.5, note=note)
+        if name == "bunny_scan":
+            exact = igl.winding_number(xyz, faces, points[:20_000].astype(np.float64)) > 0.5
+            report(f"{name}, {kind}: % of signs exact", 100 * np.mean((found[:20_000] < 0) == exact), 99.9)
+
+
+def compare_steps(preset: str, points: int) -> None:
+    """The whole step: look-up, head, loss, backward pass and Adam."""
+    settings = PRESETS[preset][1]
+    network, batch = GridNetwork(settings.model), 2 * torch.rand(points, 4) - 1
+    optimizer = torch.optim.Adam(network.parameters(), fused=True)
+
+    def gradient() -> torch.Tensor:
+        optimizer.zero_grad()
+        distance_loss(network, batch, settings.loss).total.backward()
+        return network.table.grad
+
+    def plain_gradient() -> torch.Tensor:
+        with mock.patch.object(function, "_kernels", lambda _: None):
+            return gradient()
+
+    ours, theirs = gradient(), plain_gradient()
+    assert (ours - theirs).norm() < 1e-2 * theirs.norm()
+    calls = {"ours": lambda: (gradient(), optimizer.step()), "plain": lambda: (plain_gradient(), optimizer.step())}
+    times = best_times(calls, repeats=3, clock=time.process_time)
+    note = f"{1e3 * times['ours']:.0f} ms"
+    report(f"{preset} step, {points} points: times as fast as PyTorch", times["plain"] / times["ours"], 4, note=note)
+
+
+if __name__ == "__main__":
+    print(hardware())
+    torch.set_num_threads(1)
+    keep_freed_memory()
+    compare_steps("sdf-small", PRESETS["sdf-small"][1].samples.points)
+    compare_steps("sdf", 2**17)
+    for mesh_name in ("blub", "spot", "armadillo", "bunny_scan"):
+        compare_distances(mesh_name)

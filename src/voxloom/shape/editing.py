@@ -1,0 +1,39 @@
+"""What refining and evolving share: a run that starts from a fitted field."""
+
+from typing import Any
+
+from voxloom.config import update
+from voxloom.engine.model_file import read_model
+from voxloom.engine.settings import TrainSettings
+from voxloom.engine.task import Task
+from voxloom.errors import InputError, NoResultError
+from voxloom.geometry.mesh import Mesh
+from voxloom.shape.extraction import extract
+from voxloom.shape.model import CubeField, build, describe
+from voxloom.shape.networks import GridNetwork, NetworkSettings
+
+
+class EditTask(Task):
+    """Trains a copy of the field that `init` names. `original` stays as it was."""
+
+    model: GridNetwork
+
+    def __init__(self, settings: TrainSettings, resolution: int) -> None:
+        super().__init__(settings)
+        if not settings.init:
+            raise InputError("This task starts from a fitted field. Name one with --init MODEL.")
+        card, weights = read_model(settings.init)
+        if card.get("architecture") != "sdf":
+            raise InputError(f"{settings.init} holds a {card.get('architecture')} model. Name a fitted shape.")
+        self.model, self.placement = build(card, weights)
+        self.original = CubeField(build(card, weights)[0].requires_grad_(False))
+        self.original_surface: Mesh = extract(self.original, resolution)
+        if not len(self.original_surface.faces):
+            raise NoResultError(
+                f"The field in {settings.init} has no surface. Fit for longer, to a mesh with a volume."
+            )
+        network = update(NetworkSettings(), card["settings"])
+        self._card = {**describe(network, self.placement), "training_data": card.get("training_data")}
+
+    def card(self) -> dict[str, Any]:
+        return self._card

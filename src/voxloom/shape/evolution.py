@@ -1,0 +1,241 @@
+"""Moving a field's surface. Each round extracts it, finds where a flow takes it, and fits the field to that."""
+
+import functools
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from voxloom.config import require, update
+from voxloom.engine.cursor import Cursor
+from voxloom.engine.settings import Cadence, OptimizerSettings, TrainSettings
+from voxloom.engine.summary import Outcome
+from voxloom.engine.task import Loss, Objective, Samples
+from voxloom.geometry.connectivity import topology
+from voxloom.geometry.mesh import Mesh
+from voxloom.io.files import PathLike
+from voxloom.io.images import write_gif
+from voxloom.io.meshes import read_mesh, write_mesh
+from voxloom.metrics.surface import sample_surface
+from voxloom.report.sections import Picture, Section, Table, Text
+from voxloom.shape import flows
+from voxloom.shape.editing import EditTask
+from voxloom.shape.extraction import extract
+from voxloom.shape.fit import distance_loss
+from voxloom.shape.model import CubeField
+from voxloom.shape.render import RenderSettings, contact_sheet, mesh_subject
+from voxloom.shape.samples import SampleSettings, draw_points, from_pool, shuffled
+from voxloom.shape.velocities import UserVelocity, find_velocity, in_cube
+from voxloom.shape.views import surface_section
+
+_log = logging.getLogger(__name__)
+
+Flow = Literal["curvature", "offset", "velocity", "smooth", "sharpen"]
+
+_USUAL = {"curvature": (12, 128), "velocity": (12, 160), "offset": (4, 256), "smooth": (4, 256), "sharpen": (4, 256)}
+"""Each flow's rounds and resolution."""
+_READS = {
+    "curvature": ("time",),
+    "velocity": ("time", "velocity"),
+    "offset": ("distance",),
+    "smooth": ("radius", "detail"),
+    "sharpen": ("radius", "detail"),
+}
+_LAST_ROUND = 4
+"""How many times longer the last round is, since its field is the one that is kept."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvolveSettings(TrainSettings):
+    """Lengths are in the mesh's units. Their defaults are shares of s, half the side of the fitted cube."""
+
+    flow: Flow | None = None
+    """By default `velocity` if one is given, `offset` if a distance is, and otherwise `curvature`."""
+    time: float | None = None
+    """How long the flow runs: (0.05 s)^2 for curvature, whose time is a squared length, and 1 for a velocity."""
+    distance: float | None = None
+    """The offset, outwards: 0.03 s."""
+    velocity: str | None = None
+    """`file.py:function` or `module:function`."""
+    radius: float | None = None
+    """The size of the detail to smooth or sharpen: 0.025 s."""
+    detail: float | None = None
+    """The factor on that detail: 0 to smooth, and 2 to sharpen."""
+    rounds: int | None = None
+    """Time steps, each of which saves a frame."""
+    resolution: int | None = None
+    samples: SampleSettings = field(
+        default=SampleSettings(points=2**13, pool=2**17, on_surface=0.3, jitter=0.002, around=0.2)
+    )
+    steps: int = 60
+    optimizer: OptimizerSettings = field(
+        default=OptimizerSettings(lr=2e-3, betas=(0.8, 0.99), eps=1e-15, schedule="cosine", warmup=0.05)
+    )
+    every: Cadence = field(default=Cadence(validate=0, save=0, log=20))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("time", "radius", "rounds"):
+            require(getattr(self, name) is None or 0 < getattr(self, name) < math.inf, f"{name} must be positive.")
+        require(math.isfinite((self.distance or 0) + (self.detail or 0)), "distance and detail must be finite.")
+        require(self.samples.pool > 3, "samples.pool must be at least 4: each round fits a pool of points.")
+
+
+class EvolveTask(EditTask):
+    defaults = EvolveSettings()
+    settings: EvolveSettings
+
+    def __init__(self, settings: EvolveSettings, velocity: UserVelocity | None = None) -> None:
+        implied = "velocity" if settings.velocity else "curvature" if settings.distance is None else "offset"
+        self.flow = settings.flow or implied
+        for name in ("time", "distance", "velocity", "radius", "detail"):
+            reads = " and ".join(f"--{each}" for each in _READS[self.flow])
+            unused = getattr(settings, name) is not None and name not in _READS[self.flow]
+            require(not unused, f"The {self.flow} flow takes {reads}, not --{name}. Choose another with --flow.")
+        require(self.flow != "velocity" or bool(settings.velocity), "Name the velocity: --velocity file.py:function.")
+        self.moves, self.resolution = (
+            settings.rounds or _USUAL[self.flow][0],
+            settings.resolution or _USUAL[self.flow][1],
+        )
+        super().__init__(settings, self.resolution)
+        self.rounds = self.moves
+        scale = self.placement.scale
+        usual = {"curvature": (0.05 * scale) ** 2, "velocity": 1.0, "offset": 0.03 * scale, "smooth": 0, "sharpen": 2}
+        given = [each for each in (settings.time, settings.distance, settings.detail) if each is not None]
+        self.start, self.end = float("detail" in _READS[self.flow]), float([*given, usual[self.flow]][0])
+        """The time, the distance or the factor on the detail, in the first frame and in the last."""
+        if settings.velocity:
+            self._velocity = in_cube(velocity or find_velocity(settings.velocity), self.placement)
+            self._velocity(self.original_surface.xyz, 0.0)
+
+    def objectives(self) -> list[Objective]:
+        return [Objective("evolve", self.model, self.loss, self.settings.optimizer)]
+
+    def loss(self, batch: Tensor, cursor: Cursor) -> Loss:
+        return distance_loss(self.model, batch, "relative")
+
+    def advance(self, cursor: Cursor) -> bool:
+        if not cursor.round:
+            self._save_frame(cursor, 0, self.original_surface)
+        target = None if self.state.get("vanished") else self._target(cursor)
+        if target is not None:
+            rng, samples = cursor.rng(0), self.settings.samples
+            count = samples.pool * (_LAST_ROUND if cursor.round + 1 == self.moves else 1)
+            points, _ = draw_points(lambda n: sample_surface(target.guide, n, rng).xyz, count, samples, rng)
+            distances = target.distance(points.double()).float()
+            if (distances < 0).any():
+                self.state["pool"] = shuffled(torch.column_stack([points, distances]), rng)
+                return True
+            self._vanish(cursor.round + 1)
+        return False
+
+    def _amount(self, frame: int) -> float:
+        return self.start + (self.end - self.start) * frame / self.moves
+
+    def _target(self, cursor: Cursor) -> flows.Target | None:
+        before, after, scale = self._amount(cursor.round), self._amount(cursor.round + 1), self.placement.scale
+        # Only flows in time build on the latest surface. The others start afresh, and so gather no error.
+        current = CubeField(self.model) if "time" in _READS[self.flow] else self.original
+        surface = self.original_surface
+        if current is not self.original:  # A grid that shifts between rounds leaves no pattern of its own.
+            surface = extract(current, min(1024, max(8, self.resolution + int(cursor.rng(1).integers(-3, 3)))))
+        if not len(surface.faces):
+            return self._vanish(cursor.round + 1)
+        if self.flow == "curvature":
+            target = flows.curvature_flow(surface, (after - before) / scale**2)
+        elif self.flow == "velocity":
+            target = flows.carried(surface, self._velocity, before, after - before)
+        elif self.flow == "offset":
+            target = flows.offset(surface, after / scale)
+        else:
+            target = flows.displaced(surface, (after - 1) * self._detail)
+        # Flat triangles cut inside a convex surface, which would shrink it a little more in every round.
+        sag = float(current(sample_surface(surface, 2**14, cursor.rng(2)).xyz.float()).median())
+        return flows.Target(lambda points: target.distance(points) + sag, target.guide)
+
+    @functools.cached_property
+    def _detail(self) -> Tensor:
+        radius = self.settings.radius / self.placement.scale if self.settings.radius else 0.025
+        return flows.fine_detail(self.original_surface, radius)
+
+    def batches(self, cursor: Cursor) -> Samples:
+        return from_pool(self.state["pool"], self.settings.samples.points)
+
+    def round_steps(self, cursor: Cursor) -> int:
+        return self.settings.steps * (_LAST_ROUND if cursor.round + 1 == self.moves else 1)
+
+    def evaluate(self, cursor: Cursor) -> Mapping[str, float]:
+        if cursor.round_step < self.round_steps(cursor):
+            return {}
+        surface = extract(CubeField(self.model), self.resolution)
+        if len(surface.faces):
+            return self._save_frame(cursor, cursor.round + 1, surface)
+        self._vanish(cursor.round + 1)
+        return {}
+
+    def _save_frame(self, cursor: Cursor, frame: int, surface: Mesh) -> dict[str, float]:
+        if surface.xyz.abs().max() > 1 - 1 / self.resolution and not self.state.get("clipped"):
+            self.state["clipped"] = True
+            _log.warning("From frame %d on, the shape reaches the side of its fitted cube and is cut off there.", frame)
+        cursor.on_first(lambda: write_mesh(_frame_path(cursor, frame), self.placement.mesh_from_cube(surface)))
+        a, b, c = (surface.xyz[surface.faces] * self.placement.scale).unbind(dim=1)
+        vectors, shape = torch.linalg.cross(b - a, c - a) / 2, topology(surface)
+        figures = {
+            _READS[self.flow][-1 if self.start else 0]: self._amount(frame),
+            "volume": float((a * vectors).sum()) / 3,
+            "area": float(vectors.norm(dim=1).sum()),
+            "pieces": shape.pieces,
+            "genus": math.nan if shape.genus is None else shape.genus,
+        }
+        self.state.setdefault("frames", {})[frame] = figures
+        return figures
+
+    def _vanish(self, frame: int) -> None:
+        reached = f"{_READS[self.flow][-1 if self.start else 0]} {self._amount(frame):.4g}"
+        self.state["vanished"] = f"The shape vanished before {reached}, so the flow stopped. Its frames are kept."
+        _log.warning("%s", self.state["vanished"])
+
+    def report(self, cursor: Cursor) -> list[Section]:
+        assert cursor.folder is not None
+        frames = self.state["frames"]
+        animation = self._animation([_frame_path(cursor, frame) for frame in frames])
+        write_gif(cursor.folder / "animation.gif", animation)
+        table = Table("Frames", ("frame", *frames[0]), [(frame, *row.values()) for frame, row in frames.items()])
+        ending = self.state.get("vanished")
+        last = (
+            Text("Stopped", ending) if ending else surface_section("Last frame", CubeField(self.model), self.placement)
+        )
+        return [Picture(f"The {self.flow} flow", animation), last, table]
+
+    def _animation(self, paths: list[Path]) -> np.ndarray:
+        meshes = [Mesh(self.placement.to_cube(mesh.xyz), mesh.faces) for mesh in map(read_mesh, paths)]
+        framed = Mesh(torch.cat([mesh.xyz for mesh in meshes]), meshes[0].faces)
+        settings = RenderSettings(size=min(320, 2 * self.resolution), shadings=("diffuse",))
+        subjects = (mesh_subject(mesh, f"frame {index}") for index, mesh in enumerate(meshes))
+        return np.stack([contact_sheet([subject], framed, settings) for subject in subjects])
+
+
+def _frame_path(cursor: Cursor, frame: int) -> Path:
+    assert cursor.folder is not None
+    return cursor.folder / "frames" / f"{frame:04d}.ply"
+
+
+def evolve(model: PathLike, out: PathLike, *, velocity: UserVelocity | None = None, **settings: Any) -> Outcome:
+    """Run a flow in the folder `out`, or continue it there. `settings` are the flags of `voxloom shape evolve`.
+
+    Args:
+        model: A fitted field's run folder or model file.
+        out: It gets `frames/NNNN.ply`, `animation.gif` and the last field, as `model.safetensors`.
+        velocity: From (N, 3) float64 points and a time to (N, 3) velocities, or to (N,) outward speeds.
+    """
+    from voxloom.engine.run import train
+
+    named = {} if velocity is None else {"velocity": getattr(velocity, "__name__", "a function")}
+    changes = {"init": Path(model).resolve(), **named, **settings}
+    return train(functools.partial(EvolveTask, velocity=velocity), update(EvolveSettings(), changes), out)

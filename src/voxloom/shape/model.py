@@ -1,0 +1,144 @@
+"""A fitted field, which answers in the mesh's own units and position."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxloom.config import require, update
+from voxloom.errors import NoResultError
+from voxloom.geometry.mesh import Mesh
+from voxloom.geometry.tensors import as_tensor
+from voxloom.metrics.surface import sample_surface
+from voxloom.shape.derivatives import Derivatives, Method
+from voxloom.shape.extraction import extract
+from voxloom.shape.networks import GridNetwork, NetworkSettings
+from voxloom.shape.placement import Placement
+
+_POINTS_AT_ONCE = 2**14
+_POINTS_AT_ONCE_ON_A_GPU = 2**20
+_PROBES = 512
+_FLOAT32_REACH = 4.0
+"""Further out, float32 is too coarse for the small steps that derivatives take."""
+
+
+class CubeField:
+    """A network as a function of points in its own cube, and beyond."""
+
+    def __init__(self, network: GridNetwork) -> None:
+        self.network = network
+        self._derivatives: dict[Method, Derivatives] = {}
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.table.device
+
+    def __call__(self, points: Tensor) -> Tensor:
+        """(N,) distances. Outside the cube: the distance to it, plus the field's value at that nearest place."""
+        limit = _POINTS_AT_ONCE if self.device.type == "cpu" else _POINTS_AT_ONCE_ON_A_GPU
+        with torch.set_grad_enabled(points.requires_grad and torch.is_grad_enabled()):
+            parts = points.to(self.device).tensor_split(max(1, round(len(points) / limit)))
+            return torch.cat([self._distances(part) for part in parts]).to(points.device)
+
+    def _distances(self, points: Tensor) -> Tensor:
+        values = self.network(points.float()).to(points.dtype)
+        if not len(points) or points.abs().max() <= 1:
+            return values
+        beyond = (points - points.clamp(-1, 1)).norm(dim=1)
+        return values.where(beyond == 0, values.clamp(min=0) + beyond)
+
+    def derivatives(self, method: Method = "polynomial", radius: float | None = None) -> Derivatives:
+        """Operators whose automatic radius is chosen on the field's surface, and so is the same for all queries."""
+        if radius is not None or method == "autodiff":
+            return Derivatives(self, method=method, radius=radius)
+        if method not in self._derivatives:
+            self._derivatives[method] = Derivatives(self, method=method, probes=self._probes)
+        return self._derivatives[method]
+
+    @functools.cached_property
+    def _probes(self) -> Tensor:
+        surface = extract(self, 128)
+        if not len(surface.faces):
+            return (2 * torch.rand(_PROBES, 3, generator=torch.Generator().manual_seed(0)) - 1).to(self.device)
+        return sample_surface(surface, _PROBES).xyz.float().to(self.device)
+
+
+class Field:
+    """What `voxloom.load` returns for a fitted shape.
+
+    Points are (..., 3) arrays or tensors in the mesh's own coordinates. Results are tensors on their device, in
+    float64 if they were and in float32 otherwise. `method` and `radius` are those of `Derivatives`.
+    """
+
+    def __init__(self, network: GridNetwork, placement: Placement) -> None:
+        self._cube, self._placement = CubeField(network), placement
+
+    def __call__(self, points: Any) -> Tensor:
+        """(...) signed distances, negative inside. Gradients reach the points if those require them."""
+        return self._answer(points, self._cube, 1)
+
+    def gradient(self, points: Any, *, method: Method = "polynomial", radius: float | None = None) -> Tensor:
+        """(..., 3)."""
+        return self._answer(points, self._operators(method, radius).gradient, 0)
+
+    def normals(self, points: Any, *, method: Method = "polynomial", radius: float | None = None) -> Tensor:
+        """(..., 3) outward unit vectors."""
+        return self._answer(points, self._operators(method, radius).normals, 0)
+
+    def hessian(self, points: Any, *, method: Method = "polynomial", radius: float | None = None) -> Tensor:
+        """(..., 3, 3)."""
+        return self._answer(points, self._operators(method, radius).hessian, -1)
+
+    def laplacian(self, points: Any, *, method: Method = "polynomial", radius: float | None = None) -> Tensor:
+        """(...)."""
+        return self._answer(points, self._operators(method, radius).laplacian, -1)
+
+    def mean_curvature(self, points: Any, *, method: Method = "polynomial", radius: float | None = None) -> Tensor:
+        """(...) 1 / r on a sphere, and negative in a hollow."""
+        return self._answer(points, self._operators(method, radius).mean_curvature, -1)
+
+    def radius(self, order: int = 1, *, method: Method = "polynomial") -> float:
+        """The automatic radius of first or of second derivatives."""
+        require(order in (1, 2), f"order must be 1 or 2, not {order}.")
+        return self._cube.derivatives(method).radius(order) * self._placement.scale
+
+    def mesh(self, resolution: int = 256) -> Mesh:
+        """The closed surface, from `resolution` cells along a side of the fitted cube."""
+        surface = extract(self._cube, resolution)
+        if not len(surface.faces):
+            raise NoResultError(
+                f"The field has no inside at resolution {resolution}, so it has no surface. "
+                "Raise the resolution if the shape is very thin; otherwise fit for longer, to a mesh with a volume."
+            )
+        return self._placement.mesh_from_cube(surface)
+
+    def _operators(self, method: Method, radius: float | None) -> Derivatives:
+        require(radius is None or radius > 0, f"radius must be positive, not {radius}.")
+        return self._cube.derivatives(method, None if radius is None else radius / self._placement.scale)
+
+    def _answer(self, points: Any, measure: Any, length_power: int) -> Tensor:
+        given = as_tensor(points)
+        require(given.shape[-1:] == (3,), f"points must have shape (..., 3), not {tuple(given.shape)}.")
+        local = self._placement.to_cube(given.reshape(-1, 3))
+        local = local if (local.abs() > _FLOAT32_REACH).any() else local.float()
+        values = measure(local.to(self._cube.device)).to(given.device).double() * self._placement.scale**length_power
+        values = values.reshape(given.shape[:-1] + values.shape[1:])
+        return values if given.dtype == torch.float64 else values.float()
+
+
+def describe(settings: NetworkSettings, placement: Placement) -> dict[str, Any]:
+    """The entries of a model's card that `build` reads."""
+    return {"architecture": "sdf", "settings": settings, "preprocessing": placement}
+
+
+def build(card: Mapping[str, Any], weights: Mapping[str, Tensor]) -> tuple[GridNetwork, Placement]:
+    network = GridNetwork(update(NetworkSettings(), card["settings"]))
+    network.load_state_dict(weights)
+    return network, update(Placement(), card["preprocessing"])
+
+
+def restore(card: Mapping[str, Any], weights: Mapping[str, Tensor], device: torch.device) -> Field:
+    network, placement = build(card, weights)
+    return Field(network.to(device).requires_grad_(False), placement)

@@ -1,0 +1,100 @@
+"""Feature grids with a small network on top, over the cube [-1, 1]^3."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from voxloom.config import require
+from voxloom.ops.hash_grid.function import encode, expand
+from voxloom.ops.hash_grid.levels import plane_levels, volume_levels
+
+_MOST_WEIGHTS = 2**28
+_USUAL = {"hash": (None, 2, 64, 1), "dense": (128, 2, 64, 1), "triplane": (128, 32, 128, 3)}
+"""Each encoding's resolution, features, width and depth."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkSettings:
+    """The defaults are the published hash grid's. What is left as None suits the encoding."""
+
+    encoding: Literal["hash", "dense", "triplane"] = "hash"
+    levels: int = 16
+    """Grids, in geometric progression from `coarsest` to the finest."""
+    coarsest: int = 16
+    finest: int = 2048
+    """Cells along a side of the finest hashed grid."""
+    resolution: int | None = None
+    """Cells along the finest dense grid, or corners along a plane."""
+    table_bits: int = 19
+    """A hashed grid has 2 to this power entries."""
+    features: int | None = None
+    width: int | None = None
+    depth: int | None = None
+    """Hidden layers."""
+
+    def __post_init__(self) -> None:
+        for name in ("levels", "coarsest", "finest", "resolution", "table_bits", "features", "width", "depth"):
+            value, least = getattr(self, name), 2 if name == "resolution" else 1
+            require(value is None or least <= value <= 2**16, f"{name} must be from {least} to 65536, not {value}.")
+
+
+class GridNetwork(nn.Module):
+    """From (N, 3) points in the cube to (N,) signed distances. It can be differentiated any number of times."""
+
+    def __init__(self, settings: NetworkSettings) -> None:
+        super().__init__()
+        resolution, features, width, depth = _USUAL[settings.encoding]
+        resolution, features = settings.resolution or resolution or 0, settings.features or features
+        self.planes = settings.encoding == "triplane"
+        if self.planes:
+            self.levels, rows = plane_levels(resolution)
+        else:
+            finest, bits = (settings.finest, settings.table_bits) if settings.encoding == "hash" else (resolution, None)
+            cells = np.geomspace(finest, min(settings.coarsest, finest), settings.levels).round().astype(int)
+            self.levels, rows = volume_levels(cells[::-1].tolist(), bits)
+        require(rows * features <= _MOST_WEIGHTS, f"These grids need {rows * features:,} weights. Make them coarser.")
+        table = torch.empty(rows, features)
+        self.table = nn.Parameter(table.normal_(0, 1e-3) if self.planes else table.uniform_(-1e-4, 1e-4))
+        inputs = features if self.planes else features * len(self.levels)
+        widths = [inputs, *[settings.width or width] * (settings.depth or depth), 1]
+        self.layers = nn.ModuleList(nn.Linear(a, b, bias=self.planes) for a, b in pairwise(widths))
+
+    def forward(self, points: Tensor) -> Tensor:
+        return self._head(encode(self.table, (points + 1) / 2, self.levels))
+
+    def with_gradient(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """Distances and their (N, 3) gradients, both differentiable by the weights, from one look-up."""
+        features, *slopes = expand(self.table, (points + 1) / 2, self.levels, 4)
+        # Between its kinks the head is linear, so its slope depends on the features only through what is switched on.
+        with torch.autocast(points.device.type, enabled=False):
+            hidden, gates = self._merged(features), []
+            for layer in self.layers[:-1]:
+                hidden = layer(hidden).relu_()
+                gates.append(hidden.detach().sign())
+            pull = self.layers[-1].get_parameter("weight").T
+            for layer, gate in zip(self.layers[-2::-1], reversed(gates), strict=True):
+                weight = layer.get_parameter("weight").T
+                pull = (weight * pull.T) @ gate.T if pull.shape[1] == 1 else weight @ (pull * gate.T)
+            gradient = torch.stack([(self._merged(slope).T * pull).sum(dim=0) for slope in slopes], dim=1)
+            return self.layers[-1](hidden).squeeze(1), gradient / 2
+
+    def total_variation(self) -> Tensor:
+        """The mean absolute difference between neighbouring features of the three planes."""
+        side = int(self.levels[0, 0]) + 1
+        planes = self.table.view(3, side, side, -1)
+        return planes.diff(dim=1).abs().mean() + planes.diff(dim=2).abs().mean()
+
+    def _merged(self, features: Tensor) -> Tensor:
+        return features.unflatten(1, (3, -1)).sum(dim=1) if self.planes else features
+
+    def _head(self, features: Tensor) -> Tensor:
+        # Distances need more digits than 16 bits have.
+        with torch.autocast(features.device.type, enabled=False):
+            hidden = self._merged(features)
+            for layer in self.layers[:-1]:
+                hidden = layer(hidden).relu_()
+            return self.layers[-1](hidden).squeeze(1)

@@ -1,0 +1,114 @@
+"""Fine-tuning a field until its own gradients are the clean normals that a polynomial fit finds in it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from voxloom.config import require
+from voxloom.engine.cursor import Cursor
+from voxloom.engine.settings import Cadence, OptimizerSettings, TrainSettings
+from voxloom.engine.task import Loss, Objective, Samples
+from voxloom.metrics.surface import sample_surface
+from voxloom.progress import track
+from voxloom.report.sections import Picture, Section
+from voxloom.shape.derivatives import Derivatives
+from voxloom.shape.editing import EditTask
+from voxloom.shape.evaluation import degrees_between
+from voxloom.shape.model import CubeField
+from voxloom.shape.render import RenderSettings, contact_sheet, field_subject, mesh_normals
+from voxloom.shape.samples import SampleSettings, draw_points, from_pool, shuffled
+from voxloom.shape.stencils import Stencil
+
+_VALIDATION_POINTS = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class RefineSettings(TrainSettings):
+    teacher: Literal["polynomial", "central", "mesh"] = "polynomial"
+    """Where the normals come from: a fit, central differences, or the nearest place on an extracted mesh."""
+    radius: float | None = None
+    """Of that fit or those differences, in the mesh's units. By default it is automatic."""
+    stencil: Stencil = field(default=Stencil(samples=32))
+    normal_weight: float = 3e-3
+    """Of the normals' squared error, against that of the distances."""
+    resolution: int = 256
+    """Of the mesh that points are drawn around."""
+    samples: SampleSettings = field(
+        default=SampleSettings(points=2**12, pool=2**19, on_surface=0.6, near=0.25, around=0.07)
+    )
+    steps: int = 1200
+    optimizer: OptimizerSettings = field(
+        default=OptimizerSettings(lr=1.5e-3, betas=(0.9, 0.99), eps=1e-15, schedule="cosine", warmup=0.02)
+    )
+    every: Cadence = field(default=Cadence(validate=500, save=500, log=20))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.radius is None or 0 < self.radius < math.inf, "radius must be positive.")
+        require(0 < self.normal_weight < math.inf, "normal_weight must be positive.")
+        require(self.samples.pool > 0, "samples.pool must be positive: the normals are found once, for a pool.")
+
+
+class RefineTask(EditTask):
+    """No true distances are used, so the mesh is not needed."""
+
+    defaults = RefineSettings()
+    settings: RefineSettings
+
+    def __init__(self, settings: RefineSettings) -> None:
+        super().__init__(settings, settings.resolution)
+        if settings.teacher == "mesh":
+            self._teach = mesh_normals(self.original_surface)
+        else:
+            given = settings.radius and settings.radius / self.placement.scale
+            radius = given or self.original.derivatives(settings.teacher).radius()
+            operators = Derivatives(self.original, method=settings.teacher, radius=radius, stencil=settings.stencil)
+            self._teach = operators.normals
+
+    def objectives(self) -> list[Objective]:
+        return [Objective("refine", self.model, self.loss, self.settings.optimizer)]
+
+    def batches(self, cursor: Cursor) -> Samples:
+        samples, rng = self.settings.samples, cursor.rng(0)
+        self.original.network.to(cursor.device)
+        with cursor.phase("finding normals"):
+            points, _ = draw_points(lambda count: self._on_surface(count, rng), samples.pool, samples, rng)
+            parts = track(points.split(2**15), "Finding normals")
+            return from_pool(shuffled(torch.cat([self._labelled(part) for part in parts]), rng), samples.points)
+
+    def _on_surface(self, count: int, rng: np.random.Generator) -> Tensor:
+        return sample_surface(self.original_surface, count, rng).xyz.float()
+
+    def _labelled(self, points: Tensor) -> Tensor:
+        """(N, 7) points, with the original's distances and clean normals."""
+        points = points.to(self.original.device)
+        return torch.column_stack([points, self.original(points), self._teach(points)]).cpu()
+
+    def loss(self, batch: Tensor, cursor: Cursor) -> dict[str, Loss]:
+        distances, gradients = self.model.with_gradient(batch[:, :3])
+        turn = normalize(gradients, dim=1, eps=1e-3) - batch[:, 4:]
+        return {
+            "distance": Loss((distances - batch[:, 3]).square().sum(), len(batch)),
+            "normal": Loss(turn.square().sum(), turn.numel(), self.settings.normal_weight),
+        }
+
+    def evaluate(self, cursor: Cursor) -> Mapping[str, float]:
+        """On new surface points: how far autodiff is from the teacher, in degrees, and how far the surface moved."""
+        rows = self._labelled(self._on_surface(_VALIDATION_POINTS, cursor.rng(1))).to(cursor.device)
+        distances, gradients = self.model.with_gradient(rows[:, :3])
+        return {
+            "degrees_from_teacher": float(degrees_between(normalize(gradients, dim=1), rows[:, 4:]).mean()),
+            "surface_shift": float((distances - rows[:, 3]).abs().mean()) * self.placement.scale,
+        }
+
+    def report(self, cursor: Cursor) -> list[Section]:
+        fields = {"before": self.original, "after": CubeField(self.model)}
+        subjects = [field_subject(each, {name: each.derivatives("autodiff").normals}) for name, each in fields.items()]
+        settings = RenderSettings(size=320, shadings=("normals", "mirror"))
+        return [Picture("Autodiff normals", contact_sheet(subjects, self.original_surface, settings))]

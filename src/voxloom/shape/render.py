@@ -1,0 +1,134 @@
+"""Pictures of distance fields, by sphere tracing."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw
+from torch import Tensor
+from torch.linalg import cross
+from torch.nn.functional import normalize
+
+from voxloom.config import require
+from voxloom.geometry.camera import look_at
+from voxloom.geometry.curvature import vertex_normals
+from voxloom.geometry.mesh import Mesh
+from voxloom.ops.mesh_distance.function import MeshDistance
+from voxloom.shape.derivatives import Method
+from voxloom.shape.model import CubeField
+from voxloom.shape.shading import SHADINGS, Shading, Surface, environment_map
+
+PointFunction = Callable[[Tensor], Tensor]
+
+_STEPS = 100
+_TOUCH = 1e-3
+_HALF_VIEW = math.radians(16)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RenderSettings:
+    size: int = 480
+    """Of each panel, in pixels."""
+    shadings: tuple[Shading, ...] = ("normals", "diffuse", "specular", "mirror")
+    """One row each."""
+    methods: tuple[Method, ...] = ("autodiff", "central", "polynomial")
+    """One column each."""
+    radius: float | None = None
+    """In the mesh's units. By default it is automatic."""
+    azimuth: float = 35.0
+    """In degrees."""
+    elevation: float = 20.0
+    up: Literal["x", "y", "z"] = "y"
+    environment: str | None = None
+    """A latitude-longitude image for the mirror."""
+
+    def __post_init__(self) -> None:
+        require(8 <= self.size <= 4096, f"size must be from 8 to 4096, not {self.size}.")
+        require(bool(self.shadings and self.methods), "shadings and methods cannot be empty.")
+        require(math.isfinite(self.azimuth) and abs(self.elevation) < 90, "elevation lies between -90 and 90 degrees.")
+        require(self.radius is None or 0 < self.radius < math.inf, "radius must be positive.")
+
+
+class Subject(NamedTuple):
+    """A surface in the cube, with named ways to find its normals."""
+
+    distance: PointFunction
+    normals: Mapping[str, PointFunction]
+    device: torch.device = torch.device("cpu")
+
+
+def field_subject(field: CubeField, normals: Mapping[str, PointFunction]) -> Subject:
+    return Subject(field, normals, field.device)
+
+
+def mesh_subject(mesh: Mesh, name: str) -> Subject:
+    return Subject(MeshDistance(mesh.xyz, mesh.faces), {name: mesh_normals(mesh)})
+
+
+def mesh_normals(mesh: Mesh) -> PointFunction:
+    """A function that gives the interpolated vertex normal at the nearest place on a mesh."""
+    tree, normals = MeshDistance(mesh.xyz, mesh.faces), vertex_normals(mesh)
+
+    def find(points: Tensor) -> Tensor:
+        nearest = tree.nearest(points.cpu().double())
+        corners = mesh.faces[nearest.face]
+        spokes = mesh.xyz[corners] - nearest.xyz[:, None]
+        weights = cross(spokes.roll(-1, 1), spokes.roll(1, 1)).norm(dim=2, keepdim=True) + 1e-30
+        return normalize((weights * normals[corners]).sum(dim=1), dim=1, eps=1e-300).to(points)
+
+    return find
+
+
+def trace(distance: PointFunction, eye: Tensor, rays: Tensor) -> tuple[Tensor, Tensor]:
+    """Which of (N, 3) unit rays from `eye` meet the surface inside the cube, as (M,) indices, and the (M, 3) hits."""
+    walls = torch.stack([(-1 - eye) / rays, (1 - eye) / rays])
+    depth, leave = walls.amin(dim=0).amax(dim=1).clamp(min=0), walls.amax(dim=0).amin(dim=1)
+    live, hit = torch.nonzero(depth < leave)[:, 0], torch.zeros_like(depth, dtype=torch.bool)
+    for _ in range(_STEPS):
+        if not len(live):
+            break
+        step = distance(eye + depth[live, None] * rays[live])
+        depth[live] += step
+        touching = step.abs() < _TOUCH
+        hit[live] = touching | (step < 0)
+        live = live[~touching & (depth[live] < leave[live])]
+    found = torch.nonzero(hit)[:, 0]
+    return found, eye + depth[found, None] * rays[found]
+
+
+def contact_sheet(subjects: Sequence[Subject], framed: Mesh, settings: RenderSettings) -> np.ndarray:
+    """(H, W, 3) uint8: a labelled column for each way to find normals, and a row for each shading.
+
+    The camera takes in all of `framed`.
+    """
+    world_from_camera, rays = _camera(framed, settings)
+    turn, eye = world_from_camera[:3, :3], world_from_camera[:3, 3]
+    environment, columns = environment_map(settings.environment), []
+    for subject in subjects:
+        pixels, points = trace(subject.distance, eye.to(subject.device), (rays @ turn.T).to(subject.device))
+        for name, find_normals in subject.normals.items():
+            seen = Surface((points.cpu() - eye) @ turn, find_normals(points).cpu() @ turn, environment)
+            panels = torch.ones(len(settings.shadings), len(rays), 3)
+            for panel, shading in zip(panels, settings.shadings, strict=True):
+                panel[pixels.cpu()] = SHADINGS[shading](seen).clamp(0, 1)
+            image = Image.fromarray((255 * panels).round().byte().view(-1, settings.size, 3).numpy())
+            ImageDraw.Draw(image).text((6, 4), name, fill=(0, 0, 0), font_size=max(11, settings.size // 24))
+            columns.append(np.asarray(image))
+    return np.concatenate(columns, axis=1)
+
+
+def _camera(framed: Mesh, settings: RenderSettings) -> tuple[Tensor, Tensor]:
+    """The camera's pose, and its (size * size, 3) unit rays in its own frame."""
+    low, high = framed.xyz.aminmax(dim=0)
+    centre = (low + high) / 2
+    reach = 1.05 * float((framed.xyz - centre).norm(dim=1).max()) / math.sin(_HALF_VIEW)
+    azimuth, elevation = math.radians(settings.azimuth), math.radians(settings.elevation)
+    away = [math.cos(elevation) * math.sin(azimuth), math.sin(elevation), math.cos(elevation) * math.cos(azimuth)]
+    direction, up = torch.tensor([away, [0, 1, 0]]).roll("xyz".index(settings.up) - 1, dims=1)
+    line = ((2 * torch.arange(settings.size) + 1) / settings.size - 1) * math.tan(_HALF_VIEW)
+    down, across = torch.cartesian_prod(line, line).T
+    rays = normalize(torch.stack([across, down, torch.ones_like(down)], dim=1), dim=1)
+    return look_at(centre + reach * direction, centre, up).float(), rays

@@ -1,0 +1,113 @@
+"""A mesh as the solid that it stands for, whatever is wrong with its faces."""
+
+import functools
+import logging
+
+import numpy as np
+import torch
+from scipy.spatial import cKDTree
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from voxloom.errors import InputError
+from voxloom.geometry.connectivity import patches, topology, weld
+from voxloom.geometry.curvature import face_normals
+from voxloom.geometry.mesh import Mesh
+from voxloom.metrics.surface import SurfaceSamples, sample_surface
+from voxloom.ops.mesh_distance.function import MeshDistance
+from voxloom.shape.placement import Placement, place
+
+_log = logging.getLogger(__name__)
+
+_SKIN = 2e-5
+"""How far from a face its two sides are probed."""
+_SURVEYED = 4096
+_SKIN_POINTS = 200_000
+
+
+class Solid:
+    """The inside of a mesh in the cube. Where parts overlap, the faces buried in one are not part of the surface."""
+
+    def __init__(self, mesh: Mesh) -> None:
+        self.mesh, self._tree, self._normals = mesh, MeshDistance(mesh.xyz, mesh.faces), face_normals(mesh)
+        sides = self._sides(sample_surface(mesh, _SURVEYED))
+        self.overlaps = bool(sides.all(dim=0).any())
+        self.sheet_share = float((~sides.any(dim=0)).float().mean())
+        """The share of the area that has no inside on either side."""
+
+    def contains(self, points: Tensor) -> Tensor:
+        return self._tree.contains(points)
+
+    def distance(self, points: Tensor) -> Tensor:
+        """(N,) signed distances to the surface."""
+        distances = self._tree(points)
+        if self.overlaps:
+            inside = torch.nonzero(distances < 0)[:, 0]
+            nearest = self._tree.nearest(points[inside]).xyz
+            hidden = inside[self.contains(nearest + _SKIN * normalize(nearest - points[inside], dim=1))]
+            distances[hidden] = -torch.from_numpy(self._skin.query(points[hidden].numpy(), eps=0.05)[0]).to(distances)
+        return distances
+
+    def sample(self, count: int, seed: int | np.random.Generator) -> SurfaceSamples:
+        """Points spread uniformly over the surface."""
+        rng = np.random.default_rng(seed)
+        if not (self.overlaps and count):
+            return sample_surface(self.mesh, count, rng)
+        drawn = sample_surface(self.mesh, 2 * count + _SURVEYED, rng)
+        exposed = np.flatnonzero(~self._sides(drawn).all(dim=0))
+        kept = torch.from_numpy(np.resize(exposed, count))
+        return SurfaceSamples(drawn.xyz[kept], drawn.face[kept], drawn.corners[kept], drawn.weights[kept])
+
+    def _sides(self, samples: SurfaceSamples) -> Tensor:
+        step = _SKIN * self._normals[samples.face]
+        return self.contains(torch.stack([samples.xyz + step, samples.xyz - step]))
+
+    @functools.cached_property
+    def _skin(self) -> cKDTree:
+        return cKDTree(self.sample(_SKIN_POINTS, 0).xyz.numpy(), balanced_tree=False)
+
+
+def as_solid(mesh: Mesh, placement: Placement | None = None) -> tuple[Solid, Placement]:
+    """A user's mesh, moved into a cube, which by default is its own. What was wrong with it is logged."""
+    if not len(mesh.faces):
+        raise InputError(f"{mesh.name} has no faces, and a distance field needs a surface. Give a triangle mesh.")
+    bare = weld(mesh)
+    if not face_normals(bare).any():
+        raise InputError(f"{mesh.name} has no extent: its faces lie on one point or line. Check how it was exported.")
+    placement = placement or place(bare)
+    local = Mesh(placement.to_cube(bare.xyz), bare.faces, metadata=mesh.metadata)
+    turned = _turned_faces(local)
+    solid = Solid(_turn(local, turned))
+    if turned.all():
+        _log.warning("%s is inside out, so its faces were turned over.", mesh.name)
+    elif turned.any():
+        _log.warning("%s has %d faces that point inwards, which were turned over.", mesh.name, turned.sum())
+    if open_edges := topology(local).open_edges:
+        _log.warning("%s is open along %d edges. The winding number closes its holes.", mesh.name, open_edges)
+    if solid.sheet_share > 0.05:
+        _log.warning(
+            "%.0f%% of %s is a sheet with no inside. Distances to it are fitted, but meshes of the field will lack it.",
+            100 * solid.sheet_share,
+            mesh.name,
+        )
+    return solid, placement
+
+
+def _turned_faces(mesh: Mesh) -> np.ndarray:
+    """Which faces point inwards: against their neighbours, with the whole mesh, or with a piece of it."""
+    patch, turned = patches(mesh)
+    agreed = _turn(mesh, turned)
+    tree = MeshDistance(agreed.xyz, agreed.faces)
+    # The winding number is 0 and 1 on the two sides of a sound face, even a cavity's; 0 and -1 for a piece inside out.
+    centres, step = agreed.xyz[agreed.faces].mean(dim=1), _SKIN * face_normals(agreed)
+    winding = tree.winding_numbers(torch.stack([centres + step, centres - step])).mean(dim=0).numpy()
+    # Where faces were at odds, the vote may have turned an outer shell the wrong way, and its cavities must not follow.
+    whole = tree.inside_out and not turned.any()
+    means = np.bincount(patch, -winding if tree.inside_out != whole else winding) / np.bincount(patch)
+    return turned ^ whole ^ ((means > -1.25) & (means < -0.25))[patch]
+
+
+def _turn(mesh: Mesh, turned: np.ndarray) -> Mesh:
+    return Mesh(
+        mesh.xyz, mesh.faces.flip(1).where(torch.from_numpy(turned)[:, None], mesh.faces), metadata=mesh.metadata
+    )
