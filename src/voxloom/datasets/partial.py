@@ -13,23 +13,17 @@ import json
 import zipfile
 import zlib
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from voxloom.datasets.labelled import (
-    IGNORED,
-    Classes,
-    DatasetSettings,
-    LabelledCloud,
-    Scan,
-    SegmentationData,
-    distinct_colors,
-)
+from voxloom.datasets.labelled import IGNORED, DatasetSettings, LabelledCloud, Scan, SegmentationData
+from voxloom.datasets.own_labels import Value, find_classes
 from voxloom.errors import InputError
 from voxloom.io.files import PathLike, existing_file, write_atomically
+from voxloom.io.json_file import read_json
 from voxloom.io.points import read_points
 
 DATASET_FORMAT = 1
@@ -107,11 +101,8 @@ def read_partial(folder: Path) -> PartialDataset:
 def open_partial(path: PathLike, settings: DatasetSettings | None = None) -> SegmentationData:
     """The scans that have labels. With the default `holdout` every fifth validates, and stays so in later rounds."""
     dataset, settings = read_partial(Path(path)), settings or DatasetSettings()
-    names = settings.classes or dict(sorted(dataset.classes.items()))
-    ordered = tuple(dict.fromkeys(names.values()))
-    first_ids = {name: number for number, name in reversed(names.items())}
-    classes = Classes(ordered, tuple(first_ids[name] for name in ordered), distinct_colors(len(ordered)))
-    label_of = {number: ordered.index(name) for number, name in names.items()}
+    named = replace(settings, classes=settings.classes or dict(sorted(dataset.classes.items())))
+    classes, label_of = find_classes(dataset.folder, {}, False, named)
     train: list[Scan] = []
     validation: list[Scan] = []
     for count, (fingerprint, stored) in enumerate(dataset.scans.items(), start=1):
@@ -122,12 +113,11 @@ def open_partial(path: PathLike, settings: DatasetSettings | None = None) -> Seg
             )
         scan = Scan(stored.name, functools.partial(_read, dataset, fingerprint, label_of), fingerprint)
         (validation if len(validation) + 1 <= count * settings.holdout + 1e-9 else train).append(scan)
-    sweeps = {"sensor_frame": True, "voxel_size": 0.05} if dataset.sensor_frame else {}
-    name = dataset.folder.resolve().name
-    return SegmentationData(name, classes, train, validation, official_split=False, **sweeps)  # type: ignore[arg-type]
+    data = SegmentationData(dataset.folder.resolve().name, classes, train, validation, official_split=False)
+    return replace(data, sensor_frame=True, voxel_size=0.05) if dataset.sensor_frame else data
 
 
-def _read(dataset: PartialDataset, fingerprint: str, label_of: dict[int, int]) -> LabelledCloud:
+def _read(dataset: PartialDataset, fingerprint: str, label_of: dict[Value, int]) -> LabelledCloud:
     stored = dataset.scans[fingerprint]
     cloud = read_points(dataset.folder / stored.file)
     if len(cloud) != stored.points:
@@ -143,12 +133,10 @@ def file_fingerprint(path: Path) -> str:
 
 def read_manifest(path: Path, newest: int) -> dict[str, Any]:
     """A JSON object whose `format` this version can read."""
+    entries = read_json(path)
     try:
-        entries = json.loads(existing_file(path).read_bytes())
         version = int(entries["format"])
-    except InputError:
-        raise
-    except (KeyError, TypeError, ValueError, RecursionError) as error:
+    except (KeyError, TypeError, ValueError) as error:
         raise damaged(path, error) from None
     if version > newest:
         raise InputError(f"{path} has format {version}, and this version reads up to {newest}. Upgrade voxloom.")

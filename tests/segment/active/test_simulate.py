@@ -74,17 +74,23 @@ def test_two_ranks_pick_and_learn_together(kitti, tmp_path):
     assert [each["step"] for each in state_of(tmp_path)["rounds"]] == [2, 4, 6]
 
 
+def test_whole_scans_start_with_one_and_stay_within_the_budget(cli, kitti, tmp_path):
+    flags = "--strategy", "core-set", "--budget", 0.55, "--out", tmp_path, "--json"
+    shares = [each["labelled_share"] for each in json.loads(cli(*words(kitti, *flags, steps=1)).out)["rounds"]]
+    assert shares == pytest.approx([0.25, 0.25, 0.5], abs=0.03)
+
+
 def test_strategies_and_seeds_are_compared_at_equal_steps(cli, kitti, tmp_path):
-    flags = "--strategy", "entropy,random-scans,supervised", "--seed", "0,1", "--rounds", 2, "--budget", 0.6
+    flags = "--strategy", "entropy,supervised", "--seed", "0,1", "--rounds", 2, "--budget", 0.6
     result = json.loads(cli(*words(kitti, *flags, "--out", tmp_path, "--json", steps=1)).out)
     states = [state_of(tmp_path / name) for name in result["rounds"]]
     assert {rounds[-1]["step"] for rounds in result["rounds"].values()} == {2}
     assert all(share == 1 if "supervised" in name else share <= 0.6 for name, share in result["labelled_share"].items())
     curves = results.summary(states)[0]
     final = [result["metrics"][f"entropy-seed{seed}"]["miou"] for seed in (0, 1)]
-    assert [line.name for line in curves.lines] == ["entropy", "random-scans", "fully supervised"]
+    assert [line.name for line in curves.lines] == ["entropy", "fully supervised"]
     assert (curves.lines[0].low[-1], curves.lines[0].high[-1]) == (min(final), max(final))
-    assert "random-scans" in (tmp_path / "report.html").read_text()
+    assert "Score against labelled share" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import voxloom
 from tests.segment.fixtures import small_scan
 from voxloom import PointCloud
 from voxloom.segment.active import regions as regions_module
+from voxloom.segment.active import survey
 from voxloom.segment.active.folders import cache_folder
 from voxloom.segment.active.regions import RegionSettings, compute_regions, find_regions, fit_regions
 from voxloom.segment.active.selection import Units, select
@@ -117,6 +118,18 @@ def test_segment_entropy_of_a_scan_is_within_regions_not_across_them():
     clouds = patches({}, {"chances": SURE[::-1]}), patches({}, {"chances": [SURE, SURE[::-1]]})
     scores = [surveyor.units(0, cloud, np.zeros(200, bool)).score[0] for cloud in clouds]
     assert scores == pytest.approx([0, (0 + 1 / 4) / 2], abs=1e-6)
+
+
+def test_a_scan_too_large_for_one_pass_is_scored_in_tiles(monkeypatch):
+    model, cloud = Scripted(), patches(*({"chances": [1, n, 2, 0], "feature": n} for n in range(9)))
+    surveyor = Surveyor(parse_strategy("redal"), SIZES, SelectionSettings(), False, model)
+    whole, sizes = surveyor.units(0, cloud, np.zeros(900, bool)), []
+    monkeypatch.setattr(survey, "_TILE_VOXELS", 200)
+    monkeypatch.setattr(model, "_run", lambda points: sizes.append(len(points.xyz)) or Scripted._run(model, points))
+    tiled = surveyor.units(0, cloud, np.zeros(900, bool))
+    assert max(sizes) < 900 < sum(sizes)
+    np.testing.assert_allclose(tiled.score, whole.score, rtol=1e-5)
+    np.testing.assert_allclose(tiled.descriptor[:, 0], range(9), rtol=1e-5)
 
 
 def test_entropy_is_in_bits_over_the_number_of_classes():

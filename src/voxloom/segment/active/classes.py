@@ -3,10 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from voxloom.datasets.labelled import Classes
 from voxloom.errors import InputError
 from voxloom.io.files import existing_file, write_atomically
+
+if TYPE_CHECKING:
+    from voxloom.datasets.labelled import Classes
 
 CLASSES_FILE = "classes.txt"
 LARGEST_NUMBER = 999_999
@@ -80,7 +83,7 @@ def combine(known: Mapping[int, str], new: Mapping[int, str], where: str, *, ren
     return dict(sorted(classes.items()))
 
 
-def adopt(known: Mapping[int, str], model: Classes) -> tuple[dict[int, str], list[int]]:
+def adopt(known: Mapping[int, str], model: "Classes") -> tuple[dict[int, str], list[int]]:
     """The known classes with those of a model added, and the number of each of the model's."""
     classes, numbers = dict(known), []
     for name, own in zip(model.names, model.ids, strict=True):

@@ -13,7 +13,7 @@ from voxloom.segment.active.task import SimulateTask, for_simulation, surveyor_o
 from voxloom.segment.presets import PRESETS
 
 
-def demo(out: Path, steps: int = 70, scans: int = 24) -> dict[str, Any] | None:
+def demo(out: Path, steps: int = 50, scans: int = 16) -> dict[str, Any] | None:
     preset = PRESETS["minkunet-small"][1]
     settings = replace(for_simulation(preset, preset), data=f"simulated:{scans}", steps=steps, rounds=3)
     settings = replace(settings, batch_size=2, crop=6000)

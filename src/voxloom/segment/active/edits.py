@@ -12,6 +12,7 @@ from voxloom.datasets.partial import is_partial
 from voxloom.errors import InputError
 from voxloom.io.files import existing_file, natural_key
 from voxloom.io.points import READERS, read_points
+from voxloom.io.table import holds_points
 from voxloom.segment.active.classes import CLASSES_FILE, LARGEST_NUMBER
 from voxloom.segment.active.rounds import POINTS_FILE, is_round
 
@@ -76,20 +77,17 @@ def read_edited(path: Path) -> EditedFile | None:
             f"{existing_file(path)} is in CloudCompare's own format, whose labels cannot be read. Save it as PLY or "
             "LAS too, and move the .bin file out of the round's folder."
         )
-    try:
-        cloud = read_points(path)
-    except InputError as error:
-        if path.suffix.lower() not in (".txt", ".csv") or _REGION.search(path.name):
-            raise
-        _log.warning("%s is taken for notes, and nothing in it is merged. As a cloud: %s", path, error)
+    if path.suffix.lower() in (".txt", ".csv") and not holds_points(existing_file(path)):
+        _log.warning("%s is not a table of points, so nothing in it is merged.", path)
         return None
+    cloud = read_points(path)
     numeric = ((name, values) for name, values in cloud.fields.items() if values.dtype.kind in "biuf")
     fields = [(_plain(name), values.astype(np.float64)) for name, values in numeric if values.ndim == 1]
     edited = EditedFile(path, cloud.xyz.numpy(), fields)
     if len(cloud) and not edited.every(*_LABEL_FIELDS, *_CLASS_FIELDS, "accept", "guess"):
         raise InputError(
             f"{path} has no field 'label'; it has {', '.join(cloud.fields) or 'only positions'}. Give that name to the "
-            "field with your labels, or move the file out of the round's folder."
+            "field with your labels (a text table needs a header row), or move the file out of the round's folder."
         )
     if others := [name for name, values in fields if name not in _EXPECTED and _could_be_labels(values)]:
         _log.warning(

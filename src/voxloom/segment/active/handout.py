@@ -1,7 +1,7 @@
 """What the annotator gets: a file for each region, and a page."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -75,7 +75,9 @@ def editable(cloud: PointCloud, handout: Handout, classes: Mapping[int, str], su
     else:
         colors = np.tile(np.array(_UNGUESSED) / 255, (count, 1))
     colors = np.where(target[:, None], colors, 0.25 * colors.mean(axis=1, keepdims=True) + 0.45)
-    return replace(cloud, xyz=cloud.xyz[handout.rows], colors=colors, fields=fields)
+    metadata = {key: cloud.metadata[key] for key in ("las_header", "crs", "unit_lengths") if key in cloud.metadata}
+    kept = {} if suffix == ".ply" else metadata
+    return PointCloud(cloud.xyz[handout.rows], colors, fields, cloud.metres_per_unit, kept)
 
 
 def thinned(rows: np.ndarray, most: int = _SHOWN_POINTS) -> np.ndarray:

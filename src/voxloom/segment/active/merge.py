@@ -30,6 +30,8 @@ _log = logging.getLogger(__name__)
 
 _WRAPPED_BLANKS = (255, 65535)
 """What -1 becomes in an editor with unsigned fields."""
+_MOST_UNNAMED = 256
+"""More distinct numbers than this are some other field, not classes."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,8 @@ def _plan(
     classes = combine(dataset.classes, listed, str(listing), rename=overrule)
     if not classes:  # Nobody has named any class yet, so the numbers stand for themselves.
         typed = {number for each in answers.values() for number in np.unique(each.ids).tolist()}
-        classes = {number: str(number) for number in sorted(typed) if number not in _WRAPPED_BLANKS}
+        named = sorted(typed - set(_WRAPPED_BLANKS)) if len(typed) <= _MOST_UNNAMED else []
+        classes = {number: str(number) for number in named}
     labels, corrected = {}, 0
     for fingerprint, given in answers.items():
         if len(unknown := np.flatnonzero(~np.isin(given.ids, list(classes)))):

@@ -23,7 +23,7 @@ from voxloom.segment.active.folders import cache_folder
 _CACHE_FORMAT = 1
 _CUE_LIMIT = 0.1
 _VOXELS_IN_A_SCAN = 10_000
-_VOXELS_PER_SEED = 10
+_VOXELS_PER_SEED = 7
 _SIZED_POINTS = 300_000
 _SIZED_SCANS = 5
 

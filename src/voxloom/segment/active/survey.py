@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +18,9 @@ from voxloom.segment.active.shapes import describe_shapes
 from voxloom.segment.active.strategies import SelectionSettings, Strategy, entropy, point_scores
 from voxloom.segment.features import Points
 from voxloom.segment.segmenter import Segmenter
+from voxloom.segment.tiles import cut_into_tiles
+
+_TILE_VOXELS, _TILE_MARGIN = 150_000, 64
 
 
 @dataclass(frozen=True)
@@ -86,13 +90,20 @@ class Surveyor:
     def _network_means(self, cloud: PointCloud, ids: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
         """Each region's mean uncertainty, predicted classes and features; and the scan's mean bottleneck feature."""
         assert self.model is not None
-        with evaluating(self.model.network, {}):
-            chances, features, bottleneck, voxel_of_point = self._run(self.model.preprocessing.points(cloud))
-        votes = nn.functional.one_hot(chances.argmax(dim=1), chances.shape[1]).float()
-        weights = (1 / sizes.clip(min=1)).astype(np.float32)[ids]
-        averaging = sparse.csr_array((weights, (ids, voxel_of_point.numpy())), (len(sizes), len(chances)))
-        values = point_scores(self.strategy.method, chances), votes, features
-        return (*(averaging @ each.cpu().numpy() for each in values), bottleneck.mean(dim=0).cpu().numpy())
+        points, weights = self.model.preprocessing.points(cloud), (1 / sizes.clip(min=1)).astype(np.float32)
+        means: list[Any] = [0.0] * 4
+        for rows, own in cut_into_tiles(points.xyz, self.model.preprocessing.voxel_size, _TILE_VOXELS, _TILE_MARGIN):
+            with evaluating(self.model.network, {}):
+                chances, features, bottleneck, voxels = self._run(Points(points.xyz[rows], points.values[rows]))
+            votes, regions = nn.functional.one_hot(chances.argmax(dim=1), chances.shape[1]).float(), ids[rows[own]]
+            averaging = sparse.csr_array((weights[regions], (regions, voxels.numpy()[own])), (len(sizes), len(chances)))
+            parts = [
+                averaging @ each.cpu().numpy()
+                for each in (point_scores(self.strategy.method, chances), votes, features)
+            ]
+            parts.append(bottleneck.mean(dim=0).cpu().numpy() * (len(regions) / len(ids)))
+            means = [mean + part for mean, part in zip(means, parts, strict=True)]
+        return tuple(means)
 
     def _run(self, points: Points) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         assert self.model is not None
