@@ -41,7 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     tuning.add_argument("--truncation", type=float, metavar="VOXELS", help="of fusion (default: 3)")
     tuning.add_argument("--min-views", type=int, metavar="N", help="keep what this many frames measured")
     tuning.add_argument("--max-frames", type=int, metavar="N", help="default: all; stereo 200; Atlas 500")
-    tuning.add_argument("--image-size", type=int, metavar="PIXELS", help="the longer side for stereo (default: 400)")
+    tuning.add_argument("--image-size", type=int, metavar="PIXELS", help="the longer side for stereo (default: 600)")
     tuning.add_argument(
         "--tile", type=int, metavar="VOXELS", help="lower it if Atlas runs out of memory (default: 128)"
     )
@@ -53,6 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
     from voxloom.io.files import refuse_overwrite
     from voxloom.io.meshes import check_mesh_writable, write_mesh
     from voxloom.io.scenes.read import read_scene
+    from voxloom.ops.memory import keep_freed_memory
 
     check_mesh_writable(arguments.out)
     for name in ("min_views", "max_frames"):
@@ -68,6 +69,8 @@ def run(arguments: argparse.Namespace) -> None:
     for name in [name for name in options if name not in _METHOD_FLAGS[method]]:
         _log.warning("--%s does not apply to %s, and is ignored.", name.replace("_", "-"), method)
         del options[name]
+    if method != "fusion":
+        keep_freed_memory()
     mesh, details = {"fusion": _fuse, "stereo": _match, "atlas": _predict}[method](scene, arguments.model, options)
     write_mesh(arguments.out, mesh)
     result = {"method": method, "frames": len(scene), "skipped": sum(scene.skipped.values()), **details}

@@ -88,7 +88,7 @@ def _texture(rng: np.random.Generator) -> Tensor:
         noise = torch.from_numpy(rng.standard_normal((1, channels, side, side), np.float32))
         return functional.interpolate(noise, (_TEXELS, _TEXELS), mode="bilinear")
 
-    return 0.7 * layer(1, _TEXELS) + 0.7 * layer(1, _TEXELS // 3) + 0.5 * layer(3, _TEXELS // 10).sign()
+    return 0.7 * layer(1, _TEXELS) + 0.7 * layer(1, _TEXELS // 3) + 0.3 * layer(3, _TEXELS // 10).sign()
 
 
 def _walk(size: np.ndarray, frames: int, rng: np.random.Generator) -> list[Tensor]:
@@ -97,6 +97,6 @@ def _walk(size: np.ndarray, frames: int, rng: np.random.Generator) -> list[Tenso
     bob, sway, nod = np.sin(np.array([[5], [3], [4]]) * angles + rng.uniform(0, 2 * np.pi, (3, 1)))
     radii = (size[:2] / 2 - 0.85) * rng.uniform(0.7, 1)
     eyes = np.stack([radii[0] * np.cos(angles), radii[1] * np.sin(angles), rng.uniform(1.35, 1.6) + 0.12 * bob], -1)
-    yaw, pitch = angles + np.pi + 0.35 * sway, -0.3 + 0.25 * nod
+    yaw, pitch = angles + np.pi + 0.35 * sway, -0.25 + 0.35 * nod
     gazes = np.stack([np.cos(yaw) * np.cos(pitch), np.sin(yaw) * np.cos(pitch), np.sin(pitch)], axis=-1)
     return [look_at(eye, eye + gaze) for eye, gaze in zip(eyes, gazes, strict=True)]

@@ -5,15 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.ndimage import uniform_filter
 from torch import Tensor
+from torch.nn import functional
 
-from voxloom.geometry.camera import Camera
+from voxloom.geometry.camera import Camera, up_direction
 from voxloom.geometry.frame import Frame
 from voxloom.ops.plane_sweep.function import match_planes
+from voxloom.ops.plane_sweep.reference import Planes
 from voxloom.progress import track
-from voxloom.reconstruct.views import Rig
+from voxloom.reconstruct.views import Rig, shrunk
 
-_FEWEST_PLANES = 24
+_FEWEST_PLANES, _FINE_PLANES = 24, 13
+_FINE_REACH = 1.5
+"""In coarse pixels."""
+_COARSE_SIZE = 240
+_CHOICE_WINDOW, _SMOOTHING = 15, 5
 _LUMA = torch.tensor([0.299, 0.587, 0.114]) / 255
 
 
@@ -38,7 +45,10 @@ class Matching:
     """How far a confirming depth may differ, as a share."""
     planes: int = 128
     """At most. There are fewer if they would be less than a pixel apart."""
+    thorough: bool = True
+    """Also try level planes, and refine."""
     step: float = 0.1
+    fine_step: float = 0.1
     jump: float = 1.5
     correlation: float = 0.1
     """Depths whose windows match worse than this are dropped."""
@@ -49,8 +59,9 @@ def depth_maps(frames: Sequence[Frame], spans: Sequence[Span], matching: Matchin
     cameras = [frame.camera for frame in frames]
     rig, count = Rig.of(cameras), max(matching.sources, matching.witnesses)
     neighbours = [rig.neighbours(i, _probe_points(cameras[i], spans[i]), count) for i in range(len(frames))]
+    up = up_direction(torch.stack([camera.world_from_camera for camera in cameras]))
     raw = [
-        _sweep(frames[index], [frames[other] for other in others[: matching.sources]], spans[index], matching)
+        _depth(frames[index], [frames[other] for other in others[: matching.sources + 2]], spans[index], up, matching)
         for index, others in enumerate(track(neighbours, title))
     ]
     return [_confirmed(index, others, cameras, raw, matching) for index, others in enumerate(neighbours)]
@@ -72,17 +83,77 @@ def _grey(frame: Frame) -> Tensor:
     return frame.color.float() @ _LUMA - 0.5
 
 
-def _sweep(frame: Frame, sources: Sequence[Frame], span: Span, matching: Matching) -> Tensor:
-    camera = frame.camera
+def _depth(frame: Frame, sources: Sequence[Frame], span: Span, up: Tensor, matching: Matching) -> Tensor:
+    """Search the whole span in small images, and then around what that finds in the full ones."""
     if not sources:
-        return torch.zeros(camera.height, camera.width)
-    baseline = np.mean([float((source.camera.position - camera.position).norm()) for source in sources])
-    pixels = float(camera.intrinsics[0, 0]) * baseline * (1 / span.near - 1 / span.far)
-    nearness = torch.linspace(1 / span.far, 1 / span.near, int(np.clip(pixels, _FEWEST_PLANES, matching.planes)))
-    warps = torch.stack([_warp(source.camera, camera) for source in sources])
-    greys = [_grey(source) for source in sources]
-    found, correlation = match_planes(_grey(frame), greys, warps, nearness, step=matching.step, jump=matching.jump)
-    return found.reciprocal().where(correlation > matching.correlation, 0)
+        return torch.zeros(frame.camera.height, frame.camera.width)
+    size = max(_COARSE_SIZE, max(frame.camera.width, frame.camera.height) // 2)
+    small = _Pairs([shrunk(each, size) for each in (frame, *sources[: matching.sources])], matching)
+    nearness, correlation = small.facing(span)
+    if matching.thorough:
+        level, theirs = small.level(span, up)
+        nearness = level.where(_blurred(theirs) > _blurred(correlation), nearness)
+        nearness, correlation = _Pairs([frame, *sources], matching).around(_smoothed(nearness), 1 / small.disparity)
+    return nearness.reciprocal().where((correlation > matching.correlation) & (nearness * span.far > 1), 0)
+
+
+class _Pairs:
+    """A view and its sources. Each search gives (H, W) inverse depths and their correlations."""
+
+    def __init__(self, frames: Sequence[Frame], matching: Matching) -> None:
+        self.camera, *others = (frame.camera for frame in frames)
+        self.matching, self.greys = matching, [_grey(frame) for frame in frames]
+        self.warps = torch.stack([_warp(other, self.camera) for other in others])
+        baseline = np.mean([float((other.position - self.camera.position).norm()) for other in others])
+        self.disparity = float(self.camera.intrinsics[0, 0] * baseline)
+        """Pixels for each unit of inverse depth."""
+
+    def facing(self, span: Span) -> tuple[Tensor, Tensor]:
+        """On planes of constant depth."""
+        return self._planes(torch.ones_like(self.greys[0]), 1 / span.far, 1 / span.near)
+
+    def level(self, span: Span, up: Tensor) -> tuple[Tensor, Tensor]:
+        """On level planes above and below the camera. Floors and tables are too slanted to match any other way."""
+        gain = (self.camera.rays() @ up).abs().float()
+        nearness, correlation = self._planes(
+            gain, 1 / span.far, min(4 / span.typical, 1.5 / span.near / float(gain.max()))
+        )
+        return nearness, correlation * (nearness * span.far > 1)
+
+    def around(self, nearness: Tensor, reach: float) -> tuple[Tensor, Tensor]:
+        """On surfaces parallel to a rough one, so that windows follow its slant."""
+        both = torch.stack([nearness, (nearness > 0).float()])[None]
+        total, share = functional.interpolate(both, self.greys[0].shape, mode="bilinear")[0]
+        steps = torch.linspace(-1, 1, _FINE_PLANES) * reach * _FINE_REACH
+        planes = Planes(total / share.clamp(min=1e-6), (share > 0).float(), steps)
+        return self._match(planes, self.matching.fine_step)
+
+    def _planes(self, gain: Tensor, first: float, last: float) -> tuple[Tensor, Tensor]:
+        count = np.clip(self.disparity * float(gain.max()) * (last - first), _FEWEST_PLANES, self.matching.planes)
+        return self._match(
+            Planes(torch.zeros_like(gain), gain, torch.linspace(first, last, int(count))), self.matching.step
+        )
+
+    def _match(self, planes: Planes, step: float) -> tuple[Tensor, Tensor]:
+        return match_planes(self.greys[0], self.greys[1:], self.warps, planes, step=step, jump=self.matching.jump)
+
+
+def _blurred(image: Tensor) -> Tensor:
+    return torch.from_numpy(uniform_filter(image.numpy(), _CHOICE_WINDOW))
+
+
+def _smoothed(nearness: Tensor) -> Tensor:
+    """Average each pixel with those pairs of opposite neighbours that are in line with it, which keeps slopes."""
+    for axis in (0, 1):
+        total, count = nearness.clone(), torch.ones_like(nearness)
+        for offset in range(1, _SMOOTHING + 1):
+            before, after = nearness.roll(offset, axis), nearness.roll(-offset, axis)
+            in_line = ((before + after - 2 * nearness).abs() < 0.08 * nearness) & (
+                (before - after).abs() < 0.3 * nearness
+            )
+            total, count = total + in_line * (before + after), count + 2 * in_line
+        nearness = total / count
+    return nearness
 
 
 def _confirmed(index: int, others: list[int], cameras: list[Camera], raw: list[Tensor], matching: Matching) -> Tensor:

@@ -20,16 +20,16 @@ from voxloom.reconstruct.fusion import fuse
 from voxloom.reconstruct.survey import Survey, survey
 from voxloom.reconstruct.views import color_frame, shrunk
 
-_PIXELS_IN_A_VOXEL = 2.5
+_PIXELS_IN_A_VOXEL = 4.0
 _SMALLEST_PIECE = 100
-_BYTES_PER_COST = 20
+_BYTES_PER_COST = 6
 
 
 def stereo_mesh(
     frames: Sequence[Frame],
     voxel_size: float | None = None,
     *,
-    image_size: int = 400,
+    image_size: int = 600,
     max_frames: int = 200,
     max_depth: float = math.inf,
     min_views: int | None = None,

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from voxloom.ops.plane_sweep.reference import DOUBT, NOISE, RADIUS, window_mean
+from voxloom.ops.plane_sweep.reference import DOUBT, NOISE, RADIUS, Planes, window_mean
 from voxloom.ops.threads import kernel, parallel_for
 
 _SIDE = 2 * RADIUS + 1
 _ZERO, _ONE, _SHARE, _NOISE, _DOUBT, _FAR = np.array([0, 1, _SIDE**-2, NOISE, DOUBT, 1e30], np.float32)
 
 
-def sweep(image: Tensor, sources: Sequence[Tensor], warps: Tensor, nearness: Tensor) -> Tensor:
+def sweep(image: Tensor, sources: Sequence[Tensor], warps: Tensor, planes: Planes) -> Tensor:
     """See `reference.sweep`."""
     sizes = np.array([source.shape for source in sources], np.int32)
     stacked = np.zeros((len(sources), *sizes.max(axis=0) + 1), np.float32)
@@ -21,9 +21,12 @@ def sweep(image: Tensor, sources: Sequence[Tensor], warps: Tensor, nearness: Ten
         place[: source.shape[0], : source.shape[1]] = source.numpy()
     mean = window_mean(image)
     variance = window_mean(image * image) - mean * mean + NOISE
-    costs = np.empty((mean.shape[0], len(nearness), mean.shape[1]), np.float32)
-    arrays = (each.float().contiguous().numpy() for each in (image, mean, variance, warps, nearness))
-    parallel_for(_sweep, len(nearness), *arrays, stacked, sizes, costs)
+    costs = np.empty((mean.shape[0], len(planes.steps), mean.shape[1]), np.float32)
+    arrays = (
+        each.float().contiguous().numpy()
+        for each in (image, mean, variance, warps, planes.base, planes.gain, planes.steps)
+    )
+    parallel_for(_sweep, len(planes.steps), *arrays, stacked, sizes, costs)
     return torch.from_numpy(costs)
 
 
@@ -42,20 +45,22 @@ def smooth(costs: Tensor, step: float, jump: float) -> Tensor:
 
 @kernel
 def _warp(
-    source: np.ndarray, size: np.ndarray, warp: np.ndarray, nearness: np.float32, warped: np.ndarray, seen: np.ndarray
+    source: np.ndarray, size: np.ndarray, warp: np.ndarray, nearness: np.ndarray, warped: np.ndarray, seen: np.ndarray
 ) -> None:
     height, width = warped.shape
     flat, stride, one = source.reshape(-1), np.uint32(source.shape[1]), np.uint32(1)
     bottom, right = np.float32(size[0] - 1), np.float32(size[1] - 1)
     corners, across, down = np.empty(width, np.uint32), np.empty(width, np.float32), np.empty(width, np.float32)
-    columns, du, dv, dw = np.arange(width).astype(np.float32), warp[0, 0], warp[1, 0], warp[2, 0]
+    du, dv, dw = warp[0, 0], warp[1, 0], warp[2, 0]
+    tu, tv, tw = warp[0, 3], warp[1, 3], warp[2, 3]
     for y in range(height):
-        u0 = warp[0, 1] * np.float32(y) + warp[0, 2] + warp[0, 3] * nearness
-        v0 = warp[1, 1] * np.float32(y) + warp[1, 2] + warp[1, 3] * nearness
-        w0 = warp[2, 1] * np.float32(y) + warp[2, 2] + warp[2, 3] * nearness
+        u0 = warp[0, 1] * np.float32(y) + warp[0, 2]
+        v0 = warp[1, 1] * np.float32(y) + warp[1, 2]
+        w0 = warp[2, 1] * np.float32(y) + warp[2, 2]
         for x in range(width):
-            inverse = _ONE / (w0 + dw * columns[x])
-            u, v = (u0 + du * columns[x]) * inverse, (v0 + dv * columns[x]) * inverse
+            column, near = np.float32(np.int32(x)), nearness[y, x]
+            inverse = _ONE / (w0 + dw * column + tw * near)
+            u, v = (u0 + du * column + tu * near) * inverse, (v0 + dv * column + tv * near) * inverse
             seen[y, x] = _ONE if (inverse > 0) & (u >= 0) & (u <= right) & (v >= 0) & (v <= bottom) else _ZERO
             u, v = u if u > _ZERO else _ZERO, v if v > _ZERO else _ZERO
             u, v = u if u < right else right, v if v < bottom else bottom
@@ -105,16 +110,22 @@ def _sweep(
     mean: np.ndarray,
     variance: np.ndarray,
     warps: np.ndarray,
-    nearness: np.ndarray,
+    base: np.ndarray,
+    gain: np.ndarray,
+    steps: np.ndarray,
     sources: np.ndarray,
     sizes: np.ndarray,
     costs: np.ndarray,
 ) -> None:
-    warped, seen = np.empty_like(image), np.empty_like(image)
+    nearness, warped, seen = np.empty_like(image), np.empty_like(image), np.empty_like(image)
+    total, count = np.empty_like(mean), np.empty_like(mean)
     for plane in range(start, stop):
-        total, count = np.zeros_like(mean), np.zeros_like(mean)
+        for y in range(len(image)):
+            for x in range(image.shape[1]):
+                nearness[y, x] = base[y, x] + steps[plane] * gain[y, x]
+        total[:], count[:] = 0, 0
         for source in range(len(sources)):
-            _warp(sources[source], sizes[source], warps[source], nearness[plane], warped, seen)
+            _warp(sources[source], sizes[source], warps[source], nearness, warped, seen)
             _correlate(image, mean, variance, warped, seen, total, count)
         for y in range(len(mean)):
             for x in range(mean.shape[1]):
@@ -134,20 +145,20 @@ def _add_transposed(start: int, stop: int, values: np.ndarray, out: np.ndarray) 
 def _scan(start: int, stop: int, costs: np.ndarray, step: np.float32, jump: np.float32, total: np.ndarray) -> None:
     lines, planes, width = costs.shape[0], costs.shape[1], stop - start
     for backwards in range(2):
-        paths, least = np.full((2, planes + 2, width), _FAR), np.zeros((2, width), np.float32)
-        paths[0, 1:-1] = 0
+        old, new = np.full((planes + 2, width), _FAR), np.full((planes + 2, width), _FAR)
+        floor, lowest, first = np.zeros(width, np.float32), np.zeros(width, np.float32), np.uint64(start)
+        old[1:-1] = 0
         for turn in range(lines):
             line = lines - 1 - turn if backwards else turn
-            old, new, floor, lowest = paths[turn & 1], paths[~turn & 1], least[turn & 1], least[~turn & 1]
             lowest[:] = _FAR
             for plane in range(planes):
-                cost, out = costs[line, plane, start:stop], total[line, plane, start:stop]
-                before, same, after, path = old[plane], old[plane + 1], old[plane + 2], new[plane + 1]
                 for x in range(width):
-                    moved = (before[x] if before[x] < after[x] else after[x]) + step
-                    best = same[x] if same[x] < moved else moved
-                    best -= floor[x]
-                    path[x] = cost[x] + (best if best < jump else jump)
+                    before, same, after = old[plane, x], old[plane + 1, x], old[plane + 2, x]
+                    moved = (before if before < after else after) + step
+                    best = (same if same < moved else moved) - floor[x]
+                    new[plane + 1, x] = costs[line, plane, first + np.uint64(x)] + (best if best < jump else jump)
                 for x in range(width):
-                    out[x] += path[x]
-                    lowest[x] = path[x] if path[x] < lowest[x] else lowest[x]
+                    path, least = new[plane + 1, x], lowest[x]
+                    total[line, plane, first + np.uint64(x)] += path
+                    lowest[x] = path if path < least else least
+            old, new, floor, lowest = new, old, lowest, floor

@@ -1,6 +1,7 @@
 """Plane sweeping and semi-global matching (Hirschmüller, 2008) in plain PyTorch."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -14,18 +15,30 @@ DOUBT = 0.5
 """How many views' worth of no match every cost starts from, so that one lucky view counts for less than several."""
 
 
+@dataclass(frozen=True)
+class Planes:
+    """The surfaces to try. Surface `d` has the inverse depth `base + steps[d] * gain`."""
+
+    base: Tensor
+    """(H, W)."""
+    gain: Tensor
+    """(H, W)."""
+    steps: Tensor
+    """(D,) evenly spaced."""
+
+
 def window_mean(image: Tensor) -> Tensor:
     return functional.avg_pool2d(image[None], 2 * RADIUS + 1, stride=1)[0]
 
 
-def sweep(image: Tensor, sources: Sequence[Tensor], warps: Tensor, nearness: Tensor) -> Tensor:
+def sweep(image: Tensor, sources: Sequence[Tensor], warps: Tensor, planes: Planes) -> Tensor:
     """One minus the normalised cross-correlation, cut off at 1 and averaged over the sources that see a pixel.
 
     Args:
         image: (H, W) float32 grey values around zero.
         sources: S such images, of any sizes.
         warps: (S, 3, 4), from (column, row, 1, 1 / depth) in `image` to homogeneous pixels of each source.
-        nearness: (D,) the planes' inverse depths.
+        planes: D surfaces.
 
     Returns:
         (H - 2 * RADIUS, D, W - 2 * RADIUS) costs.
@@ -33,9 +46,10 @@ def sweep(image: Tensor, sources: Sequence[Tensor], warps: Tensor, nearness: Ten
     rows, columns = torch.meshgrid(*(torch.arange(side).to(image) for side in image.shape), indexing="ij")
     pixels, mean = torch.stack([columns, rows, torch.ones_like(rows)], dim=-1), window_mean(image)
     variance = window_mean(image * image) - mean * mean + NOISE
+    nearness = planes.base + planes.steps[:, None, None] * planes.gain
     total, count = torch.zeros(()), torch.zeros(())
     for source, warp in zip(sources, warps.to(image), strict=True):
-        scaled = pixels @ warp[:, :3].T + nearness.to(image)[:, None, None, None] * warp[:, 3]
+        scaled = pixels @ warp[:, :3].T + nearness[..., None] * warp[:, 3]
         places = scaled[..., :2] / scaled[..., 2:] / (image.new_tensor(source.shape[::-1]) - 1) * 2 - 1
         seen = ((places.abs() <= 1).all(dim=-1) & (scaled[..., 2] > 0))[:, RADIUS:-RADIUS, RADIUS:-RADIUS]
         batch = source.expand(len(places), 1, -1, -1)

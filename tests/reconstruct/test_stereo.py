@@ -1,0 +1,47 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from voxloom import Frame, NoResultError, read_scene
+from voxloom.metrics.surface import surface_metrics
+from voxloom.reconstruct import fuse, stereo_mesh
+
+
+@pytest.fixture(scope="module")
+def truth(room):
+    return fuse(room, 0.03).mesh().xyz
+
+
+def assert_is_the_room(xyz, truth):
+    scores = surface_metrics(xyz, truth, 0.1)
+    assert scores["precision"] > 0.9 and scores["recall"] > 0.45
+
+
+@pytest.mark.parametrize("scale", [1e-3, 250])
+def test_colour_alone_gives_the_room_at_any_scale(scale, room, truth):
+    def scaled(frame):
+        pose = frame.camera.world_from_camera.clone()
+        pose[:3, 3] *= scale
+        return Frame(replace(frame.camera, world_from_camera=pose), frame.color)
+
+    assert_is_the_room(stereo_mesh([scaled(frame) for frame in room]).xyz / scale, truth)
+
+
+def test_opengl_poses_are_found_from_the_photographs(scenes, truth, tmp_path, caplog):
+    shutil.copytree(scenes / "first", tmp_path / "scene")
+    for path in (tmp_path / "scene" / "pose").iterdir():
+        np.savetxt(path, np.loadtxt(path) * (1, -1, -1, 1))
+    assert_is_the_room(stereo_mesh(read_scene(tmp_path / "scene", depth=False)).xyz, truth)
+    assert "--axes opengl" in caplog.text
+
+
+def test_no_match_is_no_result(room):
+    with pytest.raises(NoResultError, match="one place"):
+        stereo_mesh([room[0]] * 3)
+    with pytest.raises(NoResultError, match="textured"):
+        stereo_mesh([Frame(frame.camera, torch.full_like(frame.color, 200)) for frame in room[:4]])
+    with pytest.raises(NoResultError, match="No two views"):
+        stereo_mesh([Frame(frame.camera, torch.rand(frame.color.shape)) for frame in room[:4]])
