@@ -1,6 +1,6 @@
 """Registration without training, beside KISS-Matcher with small_gicp and beside Open3D, on the same seeded pairs.
 
-Usage: python benchmarks/registration.py [--seed N] [--peer-pairs N] [--open3d-pairs N] [PART...]
+Usage: python benchmarks/registration.py [--seed N] [--peer-pairs N] [--open3d-pairs N] [--place-pairs N] [PART...]
 Everything runs on one thread and is timed in CPU seconds. The whole takes about ten minutes, most of it Open3D's.
 """
 
@@ -91,7 +91,9 @@ def streets(kind: str, arguments: argparse.Namespace) -> None:
 
 
 def places(arguments: argparse.Namespace) -> None:
-    outcomes = compare("different places", list(different_places(arguments.seed)), arguments)
+    pairs = list(different_places(arguments.seed))
+    order = np.random.default_rng(0).permutation(len(pairs))[: arguments.place_pairs]
+    outcomes = compare("different places", [pairs[index] for index in order], arguments)
     report("different places called ok", wrong(outcomes["voxloom"]), 0, at_most=True)
 
 
@@ -125,6 +127,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--peer-pairs", type=int, default=100, help="the most pairs of a kind that KISS-Matcher gets")
     parser.add_argument("--open3d-pairs", type=int, default=100, help="likewise for Open3D")
+    parser.add_argument("--place-pairs", type=int, default=55, help="how many pairs of different places")
     arguments = parser.parse_args()
     print(hardware())
     for pair in itertools.islice(other_pairs(1), 2):  # Load every kernel before anything is timed.

@@ -72,7 +72,7 @@ def street_pairs(kind: str, repeats: int, seed: int = 0) -> Iterator[Pair]:
 
 
 def different_places(seed: int = 0) -> Iterator[Pair]:
-    """Every two sequences, whole and cropped in turn. Sequences 00 and 07 cross the same streets, but not here."""
+    """Every two sequences, whole and cropped in turn."""
     for index, (first, second) in enumerate(itertools.combinations(range(11), 2)):
         rng = np.random.default_rng([seed, first, second])
         source, target = scan(first, 9), scan(second, 0)

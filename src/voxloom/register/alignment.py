@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,15 +14,16 @@ from voxloom.geometry.tensors import as_tensor
 from voxloom.io.poses import as_pose
 from voxloom.register import reasons
 from voxloom.register.gicp import move, polish
-from voxloom.register.search import search
+from voxloom.register.search import Candidate, Proposal, from_guess, search
 from voxloom.register.surface import Surface, Survey, downsample, surface_of
 
 _FEWEST_POINTS = 50
-_VOXELS = 6000
-"""How many voxels the smaller cloud is cut into."""
+_VOXELS = 4000
+"""How many voxels the smaller cloud's survey is cut into. The whole cloud fills up to twice as many."""
 _MOST_VOXELS = 300_000
-_FINER, _POLISHED_POINTS = 3.0, 2500
-_SECOND_LOOK = 0.6
+_FINER, _POLISHED_POINTS = 2.5, 1500
+_SETTLED, _DENSE, _SECOND_LOOK = 0.8, 10_000, 0.6
+"""Below this confidence, clouds of this many points are searched again, with voxels this share of the size."""
 _VAST = 30.0
 
 
@@ -65,6 +66,15 @@ class _Scan:
     def scaled(self, factor: float) -> "_Scan":
         xyz = self.xyz * factor
         return _Scan(self.name, xyz, self.labels, Survey(xyz))
+
+
+class _Look(NamedTuple):
+    """What was found at one scale."""
+
+    surfaces: list[Surface]
+    found: list[Candidate]
+    confidence: float
+    reason: str
 
 
 def align(
@@ -154,10 +164,10 @@ def _surfaces(source: _Scan, target: _Scan, voxel: float | None) -> list[Surface
 def _attempt(
     source: _Scan, target: _Scan, initial: np.ndarray | None = None, local: bool = False, voxel: float | None = None
 ) -> Alignment:
-    scans, surfaces = [source, target], _surfaces(source, target, voxel)
-    size, names = surfaces[0].voxel, (source.name, target.name)
+    """Look at a coarse scale and, if that leaves doubt, at a finer one, where posts and kerbs hold a pose too."""
+    scans, surfaces, names = [source, target], _surfaces(source, target, voxel), (source.name, target.name)
     if problem := reasons.unusable(surfaces, names):
-        return Alignment(False, np.eye(4) if initial is None else initial, 0.0, problem, voxel_size=size)
+        return Alignment(False, np.eye(4) if initial is None else initial, 0.0, problem)
     swapped = len(surfaces[0]) > len(surfaces[1])  # The smaller surface moves, so that most of its points can match.
 
     def oriented(pose: np.ndarray) -> np.ndarray:
@@ -165,21 +175,39 @@ def _attempt(
 
     if swapped:
         scans, surfaces = scans[::-1], surfaces[::-1]
-    best, *rivals = search(*surfaces, None if initial is None else oriented(initial), local=local)
-    confidence, reason = reasons.judge(best, rivals, names)
-    result = Alignment(
-        confidence >= 0.5, oriented(best.pose), confidence, reason, best.verdict.overlap, size, best.method
-    )
-    if result.ok:
-        near = surfaces[1].tree.query(move(best.pose, surfaces[0].xyz), 1, size)[1][:, 0] >= 0
-        places = surfaces[0].select(near).informative(_POLISHED_POINTS).xyz
-        polished = polish(scans[0].xyz, scans[1].xyz, best.pose, size / _FINER, places)
-        return replace(result, target_from_source=oriented(polished))
-    if voxel is None and best.verdict.loose and not any(each.verdict.rivals(best.verdict) for each in rivals):
-        # What holds the pose may be smaller than a voxel, as the posts beside a motorway are.
-        closer = _attempt(source, target, result.target_from_source, True, _SECOND_LOOK * size)
-        return replace(closer, method=best.method) if closer.ok else result
-    return result
+    guess, dense = None if initial is None else oriented(initial), min(len(scan.xyz) for scan in scans) >= _DENSE
+    look = _look(surfaces, guess, [], names, local=local, quick=dense and voxel is None)
+    if dense and voxel is None and look.confidence < _SETTLED:
+        leads = [(each.pose, each.method) for each in look.found[:4]]
+        finer = _surfaces(scans[0], scans[1], _SECOND_LOOK * surfaces[0].voxel)
+        closer = _look(finer, guess, leads, names, local=local, quick=False)
+        # Noise may blur the finer view. The coarse verdict then stands, unless the finer one is plainly against it.
+        blurred = closer.found[0].verdict.plausible and not closer.found[0].verdict.trusted
+        look = look if blurred and look.confidence > closer.confidence else closer
+    (moving, fixed), best = look.surfaces, look.found[0]
+    pose, ok = best.pose, look.confidence >= 0.5
+    if ok:
+        near = fixed.tree.query(move(pose, moving.xyz), 1, fixed.voxel)[1][:, 0] >= 0
+        places = moving.select(np.flatnonzero(near)).informative(_POLISHED_POINTS).xyz
+        pose = polish(scans[0].xyz, scans[1].xyz, pose, surfaces[0].voxel / _FINER, places)
+    return Alignment(ok, oriented(pose), look.confidence, look.reason, best.verdict.overlap, fixed.voxel, best.method)
+
+
+def _look(
+    surfaces: list[Surface],
+    guess: np.ndarray | None,
+    leads: list[Proposal],
+    names: tuple[str, str],
+    *,
+    local: bool,
+    quick: bool,
+) -> _Look:
+    """A guess that leads to a trusted pose settles the matter, even where another pose would fit as well."""
+    moving, fixed = surfaces
+    found = [] if guess is None else [from_guess(moving, fixed, guess)]
+    if not local and not (found and found[0].verdict.trusted):
+        found = search(moving, fixed, [*leads, *((each.pose, each.method) for each in found)], quick=quick)
+    return _Look(surfaces, found, *reasons.judge(found[0], found[1:], names))
 
 
 def _in_any_units(

@@ -9,11 +9,11 @@ from scipy import fft, ndimage
 
 from voxloom.register.surface import Surface
 
-_CELL = 1.5
+_CELL = 1.7
 """In voxels."""
 _HEADINGS = 120
 _LARGEST_SIDE = 1024
-_CELLS_AT_ONCE = 2**18
+_CELLS_AT_ONCE = 2**17
 _PEAKS = 1500
 
 
@@ -83,7 +83,7 @@ def plan_poses(source: Plan, target: Plan) -> Iterator[np.ndarray]:
     """Distinct (4, 4) `target_from_source` candidates, the best correlated first."""
     if not len(source.xy) or not len(target.xy):
         return
-    side = min(_LARGEST_SIDE, 16 * fft.next_fast_len(max(3, math.ceil(max(source.radius, target.radius) / 8)), True))
+    side = min(_LARGEST_SIDE, 16 * fft.next_fast_len(max(3, math.ceil(max(source.radius, target.radius) / 10)), True))
     headings, shifts = _peaks(source, target, side)
     alive = np.ones(len(headings), bool)
     while alive.any():

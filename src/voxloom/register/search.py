@@ -1,7 +1,7 @@
 """Trying candidate poses, the cheapest kinds first, until one is beyond doubt."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,9 +13,12 @@ from voxloom.register.gicp import move, refine
 from voxloom.register.surface import Surface
 from voxloom.register.verify import FIRM_SUPPORT, Verdict, verify
 
+Proposal = tuple[np.ndarray, str]
+"""A rough (4, 4) pose, and the name of the method that it comes from."""
+
 FROM_INITIAL = "initial pose"
 _SURE = 0.9
-_SCREENED_POINTS, _REFINED_POINTS = 700, 2500
+_SCREENED_POINTS, _REFINED_POINTS = 600, 1600
 _MOSTLY = 0.7
 _FINALISTS = 3
 _DISTINCT = 2.0
@@ -29,21 +32,19 @@ class Candidate:
     method: str
 
 
-def search(
-    source: Surface, target: Surface, initial: np.ndarray | None = None, *, local: bool = False
-) -> list[Candidate]:
-    """Distinct refined poses, the best first. An `initial` pose that leads to a trusted one settles the matter."""
-    few, many = source.informative(_SCREENED_POINTS), source.informative(_REFINED_POINTS)
-    found: list[Candidate] = []
-    if initial is not None:
-        # A wide reach rescues a poor guess, but where little overlaps it can pull a good one away.
-        starts = [initial, refine(few, target, initial, reaches=(12.0, 6.0), steps=20)]
-        poses = refine(many, target, np.array(starts), reaches=(3.0, 1.5), steps=15)
-        found = _ranked([Candidate(pose, verify(source, target, pose), FROM_INITIAL) for pose in poses], few)[:1]
-        if local or found[0].verdict.trusted:
-            return found
+def from_guess(source: Surface, target: Surface, guess: np.ndarray) -> Candidate:
+    """The refined pose that a rough (4, 4) `target_from_source` leads to."""
+    # A wide reach rescues a poor guess, but where little overlaps it can pull a good one away.
+    widened = refine(source.informative(_SCREENED_POINTS), target, guess, reaches=(12.0, 6.0), steps=20)
+    poses = refine(source.informative(_REFINED_POINTS), target, np.array([guess, widened]), steps=15)
+    return max((Candidate(pose, verify(source, target, pose), FROM_INITIAL) for pose in poses), key=_merit)
 
-    def consider(proposals: list[tuple[np.ndarray, str]]) -> list[Candidate]:
+
+def search(source: Surface, target: Surface, leads: Sequence[Proposal] = (), *, quick: bool = False) -> list[Candidate]:
+    """Distinct refined poses, the best first. `leads` are tried too. A `quick` search stops after two batches."""
+    few, many = source.informative(_SCREENED_POINTS), source.informative(_REFINED_POINTS)
+
+    def consider(proposals: Sequence[Proposal], found: list[Candidate]) -> list[Candidate]:
         poses = refine(few, target, np.array([pose for pose, _ in proposals]), reaches=(3.0,), steps=6)
         merits = np.array([verify(few, target, pose, both_ways=False).merit for pose in poses])
         finalists: list[int] = []
@@ -51,31 +52,37 @@ def search(
             known = [*poses[finalists], *(each.pose for each in found)]
             if len(finalists) < _FINALISTS and merits[index] >= merits.max() - 1.5 and _new(poses[index], known, few):
                 finalists.append(index)
-        refined = zip(finalists, refine(many, target, poses[finalists], reaches=(2.0, 1.25)), strict=True)
-        return _ranked([*found, *(Candidate(p, verify(source, target, p), proposals[i][1]) for i, p in refined)], few)
+        return finish([(poses[index], proposals[index][1]) for index in finalists], found)
 
-    probed = None
-    for proposals in _proposals(source, target):
-        found = consider(proposals)
+    def finish(proposals: Sequence[Proposal], found: list[Candidate]) -> list[Candidate]:
+        poses = refine(many, target, np.reshape([pose for pose, _ in proposals], (-1, 4, 4)), reaches=(2.0, 1.25))
+        pairs = zip(poses, proposals, strict=True)
+        return _ranked([*found, *(Candidate(pose, verify(source, target, pose), by) for pose, (_, by) in pairs)], few)
+
+    found, probed = finish(leads, []), None
+    for proposals in itertools.islice(_proposals(source, target), 2 if quick else None):
+        found = consider(proposals, found)
         best = found[0]
-        if (
-            best is not probed
-            and best.verdict.consistency > 0.3
-            and (best.verdict.support < FIRM_SUPPORT or not _sure(best))
-        ):
-            found, probed = consider(_slid(best, source)), best
-        if _sure(found[0]) and found[0].verdict.overlap > _MOSTLY:
-            found = consider(_turned(found[0], source))
+        if best is not probed and best.verdict.plausible:
+            if best.verdict.support < FIRM_SUPPORT or not _sure(best):
+                found = consider(_slid(best, source), found)
+            if best.verdict.overlap > _MOSTLY:
+                found = consider(_turned(best, source), found)
+            probed = best
         if _sure(found[0]) and not any(each.verdict.rivals(found[0].verdict) for each in found[1:]):
             break
     return found
+
+
+def _merit(candidate: Candidate) -> float:
+    return candidate.verdict.merit
 
 
 def _sure(candidate: Candidate) -> bool:
     return candidate.verdict.confidence >= _SURE
 
 
-def _slid(candidate: Candidate, source: Surface) -> list[tuple[np.ndarray, str]]:
+def _slid(candidate: Candidate, source: Surface) -> list[Proposal]:
     """The pose shifted along its loosest direction, where a better fit or an equal one is likeliest to be."""
     normals = source.normals[candidate.verdict.matched] @ candidate.pose[:3, :3].T
     step = np.zeros((4, 4))
@@ -83,7 +90,7 @@ def _slid(candidate: Candidate, source: Surface) -> list[tuple[np.ndarray, str]]
     return [(candidate.pose + voxels * step, candidate.method) for voxels in (-12, -7, -3.5, 3.5, 7, 12)]
 
 
-def _turned(candidate: Candidate, source: Surface) -> list[tuple[np.ndarray, str]]:
+def _turned(candidate: Candidate, source: Surface) -> list[Proposal]:
     """The pose after each turn that would map a box-like overlap onto itself. Only furniture can tell them apart."""
     overlap = source.select(np.flatnonzero(candidate.verdict.matched))
     first, second = [*up_directions(overlap, 2), np.eye(3)[0]][:2]
@@ -95,10 +102,8 @@ def _turned(candidate: Candidate, source: Surface) -> list[tuple[np.ndarray, str
     return [(candidate.pose @ turn, candidate.method) for turn in turns]
 
 
-def _proposals(source: Surface, target: Surface) -> Iterator[list[tuple[np.ndarray, str]]]:
-    """Batches of rough poses, each with the name of its method."""
-
-    def named(poses: Iterable[np.ndarray], count: int, method: str = "bird's-eye search") -> list:
+def _proposals(source: Surface, target: Surface) -> Iterator[list[Proposal]]:
+    def named(poses: Iterable[np.ndarray], count: int, method: str = "bird's-eye search") -> list[Proposal]:
         return [(pose, method) for pose in itertools.islice(poses, count)]
 
     ups = up_directions(source), up_directions(target)
@@ -124,7 +129,7 @@ def _new(pose: np.ndarray, known: list[np.ndarray], surface: Surface) -> bool:
 
 def _ranked(candidates: list[Candidate], surface: Surface) -> list[Candidate]:
     ranked: list[Candidate] = []
-    for each in sorted(candidates, key=lambda each: each.verdict.merit, reverse=True):
+    for each in sorted(candidates, key=_merit, reverse=True):
         if _new(each.pose, [other.pose for other in ranked], surface):
             ranked.append(each)
     return ranked

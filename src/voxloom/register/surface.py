@@ -13,7 +13,7 @@ from voxloom.ops.neighbours.cpu import Tree
 from voxloom.ops.surface.cpu import cell_means, fit_planes
 
 _NEIGHBOURS = 12
-_SURVEYED = 24_000
+_SURVEYED = 16_000
 _WILD = 100.0
 
 
@@ -89,7 +89,7 @@ def planes_at(
     thin, narrow, long = variances.T
     flatness = np.clip((narrow - thin) / (narrow + 0.02 * long + np.finfo(float).tiny), 0, 1)
     # The farthest neighbour is about two voxels off on a surface, and four or more along a line.
-    return normals, flatness, np.clip(3.8 - distances[:, -1] / voxel, 0, 1)
+    return normals, flatness, np.clip(4.2 - distances[:, -1] / voxel, 0, 1)
 
 
 class Survey:

@@ -23,8 +23,9 @@ _FLAT = 0.7
 _NOISE = 0.06
 """The squared sine that a normal may be off by, and that therefore resists nothing."""
 _BEST_ODDS = 60.0
+_PLAUSIBLE = 0.3
 _BELIEVABLE = 1.2
-"""Set above the consistency of every wrong pose that was seen on street, room and simulated scans."""
+"""Wrong poses of some hundred pairs of street, room and simulated scans reached a consistency of about 0.9."""
 _LEAST_SUPPORT, _SLIGHT_SUPPORT, FIRM_SUPPORT = 0.3, 3.0, 20.0
 _STRAY = 1e-3
 """The support that each matched voxel may lend by accident, where two scans coincide down to their scan lines."""
@@ -60,6 +61,11 @@ class Verdict:
         return self.confidence >= 0.5
 
     @property
+    def plausible(self) -> bool:
+        """Whether the pose is worth a closer look, or a look at its neighbours."""
+        return self.consistency > _PLAUSIBLE
+
+    @property
     def loose(self) -> bool:
         """Whether the pose fits cleanly, and is doubted only because little holds it in place."""
         return not self.trusted and self.odds > 20 and self.overlap > 0.05
@@ -71,7 +77,7 @@ class Verdict:
 
     def rivals(self, best: "Verdict") -> bool:
         """Whether this other pose is about as believable as the best; or, if little holds that, as uncontradicted."""
-        if best.support < FIRM_SUPPORT and self.odds > max(20, 0.7 * best.odds) and self.overlap > 0.6 * best.overlap:
+        if best.support < FIRM_SUPPORT and self.odds > max(20, 0.75 * best.odds) and self.overlap > 0.6 * best.overlap:
             return True
         return self.consistency > best.consistency - 0.2 and self.support > 0.5 * best.support
 
