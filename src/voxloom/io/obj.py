@@ -11,6 +11,7 @@ from voxloom.io.limits import check_limit
 from voxloom.io.polygons import triangulate
 from voxloom.io.text import damaged, excerpt, open_text, to_number
 
+_SIGNATURE = "# Written by voxloom\n"
 _UNREAD = {"vt": "texture coordinates", "vn": "normals", "mtllib": "materials", "l": "lines", "surf": "curved surfaces"}
 
 
@@ -21,6 +22,8 @@ def read_obj(path: Path) -> Mesh:
     corners: list[int] = []
     others, carried = set(), ""
     with open_text(path) as file:
+        ours = file.readline(len(_SIGNATURE)) == _SIGNATURE
+        file.seek(0)
         for number, line in enumerate(file, 1):
             line, carried = carried + line.partition("#")[0], ""
             keyword, *words = line.split() or [""]
@@ -41,7 +44,8 @@ def read_obj(path: Path) -> Mesh:
     names = (*"xyz", *table.RGB) if min(map(len, vertices), default=0) >= 6 else "xyz"
     rows = np.array([vertex[: len(names)] for vertex in vertices]).reshape(-1, len(names))
     unread = [words for keyword, words in _UNREAD.items() if keyword in others]
-    cloud = table.to_cloud(path, dict(zip(names, rows.T, strict=True)), {"unread": unread})
+    up = {} if ours else {"up": (0.0, 1.0, 0.0)}  # Modelling programs put y up.
+    cloud = table.to_cloud(path, dict(zip(names, rows.T, strict=True)), {"unread": unread, **up})
     return with_faces(cloud, triangulate(path, cloud.xyz.numpy(), np.array(sizes), np.array(corners, np.float64)))
 
 
@@ -59,7 +63,7 @@ def write_obj(path: Path, mesh: Mesh) -> list[str]:
     vertex = "v %r %r %r" + ("\n" if mesh.colors is None else " %.6f %.6f %.6f\n")
     rows = mesh.xyz.numpy() if mesh.colors is None else np.column_stack([mesh.xyz, mesh.colors.clamp(0, 1)])
     with path.open("w", newline="\n") as file:
-        file.write("# Written by voxloom\n")
+        file.write(_SIGNATURE)
         file.writelines(table.format_rows(vertex, rows))
         file.writelines(table.format_rows("f %d %d %d\n", mesh.faces.numpy() + 1))
     return [f"the field '{name}'" for name in mesh.fields]

@@ -1,5 +1,6 @@
 """The Point Cloud Library's PCD files: text, binary and compressed."""
 
+import contextlib
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -104,12 +105,24 @@ def _read_text(path: Path, file: BinaryIO, header: _Header) -> table.Columns:
     names = header.record.names or ()
     widths = [int(np.prod(header.record[name].shape)) for name in names]
     parts, line = [np.empty((0, sum(widths)))], header.lines + 1
+    ends = dict(zip(names, np.cumsum(widths), strict=True))
+    # A double cannot hold a timestamp in nanoseconds, so 64-bit integers are read a second time.
+    wide = {
+        n: range(ends[n] - w, ends[n])
+        for n, w in zip(names, widths, strict=True)
+        if header.record[n].base in ("i8", "u8")
+    }
+    exact: dict[str, list[np.ndarray]] = {name: [] for name in wide}
     if header.points <= path.stat().st_size:
         check_limit("points", header.points, path)
     while block := file.readlines(2**24):
         lines = [each.decode(errors="replace").strip("\0") for each in block]
         parts.append(parse_rows(path, lines, line, sum(widths)))
         line += len(lines)
+        for name, places in wide.items():
+            with contextlib.suppress(ValueError, OverflowError):
+                words = [[each[at] for at in places] for each in map(str.split, lines) if each]
+                exact[name].append(np.array(words, header.record[name].base).reshape(-1, *header.record[name].shape))
     rows = np.concatenate(parts)
     if len(rows) != header.points:
         fix = CUT_SHORT if len(rows) < header.points else "Correct the header, or export it again."
@@ -122,7 +135,7 @@ def _read_text(path: Path, file: BinaryIO, header: _Header) -> table.Columns:
         fits = name.lower() not in ("x", "y", "z") and (kind.kind == "f" or table.holds(kind, values))
         with np.errstate(over="ignore"):
             columns[name] = values.astype(kind) if fits else values
-    return columns
+    return columns | {name: np.concatenate(each) for name, each in exact.items() if 0 < len(each) == len(parts) - 1}
 
 
 def _read_binary(path: Path, file: BinaryIO, header: _Header) -> table.Columns:
@@ -171,7 +184,10 @@ def _unpack_colors(columns: table.Columns) -> table.Columns:
 
 
 def write_pcd(path: Path, cloud: PointCloud) -> list[str]:
-    """Binary PCD, with coordinates in float32 where that loses nothing. Returns what it could not hold."""
+    """Binary PCD where float32 holds the coordinates and normals exactly. Returns what it could not hold.
+
+    Otherwise it is text with every digit, because Open3D reads binary doubles as zeros.
+    """
     axes, precision = table.coordinate_columns(cloud)
     layout, types = table.Layout(axes), dict.fromkeys(axes, precision)
     fields = dict(layout.numeric_fields(cloud))
@@ -186,6 +202,29 @@ def write_pcd(path: Path, cloud: PointCloud) -> list[str]:
     for name, values in fields.items():
         stored = _NORMALS.get(name) or table.header_word(name)
         layout.add(name, stored, values, split=values.shape[1:] == (1,), reserved=("rgb", "rgba", *table.RGB))
+    normals = {name: layout.columns[name] for name in _NORMALS.values() if name in layout.columns}
+    types |= {name: "f4" if table.holds("f4", each) else "f8" for name, each in normals.items() if each.itemsize == 8}
+    as_text = "f8" in types.values()
+    if as_text and "rgb" in layout.columns:
+        layout.columns["rgb"] = layout.columns["rgb"].view("<u4")
+    header = _new_header(cloud, layout, types, "ascii" if as_text else "binary")
+    with path.open("wb") as file:
+        file.write(header.encode())
+        if as_text:
+            _write_text(file, layout.columns)
+        else:
+            table.write_records(file, layout.columns, types)
+    return layout.lost
+
+
+def _write_text(file: BinaryIO, columns: table.Columns) -> None:
+    flat = [part for values in columns.values() for part in (values.T if values.ndim > 1 else [values])]
+    template = " ".join("%.9g" if each.dtype == np.float32 else "%r" for each in flat) + "\n"
+    for rows in table.blocks(len(flat[0])):
+        file.write("".join(map(template.__mod__, zip(*(each[rows].tolist() for each in flat), strict=True))).encode())
+
+
+def _new_header(cloud: PointCloud, layout: table.Layout, types: dict[str, str], encoding: str) -> str:
     kinds = [types.get(name, values.dtype.str[1:]) for name, values in layout.columns.items()]
     points, height = cloud.metadata.get("pcd_rows", (0, 1))
     height = height if points == len(cloud) and height and points % height == 0 else 1
@@ -201,9 +240,6 @@ def write_pcd(path: Path, cloud: PointCloud) -> list[str]:
         f"HEIGHT {height}",
         f"VIEWPOINT {cloud.metadata.get('pcd_viewpoint') or '0 0 0 1 0 0 0'}",
         f"POINTS {len(cloud)}",
-        "DATA binary\n",
+        f"DATA {encoding}\n",
     ]
-    with path.open("wb") as file:
-        file.write("\n".join(header).encode())
-        table.write_records(file, layout.columns, types)
-    return layout.lost
+    return "\n".join(header)

@@ -1,5 +1,6 @@
 """The PLY container: a header, then tables whose properties are numbers or lists."""
 
+import logging
 import re
 import struct
 from dataclasses import dataclass, field
@@ -12,6 +13,8 @@ from voxloom.errors import InputError
 from voxloom.io.columns import holds, unused_name
 from voxloom.io.limits import check_limit
 from voxloom.io.text import CUT_SHORT, damaged, excerpt, numbered_words, parse_numbers, to_count
+
+_log = logging.getLogger(__name__)
 
 TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
 TYPES |= {"float": "f4", "double": "f8"}
@@ -60,11 +63,18 @@ def read_elements(path: Path) -> tuple[dict[str, Table], list[str]]:
         # Text becomes a stream of doubles, which the same code then takes apart.
         data = np.fromfile(file, np.uint8) if text is None else parse_numbers(path, text, header.lines + 1)
     try:
-        tables = _read_tables(path, header, data.view(np.uint8))
+        tables, rest = _read_tables(path, header, data.view(np.uint8))
     except _Mismatch as error:
         if text is not None:
             _find_odd_line(path, header, text)
         raise InputError(f"{path} ({path.stat().st_size} bytes) {error}") from None
+    counts = " and ".join(f"{each.count} of '{each.name}'" for each in header.elements) or "nothing"
+    surplus = f"{path} holds more data than its header declares ({counts})."
+    if text is not None and len(rest):  # Text that was edited by hand often does, and other programs read it.
+        _find_odd_line(path, header, text)
+        _log.warning("%s Its last %d numbers are not read.", surplus, rest.size // data.itemsize)
+    elif rest.tobytes().strip(b"\0\r\n\t \x1a"):
+        raise InputError(f"{surplus} Correct the header, or export it again.")
     return tables, header.comments
 
 
@@ -104,7 +114,8 @@ def _read_line(path: Path, header: _Header, number: int, line: str) -> None:
         types[unused_name(" ".join(name_words), types)] = length, np.dtype(_ALL_TYPES[kind])
 
 
-def _read_tables(path: Path, header: _Header, data: np.ndarray) -> dict[str, Table]:
+def _read_tables(path: Path, header: _Header, data: np.ndarray) -> tuple[dict[str, Table], np.ndarray]:
+    """The tables, and the bytes that are left over."""
     is_text = header.encoding == "ascii"
 
     def stored(kind: np.dtype) -> np.dtype:
@@ -115,10 +126,7 @@ def _read_tables(path: Path, header: _Header, data: np.ndarray) -> dict[str, Tab
         types = {name: (a if a is None else stored(a), stored(b)) for name, (a, b) in element.types.items()}
         table, at = _read_table(path, _Element(element.name, element.count, types), data, at)
         tables[element.name] = _as_declared(table, element) if is_text else table
-    if at < len(data) and (is_text or data[at:].tobytes().strip(b"\0\r\n\t \x1a")):
-        counts = " and ".join(f"{each.count} of '{each.name}'" for each in header.elements) or "nothing"
-        raise _Mismatch(f"holds more data than its header declares ({counts}). Correct the header, or export it again.")
-    return tables
+    return tables, data[at:]
 
 
 def _read_table(path: Path, element: _Element, data: np.ndarray, at: int) -> tuple[Table, int]:

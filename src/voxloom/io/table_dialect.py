@@ -96,8 +96,10 @@ def sniff(path: Path, lines: Sequence[str]) -> Dialect:
         # With over three columns under unknown names, taking the first three would be a guess: `name_header` refuses.
         full = (row for row in rows[:start] if 3 < width == len(row) and sum(map(bool, row)) >= width - 1)
         header = next(full, None) if separator else None
-    elif data:
-        width = max(width, len(header)) if any(header[width:]) else width
+    elif separator is None and len(header) > width and (width == 3 or is_comment(lines[after])):
+        header = None  # A sentence that mentions the axes.
+    elif any(header[width:]) or (len(header) < width and not is_comment(lines[after])):
+        width = len(header)
     return Dialect(separator, _decimal_mark(path, rows, start, separator), start, width, header)
 
 
@@ -119,7 +121,9 @@ def _score(lines: Sequence[str], separator: str | None) -> tuple[int, int]:
 
 def _header_cells(line: str, separator: str | None) -> list[str]:
     line = re.sub(r"^\s*(#(?![,;\t|])|//|%)+ *", "", line)
-    return split(re.sub(r" +(?=[(\[])", "", line) if separator is None else line, separator)
+    line = re.sub(r"^(columns?|fields?|format) *: *", "", line, flags=re.IGNORECASE)
+    cells = split(re.sub(r" +(?=[(\[])|,(?= )", "", line) if separator is None else line, separator)
+    return re.split(r"[,;\s]+", cells[0]) if len(cells) == 1 else cells  # numpy.savetxt leaves the header as typed.
 
 
 def _is_data(row: list[str], width: int, after_header: bool) -> bool:

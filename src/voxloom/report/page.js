@@ -88,7 +88,7 @@ class Scene {
     if (layer.path) return [{ ...place(all, layer.name), type: "scatter3d", mode: "lines", line: { color: layer.color, width: 5 } }];
     const total = this.layers.reduce((sum, each) => sum + (each.faces ? 0 : each.count), 0);
     // Squares are the cheapest markers to draw, and at this size look like any other.
-    const marker = { symbol: "square", size: Math.min(4, Math.max(1.1, 260 / Math.sqrt(total))), line: { width: 0 } };
+    const marker = { symbol: "square", size: Math.min(4, Math.max(1, 200 / Math.sqrt(total))), line: { width: 0 } };
     const points = (rows, name, more) => ({ ...place(rows, name), type: "scatter3d", mode: "markers", marker: { ...marker, ...more } });
     const rows = all.filter(shown);
     if (paint.color) return [points(rows, layer.name, { color: rows.map(paint.color) })];
@@ -117,7 +117,7 @@ class Scene {
     const axis = () => ({ visible: false, showspikes: false, range: [-this.reach, this.reach] });
     const side = 2 * this.reach, flat = this.half[2] < 0.3;
     // A flat scene is seen from above and across its long side, and an object from the front.
-    const eye = !flat ? [1.3, -2.2, 1.15] : this.half[0] >= this.half[1] ? [0.45, -1.25, 1.05] : [1.25, -0.45, 1.05];
+    const eye = !flat ? [1.15, -1.9, 1] : this.half[0] >= this.half[1] ? [0.45, -1.25, 1.05] : [1.25, -0.45, 1.05];
     const camera = { eye: { x: eye[0], y: eye[1], z: eye[2] }, center: { x: 0, y: 0, z: flat ? -0.15 : 0 }, up: { x: 0, y: 0, z: 1 } };
     const box = { aspectmode: "manual", aspectratio: { x: side, y: side, z: side }, xaxis: axis(), yaxis: axis(), zaxis: axis() };
     const scene = { ...box, camera, bgcolor: NIGHT, dragmode: "turntable", hovermode: false };
