@@ -1,10 +1,12 @@
 """Sparse convolution beside spconv and dense `torch.mm`, on one real scan at 5 cm.
 
-Usage: python benchmarks/sparse_conv.py [SCAN.bin] [--channels N ...]
+Comparisons use one thread and CPU time. `--threads` measures two threads against one instead, which needs idle cores.
+
+Usage: python benchmarks/sparse_conv.py [SCAN.bin] [--channels N ...] [--threads]
 """
 
 import argparse
-from collections.abc import Callable
+import time
 from pathlib import Path
 
 import numpy as np
@@ -29,15 +31,6 @@ def check(ours: Tensor, theirs: Tensor) -> None:
     assert (ours - theirs).abs().max() <= 1e-4 * theirs.abs().max(), "the answers differ"
 
 
-def gain_of_two_threads(call: Callable[[], object]) -> float:
-    """Each count gets an untimed call first, so that neither pays for starting threads or for cold caches."""
-    best = {1: float("inf"), 2: float("inf")}
-    for threads in (2, 1, 2, 1):
-        torch.set_num_threads(threads)
-        best[threads] = min(best[threads], best_times({"call": call}, repeats=3)["call"])
-    return best[1] / best[2]
-
-
 def compare_maps(coords: Tensor, shape: list[int], order: str, goal: float | None) -> int:
     def theirs() -> Tensor:
         size, one, zero = [3] * 3, [1] * 3, [0] * 3
@@ -45,7 +38,9 @@ def compare_maps(coords: Tensor, shape: list[int], order: str, goal: float | Non
 
     pairs = submanifold_map(Sites(coords), WINDOW).bounds[-1]
     assert pairs == 2 * int(theirs()[:13].sum()) + len(coords), "the maps differ"
-    times = best_times({"ours": lambda: submanifold_map(Sites(coords), WINDOW), "spconv": theirs}, repeats=15)
+    times = best_times(
+        {"ours": lambda: submanifold_map(Sites(coords), WINDOW), "spconv": theirs}, repeats=15, clock=time.process_time
+    )
     note = f"{times['ours'] * 1e3:.1f} ms against {times['spconv'] * 1e3:.1f}"
     report(f"kernel map, {order} rows, times as fast as spconv", times["spconv"] / times["ours"], goal, note=note)
     return pairs
@@ -76,21 +71,40 @@ def compare_layers(coords: Tensor, shape: list[int], channels: int, pairs: int) 
         "their both": lambda: both_ways(theirs, their_x),
         "mm": lambda: torch.mm(square, square, out=product),
     }
-    times = best_times(calls)
+    times = best_times(calls, clock=time.process_time)
     goal = FORWARD_GOALS.get(channels)
     for name, label, target in [("forward", "forward", goal), ("both", "forward and backward", goal and 1.6)]:
         note = f"{times[name] * 1e3:.1f} ms against {times[f'their {name}'] * 1e3:.1f}"
         report(f"{channels} channels, {label}, against spconv", times[f"their {name}"] / times[name], target, note=note)
-        report(f"{channels} channels, {label}, two threads", gain_of_two_threads(calls[name]), 1.7)
     rate, ceiling = 2 * pairs * channels**2 / times["forward"], 2 * 2048**3 / times["mm"]
     note = f"{rate / 1e9:.0f} GFLOP/s against {ceiling / 1e9:.0f}"
     report(f"{channels} channels, share of torch.mm's rate", rate / ceiling, 0.8 if channels >= 64 else None, note=note)
+
+
+def compare_threads(coords: Tensor, channels: int) -> None:
+    x = voxloom.SparseVoxels(coords, torch.randn(len(coords), channels, requires_grad=True))
+    layer, gradient = voxloom.nn.SubmanifoldConv3d(channels, channels, bias=False), torch.randn_like(x.features)
+    calls = {
+        "forward": torch.no_grad()(lambda: [layer(x).features]),
+        "forward and backward": lambda: torch.autograd.grad(layer(x).features, [x.features, layer.weight], gradient),
+    }
+    for label, call in calls.items():
+        best, answers = {1: float("inf"), 2: float("inf")}, {}
+        for threads in (2, 1, 2, 1):
+            # Each count starts with untimed calls, so that neither pays for starting threads or for cold caches.
+            torch.set_num_threads(threads)
+            answers[threads] = call()
+            best[threads] = min(best[threads], best_times({label: call}, repeats=max(3, 384 // channels))[label])
+        assert all(map(torch.equal, answers[1], answers[2])), "the answers differ"
+        note = f"{best[2] * 1e3:.1f} ms against {best[1] * 1e3:.1f}"
+        report(f"{channels} channels, {label}, two threads", best[1] / best[2], 1.7, note=note)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scan", nargs="?", type=Path, default=DATA / "semantickitti/sequences/00/velodyne/000000.bin")
     parser.add_argument("--channels", nargs="+", type=int, default=list(FORWARD_GOALS))
+    parser.add_argument("--threads", action="store_true")
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(0)
@@ -98,6 +112,10 @@ def main() -> None:
     coords = coords - coords.amin(dim=0)
     shape = (coords.amax(dim=0)[1:] + 1).tolist()
     print(f"{hardware()}; {len(coords)} voxels")
+    if options.threads:
+        for channels in options.channels:
+            compare_threads(coords, channels)
+        return
     pairs = compare_maps(coords, shape, "sorted", 3.0)
     compare_maps(coords[torch.randperm(len(coords))], shape, "shuffled", None)
     for channels in options.channels:

@@ -98,4 +98,4 @@ def follow_rays(
             views += seen.to(tl.float32)
     if not SCATTERING:
         tl.store(places, values, live)
-        tl.store(count + voxel, views, inside & (tl.program_id(1) == 0))
+        tl.store(count + voxel, views, inside)  # Every slice of channels writes the same counts.

@@ -1,7 +1,7 @@
 """Moving weights into and out of the layout of the CPU kernels: [offset][panel][input][PANEL].
 
 Weights are packed on every call. Writes through `.data` or NumPy leave no trace on a tensor, so a cache could be
-trusted only after comparing every weight, which costs as much as packing it.
+trusted only after comparing every weight, which costs nearly as much as packing it.
 """
 
 import numpy as np

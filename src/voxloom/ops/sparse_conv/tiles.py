@@ -130,9 +130,7 @@ def correlate(
     groups, volume, panels, inputs, _ = sums.shape
     outputs, tiles = gradient.shape[1], len(starts) - 1
     panel_step = (_PACKED_PAIRS + 1) * PANEL
-    rows = np.empty(
-        _PACKED_PAIRS, np.int64
-    )  # Inputs are read in place: packing them costs more than it gains.
+    rows = np.empty(_PACKED_PAIRS, np.int64)  # Inputs are read in place: packing them costs more than it gains.
     right = _scratch(panels * panel_step)
     for job in range(start, stop):
         group, share = divmod(job, shares)
