@@ -1,3 +1,4 @@
+import pickle
 import shutil
 from dataclasses import replace
 
@@ -56,6 +57,18 @@ def test_the_full_size_presets_take_a_step(preset, tmp_path, resnet_file):
         names |= set(terms)
     own = {"silhouette", "area"} if preset == "sgan-layout" else {"l1", "perceptual", "divergence"}
     assert names == {"adversarial", "real", "fake", "r1", *own}
+
+
+@pytest.mark.parametrize("preset", ["sgan-layout-small", "sgan-texture-small"])
+def test_losses_are_finite_in_sixteen_bits_and_samples_can_go_to_workers(preset, tmp_path):
+    kind, settings = PRESETS[preset]
+    changes = {"data": write_people(tmp_path, 3), "model.resolution": 16}
+    task = kind(update(settings, changes | ({"backbone": "none"} if "texture" in preset else {})))
+    samples = pickle.loads(pickle.dumps(task.batches(Cursor())))
+    batch = samples.collate([samples.load(index, np.random.default_rng(index)) for index in range(2)])
+    with torch.autocast("cpu", torch.bfloat16):
+        terms = [term for objective in task.objectives() for term in objective.loss(batch, Cursor()).values()]
+    assert all(term.total.isfinite() for term in terms)
 
 
 def test_the_layout_generator_learns_where_the_parts_are(layout_run, people_folder):

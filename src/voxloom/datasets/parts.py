@@ -1,6 +1,5 @@
 """The classes of a set of part-label maps: which values are merged, and which are each other's mirror image."""
 
-import colorsys
 import logging
 import re
 from collections.abc import Mapping, Sequence
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage, special
 
+from voxloom.datasets.labelled import distinct_colors
 from voxloom.errors import InputError
 
 _log = logging.getLogger(__name__)
@@ -39,8 +39,7 @@ class Parts:
     @property
     def palette(self) -> np.ndarray:
         """(K, 3) uint8 colours, with a white background."""
-        hues = [colorsys.hsv_to_rgb((0.58 + 0.382 * i) % 1, 0.75, (0.9, 0.7)[i % 2]) for i in range(len(self))]
-        colors = [_USUAL_COLORS.get(name, 255 * np.array(hue)) for name, hue in zip(self.names, hues, strict=True)]
+        colors = [_USUAL_COLORS.get(name, c) for name, c in zip(self.names, distinct_colors(len(self)), strict=True)]
         return np.array([(255, 255, 255), *colors[1:]], np.uint8)
 
     def index(self, values: np.ndarray, source: str) -> np.ndarray:

@@ -27,6 +27,7 @@ _log = logging.getLogger(__name__)
 _ASPECT_TOLERANCE = 0.05
 _CACHE_BYTES = 2**29
 _MOST_VALUES = 200
+_snapshot = functools.lru_cache(maxsize=1)(mannequins.snapshot)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +115,10 @@ def open_people(data: str, settings: PeopleSettings, resolution: int, parts: Par
 
 def read_person(pair: Pair, palette: Sequence[str] = ()) -> Person:
     """One pair, once its files are known to be readable and of one size."""
-    values = read_values(pair.labels, palette)
+    return _checked(pair, read_values(pair.labels, palette), palette)
+
+
+def _checked(pair: Pair, values: np.ndarray, palette: Sequence[str]) -> Person:
     if pair.photo is not None and (size := read_image(pair.photo).shape[:2]) != values.shape:
         raise InputError(
             f"{pair.photo} is {size[1]}x{size[0]}, and its label map {pair.labels} is "
@@ -137,8 +141,8 @@ def _survey(pairs: list[Pair], settings: PeopleSettings) -> tuple[dict[Pair, Per
     people, shapes = {}, {}
     cells: dict[int, np.ndarray] = {}
     for pair in track(pairs, "Checking the files"):
-        person = read_person(pair, settings.palette)
-        values = person.values()
+        values = read_values(pair.labels, settings.palette)
+        person = _checked(pair, values, settings.palette)
         if values.any():
             people[pair], shapes[pair.labels] = person, values.shape
         for value, counts in count_cells(values).items():
@@ -180,8 +184,8 @@ def _hold_out(people: list[Person], share: float) -> tuple[list[Person], list[Pe
 
 def _simulated(count: int, settings: PeopleSettings, height: int, parts: Parts | None) -> People:
     def person(seed: int) -> Person:
-        draw = functools.partial(mannequins.snapshot, seed, height)
-        return Person(f"mannequin {seed}", lambda: draw().labels, lambda: draw().photo, f"mannequin {seed}")
+        values, photo = (functools.partial(_of_mannequin, part, seed, height) for part in ("labels", "photo"))
+        return Person(f"mannequin {seed}", values, photo, f"mannequin {seed}")
 
     train = [person(seed) for seed in range(count)]
     validation = [person(mannequins.UNSEEN_SEED + seed) for seed in range(min(256, max(2, count // 4)))]
@@ -190,6 +194,10 @@ def _simulated(count: int, settings: PeopleSettings, height: int, parts: Parts |
     parts = parts or choose_parts(cells, names, settings.merge, rare=settings.rare, most=settings.most_classes)
     mirror = tuple(range(len(parts)))
     return People("simulated mannequins", parts, train, validation, mannequins.ASPECT, math.pi, mirror, names, True)
+
+
+def _of_mannequin(part: str, seed: int, height: int) -> np.ndarray:
+    return getattr(_snapshot(seed, height), part)
 
 
 def fit_to_frame(planes: Tensor, frame: tuple[int, int], fill: Tensor | float) -> Tensor:

@@ -113,7 +113,8 @@ def read_part_map(path: Path, palette: Sequence[str] = ()) -> np.ndarray:
         values = values[0] if values.shape[0] == 1 else values[..., 0]
     if values.ndim != 2 or not values.size or values.dtype.kind not in "biuf":
         raise InputError(f"{path} holds {values.dtype} of shape {values.shape}. Save one class number for each pixel.")
-    if not (values == np.rint(values.astype(float))).all() or int(values.clip(max=1e9).max()) > _LARGEST_VALUE:
+    whole = values.dtype.kind != "f" or (np.isfinite(values) & (values == np.rint(values))).all()
+    if not whole or int(values.max()) > _LARGEST_VALUE:
         raise InputError(f"{path} holds values that are no class numbers. Save whole numbers, with 0 for background.")
     return values.astype(np.int64).clip(min=0)
 

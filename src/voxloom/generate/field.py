@@ -44,6 +44,7 @@ class Field(nn.Module):
     """
 
     outline: Tensor
+    box: Tensor
 
     def __init__(self, settings: FieldSettings, framing: Framing, *, solid: bool) -> None:
         super().__init__()
@@ -57,6 +58,7 @@ class Field(nn.Module):
         self.direction = nn.Linear(6 * settings.direction_octaves, width) if settings.direction_octaves else None
         self.features = nn.Linear(width, settings.features)
         self.register_buffer("outline", torch.tensor(framing.outline or (0.5,)), persistent=False)
+        self.register_buffer("box", torch.tensor(framing.box), persistent=False)
         if solid:
             for layer in (*self.trunk, self.mix, self.features):
                 nn.init.kaiming_normal_(layer.weight)  # type: ignore[arg-type]

@@ -1,5 +1,6 @@
 """Layers in the manner of StyleGAN2 (Karras et al., 2020): weights are scaled as they are used."""
 
+import functools
 import math
 
 import torch
@@ -13,9 +14,15 @@ def activate(x: Tensor) -> Tensor:
 
 def blur(x: Tensor, taps: tuple[int, ...] = (1, 3, 3, 1), *, padding: int = 0, gain: float = 1.0) -> Tensor:
     """Filter the rows and columns of (B, C, H, W) with normalised taps."""
-    line = x.new_tensor(taps) / sum(taps)
-    kernel = (gain * line[:, None] * line).expand(x.shape[1], 1, -1, -1)
+    kernel = _filter(taps, gain, x.device, x.dtype).expand(x.shape[1], 1, -1, -1)
     return functional.conv2d(x, kernel, padding=padding, groups=x.shape[1])
+
+
+@functools.cache
+def _filter(taps: tuple[int, ...], gain: float, device: torch.device, dtype: torch.dtype) -> Tensor:
+    with torch.inference_mode(False):  # Training may reuse what inference made.
+        line = torch.tensor(taps, device=device, dtype=dtype) / sum(taps)
+        return gain * line[:, None] * line
 
 
 class Linear(nn.Module):

@@ -106,6 +106,13 @@ class LayoutGenerator(nn.Module):
         return torch.cat([functional.logsigmoid(empty).clamp(min=-30), floored], dim=1)
 
 
+def harden(planes: Tensor) -> Tensor:
+    """(B, K, H, W) probabilities with less doubt and the same labels. Painted as it is, doubt looks like fog."""
+    empty = torch.sigmoid(3 * planes[:, :1].logit(1e-4))
+    parts = (3 * planes[:, 1:].clamp(min=1e-9).log()).softmax(dim=1)
+    return torch.cat([empty, (1 - empty) * parts], dim=1)
+
+
 def to_labels(planes: Tensor) -> Tensor:
     """(..., H, W) class indices from (..., K, H, W) shares: the likeliest part, wherever the figure covers half."""
     return (planes[..., 1:, :, :].max(dim=-3).indices + 1) * (planes[..., 0, :, :] < 0.5)

@@ -1,5 +1,6 @@
 """Training the layout generator."""
 
+import functools
 import logging
 import math
 from collections.abc import Mapping
@@ -92,12 +93,13 @@ def open_training_data(data: str, settings: PeopleSettings, resolution: int) -> 
 
 def training_samples(people: Loaded, mirror: tuple[int, ...] | None) -> Samples:
     """Planes and photographs, of which half are mirrored if `mirror` gives the classes' mirror images."""
+    names = [person.name for person in people.people]
+    return Samples(len(people), functools.partial(_load, people, mirror), name=names.__getitem__)
 
-    def load(index: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-        planes, photo = people[index]
-        return (planes[list(mirror)].flip(2), photo.flip(2)) if mirror and rng.random() < 0.5 else (planes, photo)
 
-    return Samples(len(people), load, name=lambda index: people.people[index].name)
+def _load(people: Loaded, mirror: tuple[int, ...] | None, index: int, rng: np.random.Generator) -> list[Tensor]:
+    planes, photo = people[index]
+    return [planes[list(mirror)].flip(2), photo.flip(2)] if mirror and rng.random() < 0.5 else [planes, photo]
 
 
 class LayoutTask(Task):

@@ -13,7 +13,7 @@ from voxloom.datasets.parts import Parts
 from voxloom.datasets.people import People, PeopleSettings, fit_to_frame, same_proportions
 from voxloom.errors import InputError
 from voxloom.generate.camera import Framing
-from voxloom.generate.layout import LayoutGenerator, LayoutNetworkSettings, to_labels
+from voxloom.generate.layout import LayoutGenerator, LayoutNetworkSettings, harden, to_labels
 from voxloom.generate.rendering import Figures
 from voxloom.generate.texture import TextureNetwork, TextureNetworkSettings
 
@@ -50,9 +50,9 @@ class LayoutModel:
 
     @torch.no_grad()
     def planes(self, figures: Figures) -> Tensor:
-        """(B, K, H, W) class probabilities, on the CPU."""
+        """(B, K, H, W) shares of each pixel by class, with borders as narrow as real ones; on the CPU."""
         figures = figures.to(self.network.device)
-        return torch.cat([self.network(figures[rows]).cpu() for rows in batches_of(len(figures), self.frame)])
+        return torch.cat([harden(self.network(figures[rows])).cpu() for rows in batches_of(len(figures), self.frame)])
 
     def labels(self, figures: Figures) -> Tensor:
         """(B, H, W) class indices, with 0 for the background."""
@@ -85,7 +85,7 @@ class TextureModel:
 
     @torch.no_grad()
     def paint(self, planes: Tensor, codes: Tensor) -> Tensor:
-        """Photographs of (B, K, h, w) class probabilities, on the CPU."""
+        """Photographs of (B, K, h, w) shares of each pixel by class, with borders as narrow as real ones; on the CPU."""
         planes, device = torch.stack([fit_to_frame(each, self.frame, 0.0) for each in planes]), self.network.device
         rows = batches_of(len(planes), self.frame)
         return torch.cat([self.network(planes[r].to(device), codes[r].to(device)).clamp(0, 1).cpu() for r in rows])

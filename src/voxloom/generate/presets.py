@@ -24,8 +24,8 @@ _LAYOUT_SMALL = LayoutSettings(
         widths=(16, 32, 64, 96), r1=2.0, r1_every=4, optimizer=OptimizerSettings(lr=1e-3, betas=(0.5, 0.99))
     ),
     critic_stride=2,
-    losses=LayoutLosses(adversarial=0.03, area_from=8000, area_floor=20.0, redrawing=1.0, divergence=0.001),
-    steps=12_000,
+    losses=LayoutLosses(adversarial=0.03, area_from=6000, area_floor=20.0, redrawing=1.0, divergence=0.001),
+    steps=8000,
     batch_size=8,
     optimizer=OptimizerSettings(lr=3e-3, betas=(0.8, 0.99), clip=1.0, schedule="cosine", warmup=0.01, final=0.05),
     average=0.995,

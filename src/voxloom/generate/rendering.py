@@ -59,7 +59,7 @@ def render(
     view, framing = figures.view, field.framing
     eye, rays = framing.rays(view, stride or framing.stride)
     depths = _depths(field, view, eye, rays.shape[:3], refinement)
-    sizes = view.scale[:, None] * eye.new_tensor(framing.box)
+    sizes = view.scale[:, None] * field.box
     starts, directions = (
         unturn(eye - view.translation, view.turn) / sizes,
         unturn(rays, view.turn) / sizes[:, None, None],
