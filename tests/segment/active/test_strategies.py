@@ -11,7 +11,6 @@ import voxloom
 from tests.segment.fixtures import small_scan
 from voxloom import PointCloud
 from voxloom.segment.active import regions as regions_module
-from voxloom.segment.active import survey
 from voxloom.segment.active.folders import cache_folder
 from voxloom.segment.active.regions import RegionSettings, compute_regions, find_regions, fit_regions
 from voxloom.segment.active.selection import Units, select
@@ -19,6 +18,7 @@ from voxloom.segment.active.strategies import SelectionSettings, entropy, parse_
 from voxloom.segment.active.survey import Surveyor
 from voxloom.segment.features import Preprocessing
 from voxloom.segment.networks import Output
+from voxloom.segment.tiles import cut_into_tiles
 
 SIZES = RegionSettings(voxel_size=0.1, seed_spacing=1.1, weights=(1, 0, 0), min_points=10)
 PATCH = np.array([[x, y, 0.55] for x in np.arange(0.15, 1.1, 0.1) for y in np.arange(0.15, 1.1, 0.1)])
@@ -33,10 +33,14 @@ class Scripted(nn.Module):
     def __init__(self):
         super().__init__()
         self.dropout, self.norm = nn.Dropout(0.5), nn.BatchNorm1d(1)
+        self.tile_voxels = 10_000
 
     @property
     def network(self):
         return self
+
+    def _tiles(self, points):
+        return cut_into_tiles(points.xyz, 0.1, self.tile_voxels, 64)
 
     def _run(self, points):
         assert not self.norm.training
@@ -124,7 +128,7 @@ def test_a_scan_too_large_for_one_pass_is_scored_in_tiles(monkeypatch):
     model, cloud = Scripted(), patches(*({"chances": [1, n, 2, 0], "feature": n} for n in range(9)))
     surveyor = Surveyor(parse_strategy("redal"), SIZES, SelectionSettings(), False, model)
     whole, sizes = surveyor.units(0, cloud, np.zeros(900, bool)), []
-    monkeypatch.setattr(survey, "_TILE_VOXELS", 200)
+    model.tile_voxels = 200
     monkeypatch.setattr(model, "_run", lambda points: sizes.append(len(points.xyz)) or Scripted._run(model, points))
     tiled = surveyor.units(0, cloud, np.zeros(900, bool))
     assert max(sizes) < 900 < sum(sizes)

@@ -89,7 +89,7 @@ def spread_order(descriptor: np.ndarray, count: int, rng: np.random.Generator) -
 def core_set(descriptor: np.ndarray, cost: np.ndarray, budget: int) -> np.ndarray:
     """Repeatedly take the unit farthest from all that are labelled or taken. With none, from the mean."""
     gap = np.full(len(cost), np.inf)
-    for row in np.flatnonzero(cost == 0):
+    for row in np.flatnonzero(cost == 0).tolist():
         gap = np.minimum(gap, _squared(descriptor, descriptor[row]))
     chosen: list[int] = []
     affordable = (cost > 0) & (cost <= budget)
@@ -105,7 +105,8 @@ def core_set(descriptor: np.ndarray, cost: np.ndarray, budget: int) -> np.ndarra
 
 def k_means(rows: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """At most `count` centres, and each row's. They start from k-means++, which in SciPy fails on repeated rows."""
-    starts, gap = [], np.full(len(rows), np.inf)
+    starts: list[int] = []
+    gap = np.full(len(rows), np.inf)
     while len(starts) < count and gap.any():
         starts.append(rng.choice(len(rows), p=gap / gap.sum() if starts else None))
         gap = np.minimum(gap, _squared(rows, rows[starts[-1]]))

@@ -18,9 +18,6 @@ from voxloom.segment.active.shapes import describe_shapes
 from voxloom.segment.active.strategies import SelectionSettings, Strategy, entropy, point_scores
 from voxloom.segment.features import Points
 from voxloom.segment.segmenter import Segmenter
-from voxloom.segment.tiles import cut_into_tiles
-
-_TILE_VOXELS, _TILE_MARGIN = 150_000, 64
 
 
 @dataclass(frozen=True)
@@ -92,7 +89,7 @@ class Surveyor:
         assert self.model is not None
         points, weights = self.model.preprocessing.points(cloud), (1 / sizes.clip(min=1)).astype(np.float32)
         means: list[Any] = [0.0] * 4
-        for rows, own in cut_into_tiles(points.xyz, self.model.preprocessing.voxel_size, _TILE_VOXELS, _TILE_MARGIN):
+        for rows, own in self.model._tiles(points):
             with evaluating(self.model.network, {}):
                 chances, features, bottleneck, voxels = self._run(Points(points.xyz[rows], points.values[rows]))
             votes, regions = nn.functional.one_hot(chances.argmax(dim=1), chances.shape[1]).float(), ids[rows[own]]
