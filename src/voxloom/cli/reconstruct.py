@@ -14,7 +14,7 @@ _log = logging.getLogger(__name__)
 _SCENE_FLAGS = ("intrinsics", "depth_intrinsics", "distortion", "depth_scale", "axes", "poses", "up")
 _METHOD_FLAGS = {
     "fusion": ("voxel_size", "truncation", "max_depth", "min_views", "max_frames"),
-    "stereo": ("voxel_size", "max_depth", "min_views", "max_frames", "image_size"),
+    "stereo": ("voxel_size", "max_depth", "min_views", "max_frames", "image_size", "exact_poses"),
     "atlas": ("max_frames", "tile", "metres_per_unit"),
 }
 
@@ -41,7 +41,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     tuning.add_argument("--truncation", type=float, metavar="VOXELS", help="of fusion (default: 3)")
     tuning.add_argument("--min-views", type=int, metavar="N", help="keep what this many frames measured")
     tuning.add_argument("--max-frames", type=int, metavar="N", help="default: all; stereo 200; Atlas 500")
-    tuning.add_argument("--image-size", type=int, metavar="PIXELS", help="the longer side for stereo (default: 600)")
+    tuning.add_argument("--exact-poses", action="store_true", default=None, help="stereo does not adjust the poses")
+    tuning.add_argument("--image-size", type=int, metavar="PIXELS", help="the longer side for stereo (default: 480)")
     tuning.add_argument(
         "--tile", type=int, metavar="VOXELS", help="lower it if Atlas runs out of memory (default: 128)"
     )

@@ -16,10 +16,10 @@ from voxloom.ops.plane_sweep.reference import Planes
 from voxloom.progress import track
 from voxloom.reconstruct.views import Rig, shrunk
 
-_FEWEST_PLANES, _FINE_PLANES = 24, 13
-_FINE_REACH = 1.5
+_FEWEST_PLANES, _FINE_PLANES = 24, 11
+_FINE_REACH = 1.0
 """In coarse pixels."""
-_COARSE_SIZE = 240
+COARSE_SIZE = 240
 _CHOICE_WINDOW, _SMOOTHING = 15, 5
 _LUMA = torch.tensor([0.299, 0.587, 0.114]) / 255
 
@@ -39,23 +39,32 @@ class Matching:
     """Views that each is matched against."""
     witnesses: int = 8
     """Views that each is checked against."""
-    agreeing: int = 2
+    agreeing: int = 1
     """How many of those must confirm a depth."""
-    tolerance: float = 0.015
+    tolerance: float = 0.01
     """How far a confirming depth may differ, as a share."""
     planes: int = 128
     """At most. There are fewer if they would be less than a pixel apart."""
     thorough: bool = True
     """Also try level planes, and refine."""
-    step: float = 0.1
-    fine_step: float = 0.1
-    jump: float = 1.5
-    correlation: float = 0.1
+    step: float = 0.3
+    jump: float = 3.0
+    """What smoothing charges for moving to the next plane, and further."""
+    correlation: float = 0.05
     """Depths whose windows match worse than this are dropped."""
 
 
 def depth_maps(frames: Sequence[Frame], spans: Sequence[Span], matching: Matching, title: str) -> list[Tensor]:
     """(H, W) confirmed depths of each frame, and zero elsewhere."""
+    raw, neighbours = raw_depths(frames, spans, matching, title)
+    cameras = [frame.camera for frame in frames]
+    return [_confirmed(index, others, cameras, raw, matching) for index, others in enumerate(neighbours)]
+
+
+def raw_depths(
+    frames: Sequence[Frame], spans: Sequence[Span], matching: Matching, title: str
+) -> tuple[list[Tensor], list[list[int]]]:
+    """Each frame's unconfirmed (H, W) depths, and its neighbours."""
     cameras = [frame.camera for frame in frames]
     rig, count = Rig.of(cameras), max(matching.sources, matching.witnesses)
     neighbours = [rig.neighbours(i, _probe_points(cameras[i], spans[i]), count) for i in range(len(frames))]
@@ -64,7 +73,7 @@ def depth_maps(frames: Sequence[Frame], spans: Sequence[Span], matching: Matchin
         _depth(frames[index], [frames[other] for other in others[: matching.sources + 2]], spans[index], up, matching)
         for index, others in enumerate(track(neighbours, title))
     ]
-    return [_confirmed(index, others, cameras, raw, matching) for index, others in enumerate(neighbours)]
+    return raw, neighbours
 
 
 def _probe_points(camera: Camera, span: Span) -> np.ndarray:
@@ -72,13 +81,13 @@ def _probe_points(camera: Camera, span: Span) -> np.ndarray:
     return torch.cat([camera.position + rays * span.typical * factor for factor in (0.8, 1.25)]).numpy()
 
 
-def _warp(source: Camera, camera: Camera) -> Tensor:
+def warp_between(source: Camera, camera: Camera) -> Tensor:
     """(3, 4), from (column, row, 1, 1 / depth) in `camera` to homogeneous pixels of `source`."""
     warp = source.intrinsics @ torch.linalg.solve(source.world_from_camera, camera.world_from_camera)[:3]
     return torch.cat([warp[:, :3] @ torch.linalg.inv(camera.intrinsics), warp[:, 3:]], dim=1)
 
 
-def _grey(frame: Frame) -> Tensor:
+def grey(frame: Frame) -> Tensor:
     assert frame.color is not None
     return frame.color.float() @ _LUMA - 0.5
 
@@ -87,7 +96,7 @@ def _depth(frame: Frame, sources: Sequence[Frame], span: Span, up: Tensor, match
     """Search the whole span in small images, and then around what that finds in the full ones."""
     if not sources:
         return torch.zeros(frame.camera.height, frame.camera.width)
-    size = max(_COARSE_SIZE, max(frame.camera.width, frame.camera.height) // 2)
+    size = max(COARSE_SIZE, max(frame.camera.width, frame.camera.height) // 2)
     small = _Pairs([shrunk(each, size) for each in (frame, *sources[: matching.sources])], matching)
     nearness, correlation = small.facing(span)
     if matching.thorough:
@@ -102,8 +111,8 @@ class _Pairs:
 
     def __init__(self, frames: Sequence[Frame], matching: Matching) -> None:
         self.camera, *others = (frame.camera for frame in frames)
-        self.matching, self.greys = matching, [_grey(frame) for frame in frames]
-        self.warps = torch.stack([_warp(other, self.camera) for other in others])
+        self.matching, self.greys = matching, [grey(frame) for frame in frames]
+        self.warps = torch.stack([warp_between(other, self.camera) for other in others])
         baseline = np.mean([float((other.position - self.camera.position).norm()) for other in others])
         self.disparity = float(self.camera.intrinsics[0, 0] * baseline)
         """Pixels for each unit of inverse depth."""
@@ -121,21 +130,22 @@ class _Pairs:
         return nearness, correlation * (nearness * span.far > 1)
 
     def around(self, nearness: Tensor, reach: float) -> tuple[Tensor, Tensor]:
-        """On surfaces parallel to a rough one, so that windows follow its slant."""
+        """On surfaces parallel to a rough one, so that windows follow its slant. It stays where none is best."""
         both = torch.stack([nearness, (nearness > 0).float()])[None]
         total, share = functional.interpolate(both, self.greys[0].shape, mode="bilinear")[0]
         steps = torch.linspace(-1, 1, _FINE_PLANES) * reach * _FINE_REACH
         planes = Planes(total / share.clamp(min=1e-6), (share > 0).float(), steps)
-        return self._match(planes, self.matching.fine_step)
+        found, correlation = self._match(planes)
+        return found.where(found > 0, planes.base), correlation.where(found > 0, 2 * self.matching.correlation)
 
     def _planes(self, gain: Tensor, first: float, last: float) -> tuple[Tensor, Tensor]:
         count = np.clip(self.disparity * float(gain.max()) * (last - first), _FEWEST_PLANES, self.matching.planes)
-        return self._match(
-            Planes(torch.zeros_like(gain), gain, torch.linspace(first, last, int(count))), self.matching.step
-        )
+        return self._match(Planes(torch.zeros_like(gain), gain, torch.linspace(first, last, int(count))))
 
-    def _match(self, planes: Planes, step: float) -> tuple[Tensor, Tensor]:
-        return match_planes(self.greys[0], self.greys[1:], self.warps, planes, step=step, jump=self.matching.jump)
+    def _match(self, planes: Planes) -> tuple[Tensor, Tensor]:
+        return match_planes(
+            self.greys[0], self.greys[1:], self.warps, planes, step=self.matching.step, jump=self.matching.jump
+        )
 
 
 def _blurred(image: Tensor) -> Tensor:
@@ -164,7 +174,7 @@ def _confirmed(index: int, others: list[int], cameras: list[Camera], raw: list[T
     pixels = np.stack([columns * own, rows * own, own, np.ones_like(own)], dtype=np.float32)
     votes, errors = np.zeros_like(own), np.zeros_like(own)
     for other in others:
-        x, y, z = _warp(cameras[other], cameras[index]).float().numpy() @ pixels
+        x, y, z = warp_between(cameras[other], cameras[index]).float().numpy() @ pixels
         z = np.maximum(z, np.float32(1e-6) * own)
         padded = np.pad(raw[other].numpy(), 1)
         column, row = (x / z + 1.5).clip(0, padded.shape[1] - 1), (y / z + 1.5).clip(0, padded.shape[0] - 1)

@@ -15,13 +15,16 @@ from voxloom.geometry.frame import Frame
 from voxloom.geometry.mesh import Mesh
 from voxloom.progress import track
 from voxloom.reconstruct import budget
-from voxloom.reconstruct.depth_maps import Matching, depth_maps
+from voxloom.reconstruct.adjust import adjust_poses
+from voxloom.reconstruct.depth_maps import COARSE_SIZE, Matching, Span, depth_maps, raw_depths
 from voxloom.reconstruct.fusion import fuse
 from voxloom.reconstruct.survey import Survey, survey
 from voxloom.reconstruct.views import color_frame, shrunk
 
-_PIXELS_IN_A_VOXEL = 4.0
-_SMALLEST_PIECE = 100
+_PIXELS_IN_A_VOXEL = 3.0
+_SMALLEST_PIECE = 50
+_ROUGH = Matching(thorough=False, step=0.1, jump=1.5)
+_ADJUSTING_SIZE = 320
 _BYTES_PER_COST = 6
 
 
@@ -29,10 +32,11 @@ def stereo_mesh(
     frames: Sequence[Frame],
     voxel_size: float | None = None,
     *,
-    image_size: int = 600,
+    image_size: int = 480,
     max_frames: int = 200,
     max_depth: float = math.inf,
     min_views: int | None = None,
+    exact_poses: bool = False,
 ) -> Mesh:
     """Match each photograph against its neighbours, keep the depths that several views confirm, and fuse them.
 
@@ -42,7 +46,8 @@ def stereo_mesh(
         image_size: Images are reduced to this many pixels on their longer side.
         max_frames: Of a longer capture, this many keyframes are used.
         max_depth: Surfaces further than this from a camera are left out.
-        min_views: How many depth maps must measure a surface. By default two, or one if there are few.
+        min_views: How many depth maps must measure a surface. By default two, or one of only two.
+        exact_poses: Take the poses as they are, instead of correcting their small errors first.
     """
     require(voxel_size is None or 0 < voxel_size < math.inf, f"The voxel size must be positive, not {voxel_size}.")
     require(image_size >= 32 and max_frames >= 2, "Stereo needs an image size of 32 or more, and two frames or more.")
@@ -57,14 +62,22 @@ def stereo_mesh(
     footprint = depth / float(np.median([view.camera.intrinsics[0, 0] for view in views]))
     size = voxel_size or float(f"{_PIXELS_IN_A_VOXEL * footprint:.2g}")
     budget.Survey(depth, camera.width * camera.height * footprint**2).choose_voxel_size(size)
+    views = views if exact_poses else _adjusted(views, look.spans)
     depths = depth_maps(views, look.spans, matching, "Matching")
     if not any(each.any() for each in depths):
         raise _no_match(look)
     measured = [replace(view, depth=each, depth_camera=None) for view, each in zip(views, depths, strict=True)]
-    truncation = float(np.clip(matching.tolerance * 2 * depth / size, 3, 16))
+    truncation = float(np.clip(matching.tolerance * 3 * depth / size, 3, 16))
     volume = fuse(measured, size, truncation=truncation, max_depth=max_depth)
-    mesh = drop_specks(volume.mesh(min_views=min_views or (2 if len(views) > 8 else 1)), _SMALLEST_PIECE)
+    mesh = drop_specks(volume.mesh(min_views=min_views or (2 if len(views) > 2 else 1)), _SMALLEST_PIECE)
     return replace(mesh, metadata={"voxel_size": size, "keyframes": len(views)})
+
+
+def _adjusted(views: list[Frame], spans: list[Span]) -> list[Frame]:
+    rough, neighbours = raw_depths([shrunk(view, COARSE_SIZE // 2) for view in views], spans, _ROUGH, "Surveying")
+    poses = adjust_poses([shrunk(view, _ADJUSTING_SIZE) for view in views], rough, neighbours)
+    cameras = (replace(view.camera, world_from_camera=pose) for view, pose in zip(views, poses, strict=True))
+    return [replace(view, camera=camera) for view, camera in zip(views, cameras, strict=True)]
 
 
 def _no_match(look: Survey) -> NoResultError:

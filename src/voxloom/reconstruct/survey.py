@@ -19,7 +19,9 @@ from voxloom.reconstruct.views import Rig, color_frame, keyframes, poses_of, shr
 _log = logging.getLogger(__name__)
 
 _SIZE = 96
-_MATCHING = Matching(sources=3, witnesses=6, tolerance=0.03, planes=96, correlation=0.3, thorough=False)
+_MATCHING = Matching(
+    sources=3, witnesses=6, agreeing=2, tolerance=0.03, planes=96, step=0.1, jump=1.5, correlation=0.3, thorough=False
+)
 _CONVINCING, _FAINT = 0.15, 0.005
 _FEWEST_POINTS = 30
 _MOST_POINTS = 20_000

@@ -1,5 +1,6 @@
 """Folders with a file for each frame: ScanNet exports, 7-Scenes and 3DMatch, and plain ones under the usual names."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from voxloom.io.scenes.lens import Lens
 from voxloom.io.scenes.listing import Entry, Listing, child
 from voxloom.io.scenes.numbers import read_key_values, read_lens, read_poses
 from voxloom.io.scenes.pairing import key_of, pair_files, rows_of
+
+_log = logging.getLogger(__name__)
 
 _TABLES = (".txt", ".csv", ".npy")
 _FOLDERS = {
@@ -35,7 +38,7 @@ def has_frames(folder: Path) -> bool:
 
 def find_files(folder: Path) -> dict[str, list[Path]]:
     """Each kind's files: from its own subfolder, or else from among loose ones, by their names."""
-    places = [child(folder, "results") or folder, *(sorted(folder.glob("seq-*"), key=natural_key)[:1])]
+    places = [child(folder, "results") or folder, *(sorted(folder.glob("seq-*/"), key=natural_key)[:1])]
     loose = next((files for place in places[::-1] if (files := _sort_loose(place))["pose"]), None)
     loose = loose or _sort_loose(places[0])
     groups = {}
@@ -57,6 +60,13 @@ def _sort_loose(folder: Path) -> dict[str, list[Path]]:
 
 def list_folder(folder: Path) -> Listing:
     groups = find_files(folder)
+    if len(sequences := sorted(folder.glob("seq-*/"), key=natural_key)) > 1:
+        _log.warning(
+            "%s has %d sequences, and only %s is read. Name another to read it.",
+            folder,
+            len(sequences),
+            sequences[0].name,
+        )
     layout = "7-Scenes" if any(path.name.endswith(".pose.txt") for path in groups["pose"][:1]) else "plain folder"
     keys, files = pair_files(groups, folder)
     poses = {key: _one_pose(path) for key, path in files.get("pose", {}).items()} or _listed_poses(folder, keys)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from voxloom.ops.back_projection import cpu, reference
+from voxloom.ops.back_projection.checked import gpu_kernels
 
 
 def back_project(features: Tensor, projections: Tensor, shape: tuple[int, int, int]) -> tuple[Tensor, Tensor]:
@@ -19,4 +20,6 @@ def back_project(features: Tensor, projections: Tensor, shape: tuple[int, int, i
     """
     if features.device.type == "cpu" and features.dtype != torch.float64:
         return cpu.BackProject.apply(features.float(), projections, shape)
+    if features.is_cuda and features.dtype != torch.float64 and (gpu := gpu_kernels(features.device)) is not None:
+        return gpu.BackProject.apply(features.float(), projections, shape)
     return reference.back_project(features, projections, shape)
