@@ -23,9 +23,18 @@ class _System:
 
 
 _SEGMENT = _System("voxloom.segment.segmenter", "voxloom.segment.evaluation")
+_GENERATE = _System("voxloom.generate.model", "voxloom.generate.evaluation")
 
 # A card names its architecture, and only this table turns a name into code.
-_ARCHITECTURES = {"minkunet": _SEGMENT, "spvcnn": _SEGMENT}
+_ARCHITECTURES = {
+    "minkunet": _SEGMENT,
+    "spvcnn": _SEGMENT,
+    "sarnet": _System("voxloom.register.model", "voxloom.register.evaluation"),
+    "atlas": _System("voxloom.reconstruct.model", "voxloom.reconstruct.evaluation"),
+    "sdf": _System("voxloom.shape.model", "voxloom.shape.evaluation"),
+    "sgan-layout": _GENERATE,
+    "sgan-texture": _GENERATE,
+}
 
 
 def load(model: PathLike, *, device: torch.device | str | None = None) -> Any:

@@ -18,6 +18,11 @@ from voxloom.lazy import resolve
 _METHODS = {
     "minkunet": "voxloom.segment.presets",
     "spvcnn": "voxloom.segment.presets",
+    "sarnet": "voxloom.register.presets",
+    "atlas": "voxloom.reconstruct.presets",
+    "sdf": "voxloom.shape.presets",
+    "sgan-layout": "voxloom.generate.presets",
+    "sgan-texture": "voxloom.generate.presets",
 }
 PRESET_NAMES = tuple(f"{method}{size}" for method in _METHODS for size in ("", "-small"))
 

@@ -8,6 +8,11 @@ from voxloom.lazy import resolve
 # Each module has `demo(out)`, which writes `out / "report.html"` and returns what to print.
 _DEMOS = {
     "segment": "voxloom.segment.demo",
+    "label": "voxloom.segment.active.demo",
+    "register": "voxloom.register.demo",
+    "reconstruct": "voxloom.reconstruct.demo",
+    "shape": "voxloom.shape.demo",
+    "generate": "voxloom.generate.demo",
 }
 
 

@@ -16,9 +16,17 @@ from voxloom.progress import show_progress
 # `run` is called.
 COMMANDS = {
     "demo": "try a system on simulated data, with no download",
+    "info": "describe a cloud, a mesh, a scene or a model",
+    "convert": "write a cloud or a mesh in another format",
+    "view": "show clouds and meshes on a page that opens offline",
     "train": "train a preset, a YAML file or your own task; the same command resumes",
     "evaluate": "score a model on held-out data",
     "segment": "label every point of some scans",
+    "label": "choose regions to label, merge them back, or simulate that loop",
+    "register": "find the pose between two scans",
+    "reconstruct": "make a mesh from posed images",
+    "shape": "fit a neural distance field, then mesh, render, refine or evolve it",
+    "generate": "draw people with a trained generator",
 }
 
 
@@ -51,6 +59,10 @@ class _Messages(logging.Handler):
 def main(words: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
     words = list(sys.argv[1:] if words is None else words)
+    # Idle OpenMP threads spin for milliseconds by default. On a busy machine two of them share a core, and each wait
+    # then costs a time slice: training runs 30 times slower. torch reads this when it is imported.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "5000")
     logger = logging.getLogger("voxloom")
     if not any(isinstance(handler, _Messages) for handler in logger.handlers):
         logger.addHandler(_Messages())

@@ -5,6 +5,8 @@ from voxloom.lazy import exports
 __getattr__, __all__ = exports(
     __name__,
     {
+        "marching_cubes": "isosurface.function",
+        "MeshDistance": "mesh_distance.function",
         "voxelize": "voxelization",
         "points_to_voxels": "point_voxel",
         "voxels_to_points": "point_voxel",
