@@ -14,7 +14,7 @@ from harness import DATA, best_times, hardware, report
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", default=["fusion", "cubes", "memory"])
-parser.add_argument("--threads", type=int, default=2)
+parser.add_argument("--threads", type=int, default=1)
 parser.add_argument("--repeats", type=int, default=3)
 parser.add_argument("--scenes", nargs="+", default=["7scenes_redkitchen", "hololens_000"])
 parser.add_argument("--laps", type=int, help=argparse.SUPPRESS)

@@ -23,7 +23,7 @@ _SMALL = AtlasSettings(
         decoder_blocks=(1, 1, 1),
         color=True,
     ),
-    steps=4000,
+    steps=2500,
     voxel_size=0.08,
     max_depth=6.0,
     crop=(48, 48, 40),

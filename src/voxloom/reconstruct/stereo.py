@@ -22,6 +22,8 @@ from voxloom.reconstruct.survey import Survey, survey
 from voxloom.reconstruct.views import color_frame, shrunk
 
 _PIXELS_IN_A_VOXEL = 3.0
+_WIDEST_BAND = 14.0
+"""In pixels. A band wide enough to average noisy depths also fattens thin parts."""
 _SMALLEST_PIECE = 50
 _ROUGH = Matching(thorough=False, step=0.1, jump=1.5)
 _ADJUSTING_SIZE = 320
@@ -67,7 +69,8 @@ def stereo_mesh(
     if not any(each.any() for each in depths):
         raise _no_match(look)
     measured = [replace(view, depth=each, depth_camera=None) for view, each in zip(views, depths, strict=True)]
-    truncation = float(np.clip(matching.tolerance * 3 * depth / size, 3, 16))
+    band = min(3 * matching.tolerance * depth, _WIDEST_BAND * footprint)
+    truncation = float(np.clip(band / size, 3, 16))
     volume = fuse(measured, size, truncation=truncation, max_depth=max_depth)
     mesh = drop_specks(volume.mesh(min_views=min_views or (2 if len(views) > 2 else 1)), _SMALLEST_PIECE)
     return replace(mesh, metadata={"voxel_size": size, "keyframes": len(views)})
