@@ -31,7 +31,7 @@ def test_any_format_with_clutter_and_a_list_of_names(tmp_path):
 
 def test_labels_as_words_in_a_last_column_and_in_a_file_beside(tmp_path):
     for name, text in {
-        "a.csv": "x,y,z,Class\n0,0,1,tree\n1,0,1,\n2,0,1,car\n",
+        "a.csv": "x,y,z,Class\n0,0,1,Tree.\n1,0,1,\n2,0,1,car\n",
         "b.txt": "0.5 0 1 7\n1 0 1 255\n.2 0 1 3\n",
     }.items():
         (tmp_path / name).write_text(text)

@@ -22,6 +22,8 @@ SAME_CLOUD = {
     "numpy": "# x y z\n1.5e0 2.00025E+3 -3\n# a note\n4 5.125 6\n",
     "savetxt": "# z,y,x\n-3 2000.25 1.5\n6 5.125 4\n",
     "sentence": "# The x y z of each point\n1.5 2000.25 -3\n4 5.125 6\n",
+    "numbered": "0,1,2\n1.5,2000.25,-3\n4,5.125,6\n",
+    "notes": 'x,y,z,note\n1.5,2000.25,-3,"two\nlines"\n4,5.125,6,12" pipe\n',
     "survey": "Point;Northing;Easting;Elevation;Code\nP1;2000.25;1.5;-3;kerb top\nP2;5.125;4;6\n",
     "units": "Z [m]\tX (m)\ty_m\n-3\t1.5\t2000.25\n6\t4\t5.125\n",
     "pandas": ",x,y,z\n0,1.5,2000.25,-3\n1,4,5.125,6\n",
@@ -40,6 +42,7 @@ REFUSED = {
     "x,x,y,z\n1,2,3,4\n": "several",
     "a,b,c,d\n1,2,3,4\n": "--columns",
     "1 10.5 20.5 3.5\n2 11.5 20.5 3.5\n3 12.5 20.5 3.5\n": "point names",
+    "x,y,z\n#VALUE!,2,3\n1,2,3\n": "line 2.*#VALUE!",
     "Nothing here.\n": "line 1",
 }
 

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -61,8 +62,14 @@ def take_labels(file: Path, cloud: PointCloud, field: str | None) -> tuple[Point
         if len(values) != len(cloud) or not could_be_labels(values):
             raise InputError(f"{sidecar} has {len(values)} numbers. Give a whole one for each of {len(cloud)} points.")
     if values.dtype.kind in "US":
-        return cloud, values.astype(str)
+        words, inverse = np.unique(values.astype(str), return_inverse=True)
+        return cloud, np.array([_plain_word(word) for word in words.tolist()], str)[inverse]
     return cloud, np.nan_to_num(values, nan=IGNORED).astype(np.int64)
+
+
+def _plain_word(word: str) -> str:
+    """One spelling for a class that was typed as `Tree`, `tree.` and `TREE`."""
+    return " ".join(unicodedata.normalize("NFKC", word).lower().split()).rstrip(".")
 
 
 def find_classes(
@@ -82,7 +89,7 @@ def find_classes(
     palette = tuple(ASPRS[number][1] if asprs and number in ASPRS else color for number, color in colors)
     label_of: dict[Value, int] = {value: ordered.index(name) for value, name in names.items()}
     classes = Classes(ordered, ids, palette, asprs and all(0 <= number < 256 for number in ids))
-    return classes, label_of | {name: label for label, name in enumerate(ordered)}
+    return classes, label_of | {_plain_word(name): label for label, name in enumerate(ordered)}
 
 
 def _names_of(folder: Path, counts: Mapping[Value, int], asprs: bool, settings: DatasetSettings) -> dict[int, str]:
@@ -90,7 +97,7 @@ def _names_of(folder: Path, counts: Mapping[Value, int], asprs: bool, settings: 
     if words and len(words) < len(counts):
         raise InputError(f"Some clouds in {folder} have names as labels, and some numbers. Use one kind in all.")
     if words:
-        return dict(enumerate(word for word in words if word.lower() not in _NO_NAME))
+        return dict(enumerate(word for word in words if word not in _NO_NAME))
     numbers = sorted(int(value) for value in counts if int(value) >= 0 and value not in settings.ignore)
     listed = _read_names(folder / "classes.txt")
     if asprs and not listed:

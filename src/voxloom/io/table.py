@@ -16,7 +16,17 @@ from voxloom.geometry.cloud import PointCloud
 from voxloom.io import columns as table
 from voxloom.io.crs import Crs
 from voxloom.io.limits import check_limit
-from voxloom.io.table_dialect import MISSING, Dialect, find_axes, is_comment, name_header, sniff, split, to_python
+from voxloom.io.table_dialect import (
+    MISSING,
+    Dialect,
+    find_axes,
+    is_comment,
+    join_broken_cells,
+    name_header,
+    sniff,
+    split,
+    to_python,
+)
 from voxloom.io.text import CUT_SHORT, damaged, excerpt, open_text
 
 _log = logging.getLogger(__name__)
@@ -30,7 +40,7 @@ _PTS_COLUMNS = (*"xyz", "intensity", *table.RGB)
 def read_table(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
     """A table with any separator and decimal mark. Its columns are found by the header, or else by their values."""
     with open_text(path) as file:
-        first = list(itertools.islice(file, _SNIFFED_LINES))
+        first = join_broken_cells(list(itertools.islice(file, _SNIFFED_LINES)))
         if [line.strip() for line in first if line.strip()] == ["0"]:
             return PointCloud(np.empty((0, 3)))
         dialect = sniff(path, first)
@@ -39,7 +49,7 @@ def read_table(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
             names, units, degrees = name_header(path, [_unguard(cell) for cell in dialect.header], dialect.width)
         parser = _Parser(path, dialect, first, names)
         block, line = first[dialect.start :], dialect.start + 1
-        while block or (block := file.readlines(_BLOCK_BYTES)):
+        while block or (block := join_broken_cells(file.readlines(_BLOCK_BYTES))):
             parser.add(block, line)
             line, block = line + len(block), []
     values = parser.finish()

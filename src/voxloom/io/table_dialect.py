@@ -17,6 +17,9 @@ MISSING = frozenset({"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-"
 _SEPARATORS = (";", "\t", ",", "|", None)
 _GROUPING = " '\u2019\u00a0\u202f\u2009"
 _NUMBER = re.compile(rf"[-+\u2212]?(?:(?:\d(?:[\d.,{_GROUPING}]*\d)?[.,]?|[.,]\d+)(?:e[-+]?\d+)?|inf|infinity)", re.I)
+_QUOTED = re.compile(r'(?<![^,;\t|\n])"(?:[^"]|"")*+"(?![^,;\t|\n])')
+_BREAK = "\r"
+"""Which no line holds, since files are read with their line endings translated."""
 _THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
 _AXES = (
     ("x", "points0", "pointsmxyz0", "easting", "east", "rechtswert", "longitude", "lon", "long", "lng", "e"),
@@ -54,8 +57,8 @@ def split(line: str, separator: str | None) -> list[str]:
 
 
 def is_comment(line: str) -> bool:
-    """A row that starts with a point's number, as in `#12,`, or with a spreadsheet's #N/A, is not a comment."""
-    return bool(re.match(r"\s*(#(?!N/A|\d+[,;\t|])|//|%)", line))
+    """A row that starts with a number, as in `#12,`, or a spreadsheet's error, as in #REF!, is not a comment."""
+    return bool(re.match(r"\s*(#(?!N/A|[A-Z/0]+[!?]|\d+[,;\t|])|//|%)", line))
 
 
 def is_number(cell: str) -> bool:
@@ -92,6 +95,7 @@ def sniff(path: Path, lines: Sequence[str]) -> Dialect:
     width = Counter(map(len, data)).most_common(1)[0][0] if data else len(headers[-1][1])
     after, header = next(((i, c) for i, c in reversed(headers) if all(find_axes(c))), (headers or [(-1, None)])[-1])
     start = next((i for i in range(after + 1, len(rows)) if _is_data(rows[i], width, header is not None)), len(rows))
+    start += header is None and separator == "," and _numbers_its_columns(rows[start:])
     if header is None:
         # With over three columns under unknown names, taking the first three would be a guess: `name_header` refuses.
         full = (row for row in rows[:start] if 3 < width == len(row) and sum(map(bool, row)) >= width - 1)
@@ -101,6 +105,25 @@ def sniff(path: Path, lines: Sequence[str]) -> Dialect:
     elif any(header[width:]) or (len(header) < width and not is_comment(lines[after])):
         width = len(header)
     return Dialect(separator, _decimal_mark(path, rows, start, separator), start, width, header)
+
+
+def _numbers_its_columns(rows: list[list[str]]) -> bool:
+    """Whether a table starts with pandas' default header, 0,1,2, above rows of fractions."""
+    if len(rows) < 2 or not all("." in "".join(row) for row in rows[1:] if row):
+        return False
+    cells = rows[0] if rows[0][0] else rows[0][1:]
+    return cells == [str(index) for index in range(len(cells))]
+
+
+def join_broken_cells(lines: list[str]) -> list[str]:
+    """Lines with each line break inside quotes made a blank. Empty lines keep the numbering."""
+    text = "".join(lines)
+    if '"' not in text:
+        return lines
+    joined = []
+    for line in _QUOTED.sub(lambda cell: cell[0].replace("\n", _BREAK), text).split("\n"):
+        joined += [line.replace(_BREAK, " ") + "\n", *["\n"] * line.count(_BREAK)]
+    return joined[: len(lines)]
 
 
 def _first(rows: list[list[str]], data: list[list[str]]) -> int:
