@@ -122,11 +122,15 @@ def _asked_groups(
     return groups
 
 
+def _total(cells: Mapping[int, np.ndarray], values: Sequence[int]) -> np.ndarray:
+    return sum((cells[value] for value in values if value in cells), np.zeros(GRID))
+
+
 def _merge_alike(
     groups: list[list[int]], cells: Mapping[int, np.ndarray], asked: set[int], rare: float, most: int
 ) -> list[list[int]]:
     """Greedily join the pair whose union loses the least information about where on the figure a pixel is."""
-    mass = np.array([sum((cells.get(value, 0) for value in group), np.zeros(GRID)).ravel() for group in groups])
+    mass = np.array([_total(cells, group).ravel() for group in groups])
     mass /= max(mass.sum(), 1e-12)
 
     def entropy(counts: np.ndarray) -> np.ndarray:
@@ -154,7 +158,7 @@ def mirror_classes(parts: Parts, cells: Mapping[int, np.ndarray]) -> tuple[int, 
     twins = [re.sub("left|right", lambda side: "right" if side[0] == "left" else "left", name) for name in names]
     mirror = tuple(names.index(twin) if twin in names and twin != names[i] else i for i, twin in enumerate(twins))
     for index, values in enumerate(parts.values[1:], 1):
-        halves = sum((cells.get(value, 0) for value in values), np.zeros(GRID)).reshape(GRID[0], 2, -1).sum((0, 2))
+        halves = _total(cells, values).reshape(GRID[0], 2, -1).sum((0, 2))
         if mirror[index] == index and halves.max() > 0.8 * halves.sum():
             return None
     return mirror

@@ -93,7 +93,7 @@ class LayoutEncoder(nn.Module):
     def _draw_turn(self, crops: Tensor) -> Tensor:
         (chest, face, offset), reach = _cues(crops), self.framing.turn
         # Sizes say little among people who hardly turn, and faces say nothing where heads are of one class.
-        chest_trust = (1 - math.cos(min(reach, math.pi / 2))) / 0.15
+        chest_trust = chest.new_full((), (1 - math.cos(min(reach, math.pi / 2))) / 0.15)
         face_trust = 2 * (1 - math.cos(reach)) * (self.cues[1].std(correction=0) / 0.15).clamp(max=1)
         logits = self._turn_logits(crops)
         for index, (cue, trust) in enumerate([(chest, chest_trust), (face, face_trust)]):

@@ -85,7 +85,7 @@ class TextureModel:
 
     @torch.no_grad()
     def paint(self, planes: Tensor, codes: Tensor) -> Tensor:
-        """Photographs of (B, K, h, w) shares of each pixel by class, with borders as narrow as real ones; on the CPU."""
+        """Photographs of (B, K, h, w) planes, on the CPU."""
         planes, device = torch.stack([fit_to_frame(each, self.frame, 0.0) for each in planes]), self.network.device
         rows = batches_of(len(planes), self.frame)
         return torch.cat([self.network(planes[r].to(device), codes[r].to(device)).clamp(0, 1).cpu() for r in rows])

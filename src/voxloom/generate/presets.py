@@ -44,7 +44,7 @@ _TEXTURE_SMALL = TextureSettings(
         widths=(8, 16, 32, 64, 64), r1=1.0, r1_every=8, optimizer=OptimizerSettings(lr=4e-3, betas=(0.0, 0.99))
     ),
     losses=TextureLosses(perceptual=0.3, divergence=0.03, adversarial=0.01),
-    steps=10_000,
+    steps=7000,
     batch_size=8,
     optimizer=OptimizerSettings(lr=1.5e-2, betas=(0.8, 0.99), clip=1.0, schedule="cosine", warmup=0.01, final=0.05),
     average=0.995,
