@@ -72,7 +72,8 @@ def run(arguments: argparse.Namespace) -> None:
         del options[name]
     if method != "fusion":
         keep_freed_memory()
-    mesh, details = {"fusion": _fuse, "stereo": _match, "atlas": _predict}[method](scene, arguments.model, options)
+    methods: dict[str, Any] = {"fusion": _fuse, "stereo": _match, "atlas": _predict}
+    mesh, details = methods[method](scene, arguments.model, options)
     write_mesh(arguments.out, mesh)
     result = {"method": method, "frames": len(scene), "skipped": sum(scene.skipped.values()), **details}
     result |= {
@@ -92,7 +93,7 @@ def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
-def _fuse(scene: "Scene", _: None, options: dict[str, Any]) -> tuple["Mesh", dict[str, Any]]:
+def _fuse(scene: "Scene", _: str, options: dict[str, Any]) -> tuple["Mesh", dict[str, Any]]:
     from voxloom.reconstruct.fusion import fuse
 
     min_views, stride = options.pop("min_views", 1), -(-len(scene) // options.pop("max_frames", len(scene)))
@@ -100,7 +101,7 @@ def _fuse(scene: "Scene", _: None, options: dict[str, Any]) -> tuple["Mesh", dic
     return volume.mesh(min_views=min_views), {"voxel_size": volume.voxel_size, "frames": volume.frames}
 
 
-def _match(scene: "Scene", _: None, options: dict[str, Any]) -> tuple["Mesh", dict[str, Any]]:
+def _match(scene: "Scene", _: str, options: dict[str, Any]) -> tuple["Mesh", dict[str, Any]]:
     from voxloom.reconstruct.stereo import stereo_mesh
 
     mesh = stereo_mesh(scene, **options)

@@ -12,7 +12,19 @@ from voxloom.geometry.mesh import Mesh
 from voxloom.io.meshes import read_mesh
 from voxloom.io.scenes.numbers import read_json, read_text
 
-_NAMES = ("wall", "floor", "cabinet", "bed", "chair", "sofa", "table", "door", "window", "bookshelf", "picture")
+_NAMES: tuple[str, ...] = (
+    "wall",
+    "floor",
+    "cabinet",
+    "bed",
+    "chair",
+    "sofa",
+    "table",
+    "door",
+    "window",
+    "bookshelf",
+    "picture",
+)
 _NAMES += (
     "counter",
     "desk",

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from voxloom.errors import InputError, suggest
-from voxloom.io.files import existing_file
 
 _BLOCKS = {"resnet18": (2, 2, 2, 2), "resnet50": (3, 4, 6, 3)}
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -51,7 +50,7 @@ class ResNet(nn.Module):
         """Take ImageNet weights from the Hugging Face `hub`, or from a file of timm's or torchvision's, or `none`."""
         if source is None or source == "none":
             return self
-        path = _download(f"timm/{self.name}.a1_in1k") if source == "hub" else existing_file(Path(source).expanduser())
+        path = _download(f"timm/{self.name}.a1_in1k") if source == "hub" else Path(source).expanduser()
         weights, own = _read_weights(path), self.state_dict()
         for name, value in own.items():
             if not name.endswith("num_batches_tracked") and getattr(weights.get(name), "shape", None) != value.shape:
@@ -95,9 +94,19 @@ def _download(repository: str) -> Path:
 
 
 def _read_weights(path: Path) -> dict[str, Tensor]:
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Give the backbone's weights as a file, `hub` or `none`.")
     try:
         if path.suffix.lower() == ".safetensors":
             return safetensors.torch.load_file(path)
         return dict(torch.load(path, map_location="cpu", weights_only=True))
-    except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, ValueError, TypeError):
+    except (
+        safetensors.SafetensorError,
+        pickle.UnpicklingError,
+        RuntimeError,
+        OSError,
+        EOFError,
+        ValueError,
+        TypeError,
+    ):
         raise InputError(f"{path} is damaged or holds no weights. Name a ResNet's .safetensors or .pth file.") from None

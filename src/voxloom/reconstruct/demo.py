@@ -19,7 +19,7 @@ from voxloom.reconstruct.pictures import shaded
 from voxloom.reconstruct.scoring import reference_mesh, score_mesh
 from voxloom.reconstruct.stereo import stereo_mesh
 from voxloom.report.page import write_page
-from voxloom.report.sections import Picture, Scene, Table, Text
+from voxloom.report.sections import Picture, Scene, Section, Table, Text
 
 _SHOWN = ("f_score", "precision", "recall", "accuracy", "completeness", "abs_rel", "coverage")
 _STORY = (
@@ -45,7 +45,7 @@ def demo(out: Path, frames: int = 60, width: int = 256) -> dict[str, Any]:
         for frame in (scene[index] for index in spread(len(scene) * 2 // 3, 3))
     ]
     caption = "Simulated data, with the ceiling taken off for this view."
-    sections = [
+    sections: list[Section] = [
         Scene(
             "Fused from depth", [mesh_layer("fused", _opened(fused))], CLASSES.names, CLASSES.palette, caption=caption
         ),

@@ -114,7 +114,7 @@ class _Pairs:
         self.matching, self.greys = matching, [grey(frame) for frame in frames]
         self.warps = torch.stack([warp_between(other, self.camera) for other in others])
         baseline = np.mean([float((other.position - self.camera.position).norm()) for other in others])
-        self.disparity = float(self.camera.intrinsics[0, 0] * baseline)
+        self.disparity = float(self.camera.intrinsics[0, 0]) * float(baseline)
         """Pixels for each unit of inverse depth."""
 
     def facing(self, span: Span) -> tuple[Tensor, Tensor]:

@@ -68,7 +68,7 @@ def stereo_mesh(
     depths = depth_maps(views, look.spans, matching, "Matching")
     if not any(each.any() for each in depths):
         raise _no_match(look)
-    measured = [replace(view, depth=each, depth_camera=None) for view, each in zip(views, depths, strict=True)]
+    measured = [Frame(view.camera, view.color, each, view.labels) for view, each in zip(views, depths, strict=True)]
     band = min(3 * matching.tolerance * depth, _WIDEST_BAND * footprint)
     truncation = float(np.clip(band / size, 3, 16))
     volume = fuse(measured, size, truncation=truncation, max_depth=max_depth)

@@ -125,5 +125,6 @@ def _agreement(probes: Sequence[Probe], points: list[np.ndarray], conventions: C
         measured = probe.depth[rows[seen].astype(int), columns[seen].astype(int)] / scale
         error = scaled[seen, 2][measured > 0] / measured[measured > 0] - 1
         tolerance = _TOLERANCE + 0.5 / probe.intrinsics[0, 0]  # Coarse pixels blur a slanted surface.
-        agree, ahead = agree + np.count_nonzero(abs(error) < tolerance), ahead + np.count_nonzero(error <= -tolerance)
+        agree += int(np.count_nonzero(abs(error) < tolerance))
+        ahead += int(np.count_nonzero(error <= -tolerance))
     return agree / (agree + 2 * ahead) if agree + ahead > _FEWEST_SHARED * _SAMPLES * len(probes) else None

@@ -25,7 +25,15 @@ _FOLDERS = {
 }
 _TRAJECTORIES = ("poses", "pose", "traj", "trajectory", "camera_poses", "extrinsics", "groundtruth")
 _POSE_FILES = [f"{stem}{suffix}" for stem in _TRAJECTORIES for suffix in (*_TABLES, ".log")]
-_LENSES = ("intrinsics", "intrinsic", "K", "camera-intrinsics", "camera_intrinsics", "camera_intrinsic", "cam_K")
+_LENSES: tuple[str, ...] = (
+    "intrinsics",
+    "intrinsic",
+    "K",
+    "camera-intrinsics",
+    "camera_intrinsics",
+    "camera_intrinsic",
+    "cam_K",
+)
 _LENSES += ("camera_matrix", "calibration", "camera")
 _SEVEN_SCENES = (585.0, 585.0, 320.0, 240.0)
 
@@ -44,7 +52,7 @@ def find_files(folder: Path) -> dict[str, list[Path]]:
     groups = {}
     for kind, (names, suffixes) in _FOLDERS.items():
         held = (list_files(place, suffixes) for name in names if (place := child(folder, name)))
-        groups[kind] = next((files for files in held if files), None) or loose[kind]
+        groups[kind] = next((files for files in held if files), loose[kind])
     return groups
 
 

@@ -67,7 +67,7 @@ def _neighbours(coords: np.ndarray) -> np.ndarray:
 
 
 @kernel(inline="always")
-def _nine(rows: np.ndarray, neighbours: np.ndarray, block: int, x: int, y: int) -> int:
+def _nine(rows: np.ndarray, neighbours: np.ndarray, block: int, x: int, y: int) -> np.int64 | int:
     """A row of bits, with the first bit of the next block's."""
     corner = (x >> 3) * 4 + (y >> 3) * 2
     own, after = neighbours[block, corner], neighbours[block, corner + 1]

@@ -16,7 +16,9 @@ def integrate(voxels: Voxels, coords: np.ndarray, blocks: np.ndarray, view: View
     image = next((each for each in (view.color, view.labels) if each is not None), view.depth)
     projections = _TO_CORNER_ORIGIN @ np.stack([view.depth_projection, view.color_projection])
     sizes = np.array([view.depth.shape, image.shape[:2]], np.int32)
-    apart = not (np.allclose(*projections, rtol=1e-12, atol=0) and view.depth.shape == image.shape[:2])
+    apart = not (
+        np.allclose(projections[0], projections[1], rtol=1e-12, atol=0) and view.depth.shape == image.shape[:2]
+    )
     cameras = projections, (projections[..., :3] @ OFFSETS).astype(np.float32), sizes, apart
     limits = np.array([1 / view.truncation, min(view.max_depth, _FAR / 2), view.free_weight], np.float32)
     images = view.depth.reshape(-1), color, labels

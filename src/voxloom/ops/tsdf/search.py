@@ -46,7 +46,7 @@ def touched_boxes(view: View) -> np.ndarray:
     tile = int(np.clip(focal / 50, 1, _LARGEST_TILE))
     bands, across = (-(-side // tile) for side in view.depth.shape)
     boxes, counts = np.empty((bands, across * tile * tile, 6), np.int32), np.empty(bands, np.int64)
-    limits = np.float32(view.truncation), np.float32(min(view.max_depth, _FAR / 2))
+    limits = np.float32(view.truncation), np.float32(min(view.max_depth, float(_FAR) / 2))
     parallel_for(_box_bands, bands, view.depth, tile, rays, eye, *limits, boxes, counts, grain=16)
     return _joined(boxes, counts)
 
