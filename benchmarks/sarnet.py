@@ -1,6 +1,6 @@
 """Train `sarnet-small` on SemanticKITTI with its default schedule, and score it on sequence 08.
 
-Usage: python benchmarks/sarnet.py [RUN [TRAINING FLAGS]]. It takes about an hour on two cores. Repeating the command
+Usage: python benchmarks/sarnet.py [RUN [TRAINING FLAGS]]. It takes up to an hour on two cores. Repeating the command
 continues the run.
 """
 

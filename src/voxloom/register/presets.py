@@ -29,10 +29,10 @@ _SMALL = SARNetSettings(
     labels="mixed",
     matching=1.0,
     validation_pairs=40,
-    steps=12_000,
+    steps=6000,
     batch_size=2,
     optimizer=OptimizerSettings(lr=3e-3, clip=10.0, schedule="cosine", warmup=0.02),
-    every=Cadence(validate=1000, log=20, save=200),
+    every=Cadence(validate=500, log=20, save=200),
 )
 
 PRESETS = {"sarnet": (SARNetTask, _PUBLISHED), "sarnet-small": (SARNetTask, _SMALL)}
