@@ -21,8 +21,9 @@ def command(*words: object) -> None:
     fresh, wall, processor = not Path(str(words[3])).exists(), time.perf_counter(), time.process_time()
     assert main(["shape", *map(str, words)]) == 0
     if fresh:
-        goal, note = 300 if words[0] == "fit" else None, f"{time.process_time() - processor:.0f} CPU-seconds"
-        report(f"{Path(str(words[3])).name}: seconds", time.perf_counter() - wall, goal, at_most=True, note=note)
+        goal, note = 300 if words[0] == "fit" else None, f"{time.perf_counter() - wall:.0f} s on the clock"
+        spent = time.process_time() - processor
+        report(f"{Path(str(words[3])).name}: CPU-seconds", spent, goal, at_most=True, note=note)
 
 
 def fit_and_refine(name: str, out: Path) -> None:

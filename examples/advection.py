@@ -49,7 +49,7 @@ def advect(method: str, steps: int = 40, time: float = 0.8, side: int = 48) -> f
         fit(grid, points, pulse(points, 0.0))
     for _ in range(steps):
         before, points = copy.deepcopy(grid).requires_grad_(False), 2 * torch.rand(4 * side**2, 2) - 1
-        gradient = Derivatives(before, method=method, radius=2 / side).gradient(points)
+        gradient = Derivatives(before, method=method, radius=1 / side).gradient(points)
         fit(grid, points, before(points) - time / steps * gradient @ VELOCITY)
     return float((grid(points).detach() - pulse(points, time)).square().mean())
 

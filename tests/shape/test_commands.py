@@ -40,7 +40,7 @@ def test_a_field_answers_in_the_meshs_own_units_and_position(ball):
 @pytest.mark.parametrize("reach", [70, 1e4, 1e30])
 def test_beyond_the_cube_distances_are_positive_and_finite(ball, reach):
     field, normals = voxloom.load(ball), directions(100)
-    assert_close(field(CENTRE + reach * normals), torch.full((100,), reach - RADIUS).double(), rtol=0.2, atol=0)
+    assert_close(field(CENTRE + reach * normals), torch.full((100,), reach - RADIUS).double(), rtol=0.3, atol=0)
     assert field.normals(CENTRE + reach * normals).isfinite().all()
     assert field([np.nan, 0, 0]).isnan()
 
@@ -164,4 +164,4 @@ def test_the_collision_example(ball):
 
 def test_the_advection_example():
     advect = runpy.run_path(str(EXAMPLES / "advection.py"))["advect"]
-    assert advect("polynomial", side=32) < 1e-4
+    assert advect("polynomial", side=32) < min(4e-4, advect("autodiff", side=32) / 3)

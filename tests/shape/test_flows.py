@@ -53,7 +53,7 @@ def test_detail_is_removed_kept_or_doubled(detail):
 
     surface = extract(ribbed, 64)
     target = flows.displaced(surface, (detail - 1) * flows.fine_detail(surface, 0.09))
-    heights = target.distance(0.7 * directions(2000))
+    heights = radii(target.guide, 0) - 0.7
     assert heights.std() / radii(surface, 0).std() == pytest.approx(detail, abs=0.2) and heights.mean().abs() < 2e-3
 
 

@@ -34,7 +34,7 @@ def knot() -> Mesh:
     """A trefoil knot with twisted flutes, so that its curvature varies and changes sign."""
     u = _angles(480)
     centres = torch.stack([u.sin() + 2 * (2 * u).sin(), -1.2 * (3 * u).sin(), u.cos() - 2 * (2 * u).cos()], dim=1)
-    return tube(centres, lambda u, v: 0.55 + 0.07 * (3 * v + 12 * u).cos(), 48)
+    return tube(centres, lambda u, v: 0.45 + 0.06 * (3 * v + 12 * u).cos(), 48)
 
 
 def sphere() -> Mesh:

@@ -1,5 +1,6 @@
 """Fine-tuning a field until its own gradients are the clean normals that a polynomial fit finds in it."""
 
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -25,6 +26,8 @@ from voxloom.shape.render import RenderSettings, contact_sheet, field_subject, m
 from voxloom.shape.samples import SampleSettings, draw_points, from_pool, shuffled
 from voxloom.shape.stencils import Stencil
 
+_log = logging.getLogger(__name__)
+
 _VALIDATION_POINTS = 4096
 
 
@@ -35,16 +38,16 @@ class RefineSettings(TrainSettings):
     radius: float | None = None
     """Of that fit or those differences, in the mesh's units. By default it is automatic."""
     stencil: Stencil = field(default=Stencil(samples=32))
-    normal_weight: float = 3e-3
+    normal_weight: float = 2.5e-4
     """Of the normals' squared error, against that of the distances."""
     resolution: int = 256
     """Of the mesh that points are drawn around."""
     samples: SampleSettings = field(
         default=SampleSettings(points=2**12, pool=2**19, on_surface=0.6, near=0.25, around=0.07)
     )
-    steps: int = 1200
+    steps: int = 1400
     optimizer: OptimizerSettings = field(
-        default=OptimizerSettings(lr=1.5e-3, betas=(0.9, 0.99), eps=1e-15, schedule="cosine", warmup=0.02)
+        default=OptimizerSettings(lr=1.5e-3, betas=(0.9, 0.99), eps=1e-15, schedule="cosine", warmup=0.02, final=1e-3)
     )
     every: Cadence = field(default=Cadence(validate=500, save=500, log=20))
 
@@ -93,16 +96,23 @@ class RefineTask(EditTask):
     def loss(self, batch: Tensor, cursor: Cursor) -> dict[str, Loss]:
         distances, gradients = self.model.with_gradient(batch[:, :3])
         turn = normalize(gradients, dim=1, eps=1e-3) - batch[:, 4:]
+        # Far from the surface, normals are blurred across ridges of the distance, and must not pull it along.
+        nearness = 0.01 / (batch[:, 3].abs() + 0.01)
         return {
-            "distance": Loss((distances - batch[:, 3]).square().sum(), len(batch)),
-            "normal": Loss(turn.square().sum(), turn.numel(), self.settings.normal_weight),
+            "distance": Loss(((distances - batch[:, 3]).square() * nearness).sum(), len(batch)),
+            "normal": Loss((turn.square().sum(dim=1) * nearness**2).sum(), turn.numel(), self.settings.normal_weight),
         }
 
     def evaluate(self, cursor: Cursor) -> Mapping[str, float]:
         """On new surface points: how far autodiff is from the teacher, in degrees, and how far the surface moved."""
         rows = self._labelled(self._on_surface(_VALIDATION_POINTS, cursor.rng(1))).to(cursor.device)
         distances, gradients = self.model.with_gradient(rows[:, :3])
+        if (flat := float((gradients == 0).all(dim=1).float().mean())) > 0.01:
+            _log.warning(
+                "The field is flat on %.0f%% of its surface, and has no normals there. Try another --seed.", 100 * flat
+            )
         return {
+            "gradient_length": float(gradients.norm(dim=1).mean()),
             "degrees_from_teacher": float(degrees_between(normalize(gradients, dim=1), rows[:, 4:]).mean()),
             "surface_shift": float((distances - rows[:, 3]).abs().mean()) * self.placement.scale,
         }

@@ -53,7 +53,8 @@ def draw_points(
     close = surface(len(deviations)).float().numpy() + deviations * rng.standard_normal(
         (len(deviations), 3), np.float32
     )
-    anywhere = 2 * rng.random((count - len(close), 3), np.float32) - 1
+    # Some land on the cube's sides, whose values all queries beyond it rely on.
+    anywhere = 2.2 * rng.random((count - len(close), 3), np.float32) - 1.1
     return torch.from_numpy(np.concatenate([close, anywhere])).clamp_(-1, 1), 0 if settings.jitter else on
 
 

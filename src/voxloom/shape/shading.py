@@ -30,7 +30,7 @@ def environment_map(path: str | None) -> Tensor:
     if path is not None:
         return torch.tensor(read_image(path)).permute(2, 0, 1) / 255
     down, around = torch.linspace(0, 1, 256)[:, None], torch.linspace(0, 1, 512)
-    bands, sectors = (10 * math.pi * down).sin(), (12 * math.pi * around).sin()
+    bands, sectors = (6 * math.pi * down).sin(), (8 * math.pi * around).sin()
     sky = torch.tensor([0.45, 0.65, 0.95])[:, None, None] * (0.8 + 0.3 * (4 * bands).tanh())
     floor = torch.tensor([0.6, 0.45, 0.3])[:, None, None] * (0.7 + 0.4 * (8 * bands * sectors).tanh())
     return torch.where(down < 0.5, sky, floor)
