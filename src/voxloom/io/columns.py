@@ -61,7 +61,7 @@ def to_cloud(path: Path, columns: Mapping[str, np.ndarray], metadata: Mapping[st
     names = next(filter(None, (_find(rest, triple) for triple in _COLOR_NAMES)), None)
     colors = None if names is None else to_colors([rest[name] for name in names])
     kept = {name: values for name, values in rest.items() if colors is None or name not in (names or ())}
-    fields = {name: np.require(values, values.dtype.newbyteorder("="), "CWAE") for name, values in kept.items()}
+    fields = {name: np.require(values, values.dtype.newbyteorder("="), ["C", "W"]) for name, values in kept.items()}
     return PointCloud(xyz, colors, fields, metadata=metadata)
 
 

@@ -34,8 +34,8 @@ ASPRS = {
     22: ("temporal exclusion", (100, 100, 160)),
 }
 
-_USUAL = ("label", "labels", "class", "classes", "classid", "semantic", "semanticlabel", "semanticclass", "semclass")
-_USUAL += ("semlabel", "category", "gt", "groundtruth", plain_name(ORIGINAL_CLASSES), "classification")
+_USUAL = ["label", "labels", "class", "classes", "classid", "semantic", "semanticlabel", "semanticclass", "semclass"]
+_USUAL += ["semlabel", "category", "gt", "groundtruth", plain_name(ORIGINAL_CLASSES), "classification"]
 
 
 def field_named(cloud: PointCloud, name: str) -> str | None:

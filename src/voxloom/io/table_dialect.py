@@ -93,7 +93,8 @@ def sniff(path: Path, lines: Sequence[str]) -> Dialect:
         cause = f"{excerpt(line)} does not start a table with at least three numbers in a row"
         raise damaged(path, f"line {number}", cause, "Give x, y and z for each point.")
     width = Counter(map(len, data)).most_common(1)[0][0] if data else len(headers[-1][1])
-    after, header = next(((i, c) for i, c in reversed(headers) if all(find_axes(c))), (headers or [(-1, None)])[-1])
+    best = [(index, cells) for index, cells in headers if all(find_axes(cells))] or headers
+    after, header = best[-1] if best else (-1, None)
     start = next((i for i in range(after + 1, len(rows)) if _is_data(rows[i], width, header is not None)), len(rows))
     start += header is None and separator == "," and _numbers_its_columns(rows[start:])
     if header is None:

@@ -36,7 +36,7 @@ def _check_shape(path: Path, content: bytes) -> None:
     parents: list[tuple[str | None, int]] = []
     heights = [0]
     for event in yaml.parse(content, yaml.SafeLoader):
-        place = f"{path}, line {event.start_mark.line + 1},"
+        place = f"{path}, line {event.start_mark.line + 1},"  # type: ignore[union-attr]
         grown = height = 0
         if isinstance(event, yaml.CollectionStartEvent):
             parents.append((event.anchor, size))

@@ -46,7 +46,8 @@ def file_sections(
     geometries: Iterable[PointCloud | Mesh], count: int, *, up: str | None = None, field: str | None = None
 ) -> list[Section]:
     """Sections for `count` files, each of which is thinned as it comes, so that any number fit in memory."""
-    legend, layers, totals, rows = _Legend(), [], [], []
+    layers: list[Layer] = []
+    legend, totals, rows = _Legend(), [], []
     value_name, direction = field, (0.0, 0.0, 1.0)
     for geometry in geometries:
         cloud = geometry.vertices() if isinstance(geometry, Mesh) else geometry
