@@ -96,6 +96,6 @@ def _near(sweep: Sweep, other: Sweep) -> bool:
 
 
 def _read_pair(sources: Sequence[Sweep], target: Sweep, rng: np.random.Generator) -> tuple[Points, Points, np.ndarray]:
-    source = sources[rng.integers(len(sources))]
+    source = sources[int(rng.integers(len(sources)))]
     assert source.pose is not None and target.pose is not None
     return source.read(), target.read(), np.linalg.inv(target.pose) @ source.pose

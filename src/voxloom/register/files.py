@@ -1,7 +1,6 @@
 """What a registration leaves on disk: the moved cloud and a page."""
 
 import copy
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +28,7 @@ def aligned_cloud(source: PointCloud, target: PointCloud, result: Alignment) -> 
     metadata = {key: value for key, value in source.metadata.items() if key not in (*_OF_THE_FRAME, "pcd_viewpoint")}
     metadata |= {key: target.metadata[key] for key in _OF_THE_FRAME if key in target.metadata}
     metadata["las_header"] = _las_header(source.metadata.get("las_header"), target.metadata.get("las_header"))
-    return replace(source, xyz=xyz, fields=fields, metres_per_unit=target.metres_per_unit, metadata=metadata)
+    return PointCloud(xyz, source.colors, fields, target.metres_per_unit, metadata)
 
 
 def _las_header(ours: Any, theirs: Any) -> Any:

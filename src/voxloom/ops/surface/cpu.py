@@ -61,7 +61,7 @@ def _gather_cells(
     xyz: np.ndarray, keys: np.ndarray, table: np.ndarray, shift: np.uint64, sums: np.ndarray, first: np.ndarray
 ) -> int:
     """Sum the points of each key, through an open hash table of cell numbers plus one. `keys` is compacted in place."""
-    count, cell, previous = 0, 0, -1
+    count, cell, previous = 0, np.int64(0), -1
     for i in range(len(keys)):
         key = keys[i]
         if key < 0:

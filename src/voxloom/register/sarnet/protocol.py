@@ -75,7 +75,7 @@ class PairMaker:
             )
 
     def __call__(self, index: int, rng: np.random.Generator) -> Pair:
-        mode, place, s = self.modes[rng.integers(len(self.modes))], self.places[index], self.settings
+        mode, place, s = self.modes[int(rng.integers(len(self.modes)))], self.places[index], self.settings
         count = s.points or self.data.points
         motion = _pose(rng.uniform(0, s.degrees, 3), rng.uniform(-s.metres, s.metres, 3))
         if mode == "poses":
