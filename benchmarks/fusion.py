@@ -23,17 +23,18 @@ os.environ["OMP_NUM_THREADS"] = str(arguments.threads)  # Both libraries read it
 CLOCK = time.process_time if arguments.threads == 1 else time.perf_counter
 
 
-def open3d_fuser(frames, voxel_size):
+def open3d_fuser(frames, voxel_size, shift=0.0):
     """A call that fuses and meshes as we do by default: up to 10 m, truncated at three voxels, in 8^3 blocks."""
     import open3d as o3d
 
     tensor, image = o3d.core.Tensor, o3d.t.geometry.Image
+    shifted = [[0, 0, shift], [0, 0, shift], [0, 0, 0]]
     inputs = [
         (
             image(tensor((frame.depth * 1000).round().numpy().astype("uint16"))),
             image(tensor(frame.color.numpy())),
-            tensor(frame.depth_camera.intrinsics.numpy()),
-            tensor(frame.camera.intrinsics.numpy()),
+            tensor(frame.depth_camera.intrinsics.numpy() + shifted),
+            tensor(frame.camera.intrinsics.numpy() + shifted),
             tensor(frame.depth_camera.world_from_camera.inverse().contiguous().numpy()),
         )
         for frame in frames
@@ -65,6 +66,9 @@ def compare_fusion(name, frames, size):
     note = f"{times['ours']:.2f} s against {times['open3d']:.2f} s"
     report(f"{name}, {size * 100:g} cm: times as fast as Open3D", times["open3d"] / times["ours"], 2, note=note)
     report("  F against its mesh, at one voxel", surface_metrics(found["ours"], found["open3d"], size)["f_score"], 0.98)
+    # Open3D rounds a projection down to find its pixel, where we take the nearest.
+    aligned = surface_metrics(found["ours"], open3d_fuser(frames, size, 0.5)(), size)
+    report("  the same, with its principal point moved half a pixel", aligned["f_score"])
 
 
 def fusion():
