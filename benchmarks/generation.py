@@ -57,10 +57,12 @@ def measure(stage: str, run: Path, steps: int | None) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("stages", nargs="*", choices=STAGES)
+    parser.add_argument("stages", nargs="*", help="by default, all")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmark-generation"))
     parser.add_argument("--steps", type=int)
     arguments = parser.parse_args()
+    if not set(arguments.stages) <= set(STAGES):
+        parser.error(f"the stages are {', '.join(STAGES)}")
     print(hardware())
     for stage in arguments.stages or STAGES:
         measure(stage, arguments.out / stage, arguments.steps)
