@@ -37,11 +37,12 @@ def revealed(run, data):
 
 def test_a_simulation_keeps_its_budget_learns_and_is_a_model(cli, kitti, street_model, tmp_path):
     before = snapshot(kitti)
-    command = words(kitti, "--budget", 0.2, "--supervised", street_model, "--out", tmp_path, "--json", steps=20)
+    command = words(kitti, "--budget", 0.2, "--supervised", street_model, "--out", tmp_path, "--json", steps=45)
     result = json.loads(cli(*command).out)
     assert 0.19 < result["labelled_share"] == np.concatenate(revealed(tmp_path, kitti)).mean() <= 0.2
-    assert [each["step"] for each in result["rounds"]] == [20, 40, 60]
-    assert result["metrics"]["accuracy"] > 0.45
+    assert [each["step"] for each in result["rounds"]] == [45, 90, 135]
+    truth = open_segmentation(str(kitti)).validation[0].read().labels
+    assert result["metrics"]["accuracy"] > np.bincount(truth).max() / len(truth) + 0.1
     assert json.loads(cli(*command).out) == result
     assert json.loads(cli("evaluate", tmp_path, "--data", kitti, "--json").out)["metrics"] == result["metrics"]
     assert voxloom.load(tmp_path).classes.names[0] == "car"

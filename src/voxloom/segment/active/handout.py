@@ -17,8 +17,8 @@ _CONTEXT = 4
 _LEAST_CONTEXT = 5000
 _SHOWN_POINTS = 40_000
 _UNGUESSED = (235, 110, 40)
-GREY = (175, 178, 184)
-EARLIER = (90, 100, 125)
+GREY = (84, 88, 98)
+EARLIER = (225, 228, 235)
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,8 @@ def scan_scene(
         Layer("earlier rounds", xyz[thinned(np.flatnonzero(used))], color=EARLIER),
         Layer("not picked", xyz[thinned(np.flatnonzero(rest))], color=GREY),
     ]
-    caption = "The colours are the model's guesses, not labels." if len(handouts[0].guess) else ""
+    caption = f"Each layer shows at most {_SHOWN_POINTS:,} points."
+    caption += " The colours are the model's guesses, not labels." if len(handouts[0].guess) else ""
     layers = [layer for layer in layers if len(layer.xyz)]
     return Scene(f"Picked in {name}", layers, names, distinct_colors(len(names)), caption=caption)
 
