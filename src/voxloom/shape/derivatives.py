@@ -136,8 +136,8 @@ class Derivatives:
         def slope(values: Tensor, again: bool) -> Tensor:
             if not values.requires_grad:
                 return torch.zeros_like(points)
-            options = {"create_graph": again, "retain_graph": order > 1, "materialize_grads": True}
-            return torch.autograd.grad(values.sum(), points, **options)[0]  # type: ignore[arg-type]
+            total, keep = values.sum(), order > 1
+            return torch.autograd.grad(total, points, retain_graph=keep, create_graph=again, materialize_grads=True)[0]
 
         with torch.inference_mode(False), torch.enable_grad():
             points = points.clone().requires_grad_()

@@ -146,7 +146,8 @@ class EvolveTask(EditTask):
         if current is not self.original:  # A grid that shifts between rounds leaves no pattern of its own.
             surface = extract(current, min(1024, max(8, self.resolution + int(cursor.rng(1).integers(-3, 3)))))
         if not len(surface.faces):
-            return self._vanish(cursor.round + 1)
+            self._vanish(cursor.round + 1)
+            return None
         if self.flow == "curvature":
             target = flows.curvature_flow(surface, (after - before) / scale**2)
         elif self.flow == "velocity":
