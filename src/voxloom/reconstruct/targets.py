@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import logging
-import os
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -21,6 +20,7 @@ from voxloom.geometry.frame import Frame
 from voxloom.geometry.grid import Grid
 from voxloom.geometry.mesh import Mesh
 from voxloom.geometry.rigid import transform_points
+from voxloom.io.cache import cache_folder
 from voxloom.io.files import atomic_path
 from voxloom.io.limits import check_limit
 from voxloom.io.scenes.scene import Scene
@@ -58,7 +58,7 @@ class Targets:
 
 
 def default_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "voxloom" / "targets"
+    return cache_folder() / "targets"
 
 
 def cached_targets(

@@ -10,8 +10,8 @@ from torch import nn
 import voxloom
 from tests.segment.fixtures import small_scan
 from voxloom import PointCloud
+from voxloom.io.cache import cache_folder
 from voxloom.segment.active import regions as regions_module
-from voxloom.segment.active.folders import cache_folder
 from voxloom.segment.active.regions import RegionSettings, compute_regions, find_regions, fit_regions
 from voxloom.segment.active.selection import Units, select
 from voxloom.segment.active.strategies import SelectionSettings, entropy, parse_strategy

@@ -1,18 +1,12 @@
-"""The user's cache, and folders that appear whole or not at all."""
+"""Folders that appear whole or not at all."""
 
 import contextlib
-import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from voxloom.io.files import write_failure
-
-
-def cache_folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    return Path(os.environ.get("VOXLOOM_CACHE") or Path(base) / "voxloom")
 
 
 def is_vacant(path: Path) -> bool:

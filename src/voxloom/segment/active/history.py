@@ -14,9 +14,9 @@ import numpy as np
 
 from voxloom.datasets.partial import PartialDataset, is_partial, read_partial
 from voxloom.errors import InputError
+from voxloom.io.cache import cache_folder
 from voxloom.io.files import write_atomically
 from voxloom.segment.active.classes import CLASSES_FILE, read_classes
-from voxloom.segment.active.folders import cache_folder
 from voxloom.segment.active.pool import Pool
 from voxloom.segment.active.rounds import Round, is_round, read_round
 

@@ -14,11 +14,11 @@ from voxloom.config import require
 from voxloom.datasets.partial import read_arrays
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
+from voxloom.io.cache import cache_folder
 from voxloom.io.files import atomic_path
 from voxloom.ops.supervoxels.function import supervoxels
 from voxloom.ops.surface_cues.function import surface_cues
 from voxloom.ops.voxelization import voxelize
-from voxloom.segment.active.folders import cache_folder
 
 _CACHE_FORMAT = 1
 _CUE_LIMIT = 0.1
