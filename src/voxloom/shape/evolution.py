@@ -128,6 +128,9 @@ class EvolveTask(EditTask):
             rng, samples = cursor.rng(0), self.settings.samples
             count = samples.pool * (_LAST_ROUND if cursor.round + 1 == self.moves else 1)
             points, _ = draw_points(lambda n: sample_surface(target.guide, n, rng).xyz, count, samples, rng)
+            # Few points of the whole cube fall inside the shape, where an unwatched field grows bubbles.
+            low, high = target.guide.xyz.clamp(-1, 1).float().aminmax(dim=0)
+            points = torch.cat([points, low + (high - low) * torch.from_numpy(rng.random((count // 3, 3), np.float32))])
             distances = target.distance(points.double()).float()
             if (distances < 0).any():
                 self.state["pool"] = shuffled(torch.column_stack([points, distances]), rng)
