@@ -1,6 +1,6 @@
 """What the engine adds to a bare PyTorch loop on `minkunet-small`, and whether its memory stays flat.
 
-Usage: python benchmarks/engine.py [STEPS_FOR_MEMORY]
+Usage: python benchmarks/engine.py [time|memory]
 """
 
 import sys
@@ -20,7 +20,7 @@ from voxloom.ops.memory import keep_freed_memory
 from voxloom.segment.presets import PRESETS
 from voxloom.segment.task import SegmentSettings, SegmentTask
 
-STEPS, WARM_UP = 110, 10
+STEPS, WARM_UP, MEMORY_STEPS = 110, 10, 2000
 
 
 class Paired(SegmentTask):
@@ -59,21 +59,27 @@ class Watched(SegmentTask):
         return super().loss(batch, cursor)
 
 
-def main() -> None:
-    keep_freed_memory()
-    settings = replace(PRESETS["minkunet-small"][1], data="simulated:16")
-    print(hardware())
+def added_time(settings: SegmentSettings) -> None:
     with tempfile.TemporaryDirectory() as run:
         state = train(Paired, replace(settings, steps=STEPS + 1), run).state
     engine = state["starts"][STEPS] - state["starts"][WARM_UP] - state["bare"]
     note = f"{engine:.1f} s against {state['bare']:.1f} s, with logs and a checkpoint"
     report("time added to a bare loop, percent", 100 * (engine / state["bare"] - 1), 3, at_most=True, note=note)
-    steps = int(sys.argv[1]) if sys.argv[1:] else 2000
+
+
+def memory_growth(settings: SegmentSettings, steps: int = MEMORY_STEPS) -> None:
     with tempfile.TemporaryDirectory() as run:
         memory = train(Watched, replace(settings, steps=steps, batch_size=1, crop=3000), run).state["memory"]
     early, late = max(memory[steps // 4 : steps // 2]), max(memory[-steps // 4 :])
     note = f"{late:.2f} GB against {early:.2f} GB"
     report(f"memory in the last quarter of {steps} steps over the second", late / early, 1.05, at_most=True, note=note)
+
+
+def main() -> None:
+    keep_freed_memory()
+    print(hardware())
+    for part in sys.argv[1:] or ("time", "memory"):
+        {"time": added_time, "memory": memory_growth}[part](replace(PRESETS["minkunet-small"][1], data="simulated:16"))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,9 @@ import numpy as np
 
 from voxloom.datasets.labelled import IGNORED, DatasetSettings, LabelledCloud, Scan, SegmentationData
 from voxloom.datasets.own_labels import Value, choose_field, find_classes, take_labels
+from voxloom.datasets.partial import file_fingerprint
 from voxloom.errors import InputError
+from voxloom.geometry.cloud import PointCloud
 from voxloom.io.files import natural_key
 from voxloom.io.label_fields import is_asprs
 from voxloom.io.points import READERS, list_clouds, read_points
@@ -30,12 +32,12 @@ def open_own_folder(path: Path, settings: DatasetSettings) -> SegmentationData:
     if not train and not validation:
         raise InputError(f"{path} holds no clouds ({', '.join(READERS)}) and no known dataset layout. Check --data.")
     folder = path if path.is_dir() else path.parent
-    classes, label_of = find_classes(folder, *_survey([*train, *validation], settings), settings)
+    counts, asprs, fingerprints = _survey([*train, *validation], settings)
+    classes, label_of = find_classes(folder, counts, asprs, settings)
 
     def scan(file: Path) -> Scan:
-        return Scan(
-            file.relative_to(folder).as_posix(), functools.partial(_read, file, settings, label_of), _digest(file)
-        )
+        read = functools.partial(_read, file, settings, label_of)
+        return Scan(file.relative_to(folder).as_posix(), read, fingerprints[file], file_digest=file_fingerprint(file))
 
     scans, held = [scan(file) for file in train], [scan(file) for file in validation]
     if not held and settings.holdout:
@@ -71,8 +73,12 @@ def _clouds_under(folder: Path, depth: int) -> list[Path]:
     return list_clouds(folder) or list(deeper)
 
 
-def _survey(files: list[Path], settings: DatasetSettings) -> tuple[Counter[Value], bool]:
-    """How often each label occurs, and whether all are ASPRS classes. A bad file is found now, not while training."""
+def _survey(files: list[Path], settings: DatasetSettings) -> tuple[Counter[Value], bool, dict[Path, str]]:
+    """How often each label occurs, whether all are ASPRS classes, and each file's fingerprint.
+
+    A bad file is found now, not while training.
+    """
+    fingerprints = {}
     counts: Counter[Value] = Counter()
     fields, asprs = set(), True
     for file in track(files, "Finding classes"):
@@ -80,11 +86,13 @@ def _survey(files: list[Path], settings: DatasetSettings) -> tuple[Counter[Value
         field = choose_field(file, cloud, settings)
         asprs &= field is not None and is_asprs(cloud, field)
         fields.add("the last column" if field and cloud.metadata.get("headerless") else repr(field or ".label"))
-        values, numbers = np.unique(take_labels(file, cloud, field)[1][cloud.valid.numpy()], return_counts=True)
+        labels = take_labels(file, cloud, field)[1][cloud.valid.numpy()]
+        values, numbers = np.unique(labels, return_counts=True)
+        fingerprints[file] = _fingerprint(cloud, np.searchsorted(values, labels))
         counts.update(dict(zip(values.tolist(), numbers.tolist(), strict=True)))
     if settings.label_field is None:
         _log.info("The labels are read from %s.", " and ".join(sorted(fields)))
-    return counts, asprs
+    return counts, asprs, fingerprints
 
 
 def _read(file: Path, settings: DatasetSettings, label_of: Mapping[Value, int]) -> LabelledCloud:
@@ -95,9 +103,16 @@ def _read(file: Path, settings: DatasetSettings, label_of: Mapping[Value, int]) 
     return LabelledCloud(cloud, labels[np.searchsorted(values, raw)])
 
 
-def _digest(file: Path) -> str:
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()[:16]
+def _fingerprint(cloud: PointCloud, labels: np.ndarray) -> str:
+    """A key that survives a change of format, which rounds coordinates but keeps rows in order.
+
+    It is of the labels, the rough position, and which of some far-apart rows lies further along each axis.
+    """
+    rows = np.flatnonzero(cloud.valid.numpy())
+    some = cloud.xyz.numpy()[rows[:: len(rows) // 32 + 1]]
+    order = np.sign(some - np.roll(some, len(some) // 2, axis=0)).astype(np.int8)
+    place = np.round(some[:1] + 0.123).astype("<i8")  # The offset keeps round numbers away from the steps.
+    return hashlib.sha256(labels.astype("<u2").tobytes() + order.tobytes() + place.tobytes()).hexdigest()[:16]
 
 
 def _hold_out(scans: list[Scan], share: float) -> tuple[list[Scan], list[Scan]]:

@@ -86,7 +86,8 @@ def launch(settings: TrainSettings) -> Iterator[Ranks]:
             warnings.filterwarnings("ignore", module="lightning_fabric")
             many = local_ranks * nodes > 1
             # Buffers are copied once a step by the engine, since an objective's module may not hold them all.
-            strategy: Any = DDPStrategy(find_unused_parameters=True, **{_buffer_flag(): False}) if many else "auto"
+            options: dict[str, Any] = {"find_unused_parameters": True, _buffer_flag(): False}
+            strategy: Any = DDPStrategy(**options) if many else "auto"
             fabric = Fabric(
                 accelerator=accelerator, devices=devices, num_nodes=nodes, strategy=strategy, plugins=[environment]
             )

@@ -60,6 +60,8 @@ def to_cloud(path: Path, columns: Mapping[str, np.ndarray], metadata: Mapping[st
     xyz = stack([rest.pop(name) for name in axes], np.float64)
     names = next(filter(None, (_find(rest, triple) for triple in _COLOR_NAMES)), None)
     colors = None if names is None else to_colors([rest[name] for name in names])
+    if colors is not None and any((rest[name] > 255).any() for name in names or () if rest[name].dtype != np.uint8):
+        metadata = {**(metadata or {}), "color_top": 65535}
     kept = {name: values for name, values in rest.items() if colors is None or name not in (names or ())}
     fields = {name: np.require(values, values.dtype.newbyteorder("="), ["C", "W"]) for name, values in kept.items()}
     return PointCloud(xyz, colors, fields, metadata=metadata)

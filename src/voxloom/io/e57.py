@@ -62,7 +62,10 @@ def _read_scan(path: Path, file: Any, header: Any) -> PointCloud:
         xyz[~PointCloud(xyz).valid.numpy()] = np.nan  # A pose would move the (0, 0, 0) of a missing return.
         turn, shift = _numbers(header, "pose/rotation", "wxyz"), _numbers(header, "pose/translation", "xyz")
         if any(turn):
-            xyz = np.einsum("ij,nj->ni", Rotation.from_quat([*turn[1:], turn[0]]).as_matrix(), xyz)
+            rotation = Rotation.from_quat([*turn[1:], turn[0]]).as_matrix()
+            xyz = np.einsum("ij,nj->ni", rotation, xyz)
+            if columns.keys() >= _NAMES.keys():
+                columns |= dict(zip(_NAMES, rotation @ np.stack([columns[name] for name in _NAMES]), strict=True))
         xyz += shift
     colors = _colors(header, [columns.pop(name) for name in _COLORS]) if columns.keys() >= set(_COLORS) else None
     fields = {

@@ -183,7 +183,7 @@ def _choose_grid(cloud: PointCloud, xyz: np.ndarray) -> tuple[np.ndarray, np.nda
             raise InputError(f"{cloud.name} spans {high - low:.3g} units, too far for LAS. Write a .ply file.")
         span = 10.0 ** math.ceil(math.log10(high - low)) if high - low > 1e-9 else 1e-3
         middle = round((low + high) / 2 / max(span, 1.0)) * max(span, 1.0)
-        finest = min(1e-6, span * 1e-6)
+        finest = 1e-9 if cloud.metadata.get("geographic") and axis < 2 else min(1e-6, span * 1e-6)
         options = [] if source is None else [(source.scales[axis], source.offsets[axis])]
         options += [(10.0**power, middle) for power in range(7, -13, -1) if 10.0**power >= finest * 0.99]
         options = [each for each in options if max(high - each[1], each[1] - low) < abs(each[0]) * _LARGEST]

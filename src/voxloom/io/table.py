@@ -34,6 +34,7 @@ _log = logging.getLogger(__name__)
 _SNIFFED_LINES = 300
 _BLOCK_BYTES = 2**22
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_NAME_COLUMNS = ("id", "name", "code")
 _PTS_COLUMNS = (*"xyz", "intensity", *table.RGB)
 
 
@@ -59,12 +60,13 @@ def read_table(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
     blank = [name for name, each in named.items() if name.startswith("column_") and _is_blank(each)]
     cloud = table.to_cloud(path, {name: each for name, each in named.items() if name not in blank})
     if names is None:
-        return replace(cloud, metadata={"headerless": True})
+        return replace(cloud, metadata={**cloud.metadata, "headerless": True})
     if degrees and len(cloud) and abs(latitude := float(cloud.xyz[:, 1].nanmedian())) < 90:
         _log.warning("%s is in degrees. Only segmentation allows for that: project it for any other use.", path)
         lengths = Crs("", vertical=units[2], geographic=True).unit_lengths(latitude)
-        return replace(cloud, metadata={"unit_lengths": lengths, "geographic": True})
-    return replace(cloud, metres_per_unit=units[0], metadata={"unit_lengths": units} if len(set(units)) > 1 else {})
+        return replace(cloud, metadata={**cloud.metadata, "unit_lengths": lengths, "geographic": True})
+    mixed = {"unit_lengths": units} if len(set(units)) > 1 else {}
+    return replace(cloud, metres_per_unit=units[0], metadata={**cloud.metadata, **mixed})
 
 
 def _is_blank(values: np.ndarray) -> bool:
@@ -102,7 +104,7 @@ class _Parser:
         name = table.plain_name(self.names[index]) if self.names and index < len(self.names) else None
         numbers = [to_python(cell, self.dialect.decimal) for cell in cells if cell.lower() not in MISSING]
         words = numbers.count(None)
-        if name in ("id", "name", "code") and (words or any(re.fullmatch(r"0\d+", cell) for cell in cells)):
+        if name in _NAME_COLUMNS and (words or any(re.fullmatch(r"0\d+", cell) for cell in cells)):
             return "U"
         if name not in (*"xyz", *table.RGB) and words > len(numbers) / 2:
             return "U"
@@ -110,11 +112,33 @@ class _Parser:
 
     def _cells(self, line: str) -> list[str] | None:
         """The cells of a line of data; None for a blank line, a comment, a count or the header again."""
-        if is_comment(line):
-            return None
         cells = split(line, self.dialect.separator)
+        if is_comment(line) and not self._is_named_row(cells):
+            return None
         skipped = not any(cells) or cells == self.dialect.header or (self.is_pts and _is_count(line))
         return None if skipped else cells
+
+    def _is_named_row(self, cells: list[str]) -> bool:
+        """Whether a line that starts like a comment is a point with a name such as `#A2`."""
+        named = bool(self.names) and table.plain_name((self.names or "")[0]) in _NAME_COLUMNS
+        numbers = sum(to_python(cell, self.dialect.decimal) is not None for cell in cells[1:])
+        return named and len(cells) == self.dialect.width and numbers >= 3
+
+    def _allow_late_text(self, lines: list[str]) -> None:
+        """Turn a column of names, or one that has been empty so far, into text when its first word appears."""
+        rows = [cells for line in lines if (cells := self._cells(line))]
+        for index, name in enumerate(map(table.plain_name, (self.names or ())[: self.dialect.width])):
+            if self.kinds[index] == "U" or name in (*"xyz", *table.RGB):
+                continue
+            if name not in _NAME_COLUMNS and not all(_is_blank(block[index]) for block in self.blocks):
+                continue
+            cells = [row[index] for row in rows if index < len(row) and row[index].lower() not in MISSING]
+            words = sum(to_python(cell, self.dialect.decimal) is None for cell in cells)
+            if words > (0 if name in _NAME_COLUMNS else len(cells) / 2):
+                self.kinds[index] = "U"
+                for block in self.blocks:
+                    values = block[index].tolist()
+                    block[index] = np.array(["" if each != each else str(each) for each in values], "U")
 
     def add(self, lines: list[str], first_line: int) -> None:
         self.blocks.append(self._all_at_once(lines) or self._cell_by_cell(lines, first_line))
@@ -139,6 +163,8 @@ class _Parser:
         return None
 
     def _cell_by_cell(self, lines: list[str], first_line: int) -> list[np.ndarray]:
+        if self.blocks:
+            self._allow_late_text(lines)
         width, fewest = self.dialect.width, self._fewest_cells()
         columns: list[list] = [[] for _ in range(width)]
         for number, line in enumerate(lines, first_line):

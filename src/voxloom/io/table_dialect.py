@@ -28,6 +28,7 @@ _AXES = (
 )
 _UNITS = {"m": 1.0, "mm": 0.001, "cm": 0.01, "km": 1000.0, "ft": FOOT, "feet": FOOT, "foot": FOOT, "in": 0.0254}
 _UNITS |= {"usft": SURVEY_FOOT, "ftus": SURVEY_FOOT} | dict.fromkeys(("metre", "metres", "meter", "meters"), 1.0)
+_UNITS |= dict.fromkeys(("ussurveyfeet", "ussurveyfoot", "usfeet"), SURVEY_FOOT)
 _AFFIXES = r"coordinates?|coords?|position|pos|point|pt|p"
 
 
@@ -138,7 +139,10 @@ def _numbers_in(row: Sequence[str]) -> int:
 def _score(lines: Sequence[str], separator: str | None) -> tuple[int, int]:
     """How many cells become numbers; and, where there is no data, how many axes are named."""
     some = [line for line in (*lines[:30], *lines[30::10]) if not is_comment(line)]
-    counts = [_numbers_in(split(line, separator)) for line in some]
+    rows = [split(line, separator) for line in some]
+    if separator == ",":  # `512,34 345,67` is two numbers with decimal commas, not three with `34 345` among them.
+        rows = [[cell for cell in row if not re.fullmatch(r"\d+ \d+", cell)] for row in rows]
+    counts = [_numbers_in(row) for row in rows]
     named = max((sum(map(bool, find_axes(_header_cells(line, separator)))) for line in lines[:30]), default=0)
     return sum(count for count in counts if count >= 3), named
 

@@ -4,7 +4,7 @@ import codecs
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -13,11 +13,18 @@ from voxloom.errors import InputError
 CUT_SHORT = "It may be cut short: copy or download it again."
 
 
+def _as_windows_1252(error: Any) -> tuple[str, int]:
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("voxloom-1252", _as_windows_1252)
+
+
 def open_text(path: Path) -> TextIO:
-    """A text file with any line endings, in UTF-8 or, where its byte-order mark says so, UTF-16."""
+    """A text file with any line endings, in UTF-8, in Excel's Windows-1252, or in UTF-16 with a byte-order mark."""
     with path.open("rb") as file:
         wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    return path.open(encoding="utf-16" if wide else "utf-8-sig", errors="replace")
+    return path.open(encoding="utf-16" if wide else "utf-8-sig", errors="replace" if wide else "voxloom-1252")
 
 
 def damaged(path: Path, place: str, cause: str, fix: str = "Export it again.") -> InputError:

@@ -21,7 +21,17 @@ _log = logging.getLogger(__name__)
 _LABEL_FIELDS = ("label", "labels")
 _CLASS_FIELDS = ("classification", "class")
 """Editors and the LAS format start these at 0, so there 0 is no label."""
-_EXPECTED = (*_LABEL_FIELDS, *_CLASS_FIELDS, "guess", "accept", "target", "region", "point", "intensity", "alpha")
+_EXPECTED: tuple[str, ...] = (
+    *_LABEL_FIELDS,
+    *_CLASS_FIELDS,
+    "guess",
+    "accept",
+    "target",
+    "region",
+    "point",
+    "intensity",
+    "alpha",
+)
 _EXPECTED += ("original_cloud_index", "return_number", "number_of_returns", "returnnumber", "numberofreturns")
 _REGION = re.compile(r"region[-_ ]?([0-9]{1,9})", re.IGNORECASE)
 

@@ -78,7 +78,7 @@ def _match_rows(file: EditedFile, rows: np.ndarray, sheet: Sheet, points: np.nda
 
 def _match_unnumbered(file: EditedFile, sheets: Mapping[int, Sheet], points: np.ndarray | None) -> Match:
     rows, named = np.arange(len(file.xyz)), file.named_region
-    if named in sheets and (match := _match_rows(file, rows, sheets[named], points)):
+    if named is not None and named in sheets and (match := _match_rows(file, rows, sheets[named], points)):
         return match
     tries = (_match_rows(file, rows, sheet, None) for sheet in sheets.values())
     found = [match for match in tries if match and match.sheet.target[match.original].any()]

@@ -71,7 +71,8 @@ class SimulateSettings(SegmentSettings):
 
 def for_simulation(settings: SegmentSettings, preset: SegmentSettings) -> SimulateSettings:
     """Training settings as those of a simulation. The preset's length and validation are fitted to rounds."""
-    values = vars(settings) | {"best": Best() if settings.best == preset.best else settings.best}
+    values = dict(vars(settings))
+    values["best"] = Best() if settings.best == preset.best else settings.best
     if (settings.steps, settings.epochs) == (preset.steps, preset.epochs):
         values["steps"] = math.ceil(settings.steps / _ROUNDS_IN_A_SCHEDULE)
         values["epochs"] = math.ceil(settings.epochs / _ROUNDS_IN_A_SCHEDULE)
