@@ -61,7 +61,7 @@ class Cadence:
 
     def steps(self, name: str, steps_per_epoch: float) -> float:
         """One of the intervals, in steps. An epoch need not be a whole number of them."""
-        text = str(getattr(self, name)).strip().lower()
+        text = " ".join(str(getattr(self, name)).lower().split())
         number = text.rstrip("abcdefghijklmnopqrstuvwxyz ")
         unit = text[len(number) :].strip()
         valid = number.replace(".", "", 1).isdecimal() and unit in ("", "step", "steps", "e", "epoch", "epochs")
