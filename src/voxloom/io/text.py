@@ -23,8 +23,13 @@ codecs.register_error("voxloom-1252", _as_windows_1252)
 def open_text(path: Path) -> TextIO:
     """A text file with any line endings, in UTF-8, in Excel's Windows-1252, or in UTF-16 with a byte-order mark."""
     with path.open("rb") as file:
-        wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    return path.open(encoding="utf-16" if wide else "utf-8-sig", errors="replace" if wide else "voxloom-1252")
+        encoding = encoding_of(file.read(2))
+    return path.open(encoding=encoding, errors="replace" if encoding == "utf-16" else "voxloom-1252")
+
+
+def encoding_of(content: bytes) -> str:
+    """UTF-16 where some text starts with its byte-order mark, and otherwise UTF-8 with or without one."""
+    return "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
 
 
 def damaged(path: Path, place: str, cause: str, fix: str = "Export it again.") -> InputError:

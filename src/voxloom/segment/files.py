@@ -37,16 +37,22 @@ def plan_outputs(inputs: Sequence[Path], out: Path) -> list[tuple[Path, Path]]:
     for scan, output in zip(scans, outputs, strict=True):
         if taken.setdefault(output, scan) != scan:
             raise InputError(f"{taken[output]} and {scan} would both be written to {output}. Segment them separately.")
-        if output.resolve() == scan.with_suffix(".label").resolve() and scan.suffix.lower() != ".bin":
-            raise InputError(f"{output} would be read as the true labels of {scan}. Write it to another folder.")
-        truths = (scan.with_suffix(".label"), scan.parent.parent / "labels" / f"{scan.stem}.label")
-        if output.exists() and output.resolve() in [truth.resolve() for truth in truths]:
-            raise InputError(f"{output} may hold the true labels of {scan}. Write to another folder, or remove it.")
+        _protect_true_labels(scan, output)
         if output.suffix.lower() != ".label":
             check_writable(output)
         if output.exists():
             refuse_overwrite(output, [by_identity.get(_identity(output), scan)])
     return list(zip(scans, outputs, strict=True))
+
+
+def _protect_true_labels(scan: Path, output: Path) -> None:
+    """Refuse an output that would replace a scan's own `.label` file, or that training would take for it."""
+    beside, in_kitti = scan.with_suffix(".label"), scan.parent.parent / "labels" / f"{scan.stem}.label"
+    target = output.resolve()
+    if target == beside.resolve() and scan.suffix.lower() != ".bin":
+        raise InputError(f"{output} would be read as the true labels of {scan}. Write it to another folder.")
+    if output.exists() and target in (beside.resolve(), in_kitti.resolve()):
+        raise InputError(f"{output} may hold the true labels of {scan}. Write to another folder, or remove it.")
 
 
 def _identity(path: Path) -> tuple[int, int]:

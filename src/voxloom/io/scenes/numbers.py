@@ -1,6 +1,5 @@
 """The small text files that hold poses and intrinsics, as programs write them and people type them."""
 
-import codecs
 import json
 import math
 import re
@@ -15,6 +14,7 @@ from voxloom.errors import InputError
 from voxloom.io.files import existing_file
 from voxloom.io.images import IMAGE_SUFFIXES
 from voxloom.io.scenes.lens import Lens
+from voxloom.io.text import encoding_of
 
 _WINDOWS_NAN = re.compile(r"[-+]?(1\.#(INF|IND|QNAN)\d*|nan\(\w+\))", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
@@ -32,8 +32,7 @@ class Table:
 
 def read_text(path: Path) -> str:
     content = existing_file(path).read_bytes()
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    return content.decode(encoding_of(content), errors="replace")
 
 
 def read_json(path: Path) -> dict[str, Any]:
