@@ -59,7 +59,7 @@ def measure(stage: str, out: Path, steps: int | None) -> None:
     settings, origin = replace(settings, data=data, steps=steps or settings.steps), {"preset": preset}
     run, idle = out / stage, out / f"{stage}-untrained"
     fresh, wall, cpu = not run.exists(), time.perf_counter(), time.process_time()
-    if not train(task, settings, run, origin=origin).finished:
+    if not train(task, settings, run, _origin=origin).finished:
         raise SystemExit(75)
     wall, cpu = (time.perf_counter() - wall) / 60, (time.process_time() - cpu) / 60
     print(f"{stage}: {preset}, {settings.steps} steps; see the grids in {run / 'previews'}")
@@ -67,7 +67,7 @@ def measure(stage: str, out: Path, steps: int | None) -> None:
         report("  CPU minutes", cpu, 60, at_most=True, note=f"{wall:.1f} by the clock")
     frozen = replace(settings.optimizer, lr=1e-30)
     once = replace(settings, steps=1, optimizer=frozen, validation_samples=2, every=Cadence(preview=1))
-    train(task, once, idle, origin=origin)
+    train(task, once, idle, _origin=origin)
     trained, untrained = (evaluate(each, data, SCORING)["metrics"] for each in (run, idle))
     last = [record for record in read_records(run) if record["phase"] == "validation"][-1]  # It chose nothing.
     for name, (least, greatest) in GOALS[stage].items():

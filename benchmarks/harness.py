@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 DATA = Path(os.environ.get("VOXLOOM_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 
@@ -58,3 +59,10 @@ def report(name: str, measured: float, goal: float | None = None, *, at_most: bo
         met = measured <= goal if at_most else measured >= goal
         verdict = f"goal {'<=' if at_most else '>='} {goal:g}: {'met' if met else 'MISSED'}"
     print(f"{name:<58} {measured:8.3f}  {verdict:<22} {note}".rstrip(), flush=True)
+
+
+def check(ours: Any, theirs: Any, tolerance: float = 1e-4) -> float:
+    """The largest difference, relative to the largest value."""
+    error = float((ours - theirs).detach().abs().max() / theirs.detach().abs().max())
+    assert error <= tolerance, f"the answers differ by {error:.2g}"
+    return error

@@ -11,10 +11,9 @@ from pathlib import Path
 
 import numpy as np
 from harness import DATA, hardware, report, run_command
-from segmentation import common_iou
+from segmentation import common_iou, last_validation
 
 from voxloom.engine.checkpoints import read_checkpoint
-from voxloom.engine.journal import read_records
 from voxloom.report.page import write_page
 from voxloom.segment.active import results
 
@@ -24,10 +23,6 @@ STRATEGIES = ("redal", "random", "random-scans")
 def voxloom(*words: object) -> float:
     """Run a command on the data. Returns its CPU minutes."""
     return run_command(*words, "--data", DATA / "semantickitti")[1] / 60
-
-
-def last_validation(run: Path) -> dict[str, float]:
-    return [record for record in read_records(run) if record["phase"] == "validation"][-1]
 
 
 def state_of(run: Path) -> results.State:

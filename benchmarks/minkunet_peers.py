@@ -29,13 +29,6 @@ def plain_pytorch() -> Iterator[None]:
         yield
 
 
-def check(ours: Tensor, theirs: Tensor, tolerance: float = 1e-4) -> float:
-    """The largest difference, relative to the largest value."""
-    error = float((ours - theirs).detach().abs().max() / theirs.detach().abs().max())
-    assert error <= tolerance, f"the answers differ by {error:.2g}"
-    return error
-
-
 class SpconvUNet(nn.Module):
     """`network` on `library`, which has spconv's interface. Its coordinates must not be negative.
 

@@ -21,6 +21,10 @@ def common_iou(metrics: Mapping[str, float]) -> float:
     return sum(metrics[f"iou/{name}"] for name in COMMON) / len(COMMON)
 
 
+def last_validation(run: Path) -> dict[str, float]:
+    return [record for record in read_records(run) if record["phase"] == "validation"][-1]
+
+
 def main() -> None:
     preset = sys.argv[1] if sys.argv[1:] else "minkunet-small"
     run = Path(sys.argv[2] if sys.argv[2:] else f"runs/benchmark-{preset}")
@@ -29,7 +33,7 @@ def main() -> None:
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     best = json.loads(subprocess.check_output([*voxloom, "evaluate", str(run), *data, "--json"]))["metrics"]
     # The model file is chosen on sequence 08, so the fair figure is that of the last step, which nothing chose.
-    last = [record for record in read_records(run) if record["phase"] == "validation"][-1]
+    last = last_validation(run)
     print(f"{hardware()}; {preset}, {last['step']} steps")
     report("mean IoU of the eight common classes, last step", common_iou(last), 0.62)
     report("the same for model.safetensors", common_iou(best))

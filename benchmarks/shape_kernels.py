@@ -14,13 +14,13 @@ import torch
 from harness import DATA, best_times, hardware, report
 
 import voxloom
-from voxloom.metrics.surface import sample_surface
+from voxloom.geometry.sampling import sample_surface
 from voxloom.ops.hash_grid import function
 from voxloom.ops.memory import keep_freed_memory
-from voxloom.shape.fit import distance_loss
 from voxloom.shape.networks import GridNetwork
 from voxloom.shape.placement import place
 from voxloom.shape.presets import PRESETS
+from voxloom.shape.samples import distance_loss
 
 QUERIES = {"uniform": 20_000, "near": 100_000}
 STEPS = {"sdf-small": (PRESETS["sdf-small"][1].samples.points, 25), "sdf": (2**17, 2)}

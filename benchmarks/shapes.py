@@ -12,7 +12,7 @@ from harness import DATA, hardware, report
 
 import voxloom
 from voxloom.cli.main import main
-from voxloom.metrics.surface import sample_surface
+from voxloom.geometry.sampling import sample_surface
 from voxloom.models import evaluate
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import spconv.pytorch as spconv
 import torch
-from harness import DATA, best_times, hardware, report
+from harness import DATA, best_times, check, hardware, report
 from spconv.core import ConvAlgo
 from torch import Tensor
 
@@ -26,10 +26,6 @@ WINDOW = Window((3, 3, 3), padding=(1, 1, 1))
 
 # spconv's backward pass asks for a CUDA stream even on the CPU.
 spconv.ops.get_current_stream = lambda: 0
-
-
-def check(ours: Tensor, theirs: Tensor) -> None:
-    assert (ours - theirs).abs().max() <= 1e-4 * theirs.abs().max(), "the answers differ"
 
 
 def compare_maps(coords: Tensor, shape: list[int], order: str, goal: float | None) -> int:

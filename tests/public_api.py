@@ -4,15 +4,17 @@ import argparse
 import dataclasses
 import functools
 import inspect
+import re
+import typing
 from pathlib import Path
 
 import voxloom
 import voxloom.compat.spconv
 from voxloom.cli.main import build_parser
-from voxloom.config import flatten, to_plain
 from voxloom.lazy import resolve
 from voxloom.models import _ARCHITECTURES
-from voxloom.presets import PRESET_NAMES, find_recipe
+from voxloom.presets import _TASKS, PRESET_NAMES, find_recipe
+from voxloom.segment.active.strategies import _UNITS
 
 PINNED = Path(__file__).parents[1] / "docs" / "public-api.txt"
 # Users get these from `load` and other functions, and never import or construct them.
@@ -26,27 +28,26 @@ RETURNED = {
     "train()": "voxloom.engine.summary:Outcome",
     "MeshDistance.nearest()": "voxloom.ops.mesh_distance.function:Nearest",
     "load(sgan-layout).draw()": "voxloom.generate.rendering:Figures",
+    "read_scene()": "voxloom.io.scenes.scene:Scene",
     "fuse()": "voxloom.reconstruct.fusion:Volume",
     "voxelize()": "voxloom.ops.voxelization:Voxelization",
 }
 # Of the attributes that constructors set, these are offered.
-ATTRIBUTES = ("bias", "classes", "settings", "state", "voxel_size", "weight")
+ATTRIBUTES = (
+    *("bias", "classes", "settings", "state", "voxel_size", "weight"),
+    *("batch_size", "indice_dict", "indices", "spatial_shape"),
+)
 NEVER_CONSTRUCTED = {"Alignment", "Cursor", "Field", "Map"}
 # Other parts of voxloom call these, so they have no underscore, but they are not offered to users.
 INTERNAL = {
     *("network", "parts", "mean_colors"),
     *("SparseVoxels.levels", "SparseVoxels.on", "SparseVoxels.sites", "Camera.look_up", "Camera.projection"),
-    *(
-        "TrainSettings.local_ranks",
-        "Task.report",
-        "Classes.asprs",
-        "Classes.to_ids",
-        "route",
-        "reduction",
-        "extra_repr",
-    ),
+    *("TrainSettings.local_ranks", "Cadence.steps", "Task.report", "route", "reduction", "extra_repr"),
+    *("Classes.asprs", "Classes.from_card", "Classes.legend", "Classes.to_card", "Classes.to_ids"),
+    *("Figures.join", "Figures.to", "Figures.view", "Mesh.name", "PointCloud.name"),
 }
 TASKS = {
+    "read_scene": "voxloom.io.scenes.settings:SceneSettings",
     "label simulate": "voxloom.segment.active.task:SimulateSettings",
     "label propose": "voxloom.segment.active.propose:ProposeSettings",
     "shape refine": "voxloom.shape.refine:RefineSettings",
@@ -79,7 +80,7 @@ def members(name, kind):
     found |= dict.fromkeys(key for key in ATTRIBUTES if any(f"self.{key}" in source for source in sources))
     found |= {key: value for base in own for key, value in vars(base).items()}
     for key, value in sorted(found.items()):
-        offered = not key.startswith("_") or key in ("__call__", "__len__")
+        offered = not key.startswith("_") or key in ("__add__", "__call__", "__getitem__", "__len__")
         if offered and not {key, f"{kind.__name__}.{key}"} & INTERNAL:
             called = callable(value) and not isinstance(value, functools.cached_property | type)
             called |= isinstance(value, classmethod)
@@ -116,16 +117,30 @@ def flags(parser):
 
 def settings():
     """Each is a flag, and a key of YAML files. Those that every run has are listed once."""
-    shared = set(flatten(to_plain(voxloom.engine.TrainSettings())))
+    shared = set(_leaves(voxloom.engine.TrainSettings()))
     yield from (f"setting of every run: {key}" for key in shared)
     groups = {name.removesuffix("-small"): find_recipe(name).settings for name in PRESET_NAMES}
     groups |= {name: resolve(target)() for name, target in TASKS.items()}
     groups |= {f"evaluate {name}": resolve(each.evaluation).EvaluateSettings() for name, each in _ARCHITECTURES.items()}
     for name, values in groups.items():
-        inherited = set() if name.startswith("evaluate") else shared
-        assert dataclasses.is_dataclass(values)
-        yield from (f"setting of {name}: {key}" for key in set(flatten(to_plain(values))) - inherited)
+        inherited = shared if isinstance(values, voxloom.engine.TrainSettings) else set()
+        yield from (f"setting of {name}: {key}" for key in set(_leaves(values)) - inherited)
     yield from (f"preset {name}" for name in PRESET_NAMES)
+    yield from (f"task {name}" for name in _TASKS)
+    yield from (f"strategy {name}" for name in _UNITS)
+    sources = "".join(path.read_text() for path in PINNED.parent.glob("*.md"))
+    yield from (f"environment variable {name}" for name in set(re.findall(r"VOXLOOM_(?:CACHE|MAX_[A-Z_]+)", sources)))
+
+
+def _leaves(values, prefix=""):
+    """Dotted names, with the choices of those that have some."""
+    for name, kind in typing.get_type_hints(type(values)).items():
+        if dataclasses.is_dataclass(value := getattr(values, name)):
+            yield from _leaves(value, f"{prefix}{name}.")
+        else:
+            literals = [each for each in (kind, *typing.get_args(kind)) if typing.get_origin(each) is typing.Literal]
+            choices = [str(choice) for each in literals for choice in typing.get_args(each)]
+            yield prefix + name + (f" {{{','.join(choices)}}}" if choices else "")
 
 
 def describe():

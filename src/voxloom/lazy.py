@@ -1,7 +1,11 @@
-"""Names that are imported on first use, so that `import voxloom` and `--help` stay instant."""
+"""Importing by name: our own modules on first use, so that `import voxloom` and `--help` stay instant, and a user's."""
 
 import importlib
+import importlib.util
+import sys
 from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 
@@ -26,3 +30,21 @@ def exports(package: str, names: Mapping[str, str]) -> tuple[Callable[[str], Any
         return resolve(f"{package}.{names[name]}:{name}" if names[name] else f"{package}.{name}")
 
     return find, sorted(names)
+
+
+def import_user_code(place: str, folder: Path) -> ModuleType:
+    """A user's `package.module`, or their `path/file.py` from `folder`. Either can import what lies beside it."""
+    file = (folder / place).resolve() if place.endswith(".py") else None
+    for entry in (Path.cwd(), file.parent if file else folder.resolve()):
+        if str(entry) not in sys.path:
+            sys.path.append(str(entry))
+    return _import_file(file) if file else importlib.import_module(place)
+
+
+def _import_file(file: Path) -> ModuleType:
+    name = file.stem if file.stem not in sys.modules else f"{file.stem}_task"
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

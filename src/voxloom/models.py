@@ -7,9 +7,7 @@ from typing import Any
 import torch
 
 from voxloom.config import update
-from voxloom.engine.model_file import read_model
-from voxloom.engine.ranks import default_device
-from voxloom.errors import InputError, VoxloomError
+from voxloom.engine.model_file import UnknownArchitectureError, open_as
 from voxloom.io.files import PathLike
 from voxloom.lazy import resolve
 
@@ -52,22 +50,16 @@ def open_model(
     model: PathLike, *architectures: str, device: torch.device | str | None = None
 ) -> tuple[Any, dict[str, Any]]:
     """A model and its card. If `architectures` are given, any other is refused."""
-    card, weights = read_model(model)
-    name = str(card.get("architecture"))
-    if name not in _ARCHITECTURES:
-        raise InputError(
-            f"{model} holds a '{name}' model, which this version of voxloom cannot build. If it is from your own task, "
-            "load its weights into your module with safetensors.torch.load_file; otherwise upgrade voxloom."
-        )
-    if architectures and name not in architectures:
-        raise InputError(f"{model} holds a {name} model, but this needs {' or '.join(architectures)}. Name another.")
-    restore = resolve(_ARCHITECTURES[name].restore).restore
-    try:
-        with torch.random.fork_rng(devices=[]):  # Building a network draws weights, which is not the caller's business.
-            return restore(card, weights, default_device() if device is None else torch.device(device)), card
-    except (KeyError, TypeError, ValueError, RuntimeError, VoxloomError) as error:
-        cause = " ".join(str(error).split())[:300]
-        raise InputError(f"{model} has weights that do not match its card ({cause}). Copy the file again.") from None
+
+    def restore(card: Mapping[str, Any], weights: Mapping[str, torch.Tensor], place: torch.device) -> Any:
+        if (name := str(card.get("architecture"))) not in _ARCHITECTURES:
+            raise UnknownArchitectureError(
+                f"{model} holds a '{name}' model, which this version of voxloom cannot build. If it is from your own "
+                "task, load its weights into your module with safetensors.torch.load_file; otherwise upgrade voxloom."
+            )
+        return resolve(_ARCHITECTURES[name].restore).restore(card, weights, place)
+
+    return open_as(model, restore, *architectures, device=device)
 
 
 def evaluate(model: PathLike, data: str, changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,18 +1,17 @@
 """From a preset's name, a YAML file or a task's import path, to a task and its settings."""
 
-import importlib.util
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from voxloom.config import update
+from voxloom.engine.folder import SETTINGS_FORMAT
 from voxloom.engine.settings import TrainSettings
 from voxloom.engine.task import Task
 from voxloom.errors import InputError, suggest
 from voxloom.io.yaml_file import read_yaml
-from voxloom.lazy import resolve
+from voxloom.lazy import import_user_code, resolve
 
 # The module whose `PRESETS` holds each method, at its published size and as `-small`.
 _METHODS = {
@@ -25,6 +24,13 @@ _METHODS = {
     "sgan-texture": "voxloom.generate.presets",
 }
 PRESET_NAMES = tuple(f"{method}{size}" for method in _METHODS for size in ("", "-small"))
+
+# The tasks of other commands than `train`. Stored settings give these names, so that the modules are free to move.
+_TASKS = {
+    "label-simulate": "voxloom.segment.active.task:SimulateTask",
+    "shape-refine": "voxloom.shape.refine:RefineTask",
+    "shape-evolve": "voxloom.shape.evolution:EvolveTask",
+}
 
 _PARENTS = ("preset", "base", "task")
 _PATHS = ("data", "init")
@@ -39,7 +45,7 @@ class Recipe:
     defaults: TrainSettings
     """The settings before any file or flag changed them."""
     origin: dict[str, str]
-    """`{"preset": name}` or `{"task": import path}`."""
+    """`{"preset": name}` or `{"task": name or import path}`."""
 
     def changed(self, changes: Mapping[Any, Any], folder: Path = Path()) -> "Recipe":
         """With other settings. Paths that exist relative to `folder`, or to the working folder, become absolute."""
@@ -59,6 +65,9 @@ def find_recipe(source: str, chain: tuple[Path, ...] = ()) -> Recipe:
     if source in PRESET_NAMES:
         task, settings = resolve(_METHODS[source.removesuffix("-small")]).PRESETS[source]
         return Recipe(task, settings, settings, {"preset": source})
+    if source in _TASKS:
+        task = resolve(_TASKS[source])
+        return Recipe(task, task.defaults, task.defaults, {"task": source})
     folder = chain[-1].parent if chain else Path()
     if source.lower().endswith((".yaml", ".yml")):
         return _from_file(folder / source, chain)
@@ -72,6 +81,8 @@ def _from_file(path: Path, chain: tuple[Path, ...]) -> Recipe:
     if path.resolve() in [each.resolve() for each in chain]:
         raise InputError(f"{path} inherits from itself, through {chain[-1]}. Let one file start from a preset.")
     values = read_yaml(path)
+    if (version := values.pop("format", SETTINGS_FORMAT)) not in range(1, SETTINGS_FORMAT + 1):
+        raise InputError(f"{path} has format {version}, and this version reads up to {SETTINGS_FORMAT}. Upgrade.")
     parents = [values.pop(key) for key in _PARENTS if key in values]
     if len(parents) != 1:
         raise InputError(
@@ -87,12 +98,8 @@ def _from_file(path: Path, chain: tuple[Path, ...]) -> Recipe:
 def _from_import(source: str, folder: Path) -> Recipe:
     """`package.module:Class`, or `path/file.py:Class`."""
     place, _, name = source.rpartition(":")
-    file = (folder / place).resolve() if place.endswith(".py") else None
-    for entry in (Path.cwd(), file.parent if file else folder.resolve()):
-        if str(entry) not in sys.path:
-            sys.path.append(str(entry))
     try:
-        module = _import_file(file) if file else importlib.import_module(place)
+        module = import_user_code(place, folder)
     except (ImportError, FileNotFoundError, ValueError) as error:
         raise InputError(
             f"The task '{source}' cannot be imported: {error}. Write module:Class or file.py:Class."
@@ -101,14 +108,5 @@ def _from_import(source: str, folder: Path) -> Recipe:
     if not (isinstance(task, type) and issubclass(task, Task)):
         raise InputError(f"'{source}' is not a subclass of voxloom.engine.Task. Name the class of your task.")
     beside = Path(module.__file__ or "").resolve()
-    loose = file is not None or ("." not in place and beside.parent in (Path.cwd(), folder.resolve()))
+    loose = place.endswith(".py") or ("." not in place and beside.parent in (Path.cwd(), folder.resolve()))
     return Recipe(task, task.defaults, task.defaults, {"task": f"{beside}:{name}" if loose else source})
-
-
-def _import_file(file: Path) -> Any:
-    name = file.stem if file.stem not in sys.modules else f"{file.stem}_task"
-    spec = importlib.util.spec_from_file_location(name, file)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module

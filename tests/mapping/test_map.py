@@ -11,12 +11,12 @@ from scipy.spatial import KDTree
 import voxloom
 from tests.mapping.fixtures import assert_near, clouds, true_poses
 from voxloom.datasets.streets import CLASSES, ROAD
+from voxloom.geometry.rigid import move
 from voxloom.mapping import build_map
 from voxloom.mapping.demo import demo
 from voxloom.mapping.scans import Scans
 from voxloom.mapping.scores import label_scores
 from voxloom.mapping.voting import VoxelVotes
-from voxloom.register.gicp import move
 from voxloom.segment.features import Preprocessing
 from voxloom.segment.segmenter import Segmenter
 

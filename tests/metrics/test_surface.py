@@ -5,7 +5,8 @@ import torch
 from torch.nn.functional import normalize
 
 from voxloom import InputError, Mesh
-from voxloom.metrics.surface import match_points, sample_surface, surface_metrics
+from voxloom.geometry.sampling import sample_surface
+from voxloom.metrics.surface import match_points, surface_metrics
 
 
 def test_concentric_spheres_have_a_chamfer_distance_of_twice_the_squared_gap():

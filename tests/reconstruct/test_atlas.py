@@ -14,6 +14,7 @@ from tests.processes import assert_survives_a_kill
 from voxloom import Camera, Frame, read_mesh, write_mesh
 from voxloom.cli.main import main
 from voxloom.datasets.captures import open_captures
+from voxloom.datasets.store import Store
 from voxloom.engine.journal import read_records
 from voxloom.geometry.camera import look_at, pinhole
 from voxloom.geometry.grid import Grid
@@ -23,7 +24,6 @@ from voxloom.reconstruct.encoder import ImageEncoder, texture
 from voxloom.reconstruct.network import Atlas, UNet
 from voxloom.reconstruct.presets import PRESETS
 from voxloom.reconstruct.samples import place_crop, resample
-from voxloom.reconstruct.store import Store
 from voxloom.reconstruct.task import AtlasTask
 from voxloom.reconstruct.tiles import predict_mesh
 from voxloom.reconstruct.views import upright_from_world
@@ -63,9 +63,10 @@ def test_it_learns(run):
 def test_a_model_meshes_a_scene_and_is_scored_only_on_what_it_has_not_seen(run, scenes, cli, tmp_path):
     assert cli("reconstruct", scenes / "second", "--model", run, "--out", tmp_path / "room.ply").code == 0
     mesh = read_mesh(tmp_path / "room.ply")
-    assert len(mesh.faces) and mesh.colors is not None and 0 <= mesh.fields["label"].min() < 8
+    assert len(mesh.faces) and mesh.colors is not None and 0 <= mesh.fields["prediction"].min() < 8
+    assert "label" not in mesh.fields and len(mesh.metadata["legend"]) == 8
     result = json.loads(cli("evaluate", run, "--data", scenes, "--json").out)
-    assert result["scenes"] == 1 and {"f_score", "completeness", "abs_rel", "miou"} <= result["metrics"].keys()
+    assert result["scenes"] == 1 and {"f_score", "completeness_metres", "abs_rel", "miou"} <= result["metrics"].keys()
     shutil.copytree(scenes / "first", tmp_path / "renamed")
     assert "held out" in cli("evaluate", run, "--data", tmp_path / "renamed").err
 

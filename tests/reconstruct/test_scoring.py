@@ -24,7 +24,7 @@ def scores(mesh):
 def test_an_offset_within_the_threshold_and_one_beyond_it():
     near, far = scores(squares(1.98)), scores(squares(1.9))
     assert near["f_score"] > 0.999 and near["abs_rel"] == pytest.approx(0.01, abs=1e-5)
-    assert far["f_score"] == 0 and far["accuracy"] == pytest.approx(0.1, abs=0.003)
+    assert far["f_score"] == 0 and far["accuracy_metres"] == pytest.approx(0.1, abs=0.003)
 
 
 def test_half_the_surface_is_precise_but_incomplete():
@@ -47,4 +47,4 @@ def test_vertex_iou_leaves_absent_classes_out():
     score = score_mesh(squares(2.01, labels=[0, 1, 1, 1]), FRAMES, squares(2.0, labels=[0, 0, 1, 1]), 3)
     metrics = summarise([score], ("a", "b", "c"))
     assert metrics["miou"] == pytest.approx((1 / 2 + 2 / 3) / 2) and "iou/c" not in metrics
-    assert metrics["accuracy"] == score.metrics["accuracy"] and metrics["label_accuracy"] == 0.75
+    assert "accuracy" not in metrics and metrics["label_accuracy"] == 0.75

@@ -32,7 +32,7 @@ def test_a_format_1_model_predicts_as_it_did(stored):
     before, now = voxloom.read_mesh("predicted.ply"), predicted()
     matches = match_points(now.xyz, before.xyz)
     assert matches.metrics(0.005)["f_score"] > 0.98 and len(set(before.fields["label"])) > 1
-    assert (now.fields["label"] == before.fields["label"][matches.nearest_truth]).mean() > 0.98
+    assert (now.fields["prediction"] == before.fields["label"][matches.nearest_truth]).mean() > 0.98
     assert (now.colors - before.colors[matches.nearest_truth]).abs().median() < 0.01
 
 

@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from voxloom.datasets.lidar import Lidar, Solid
 from voxloom.datasets.street_pairs import street_pair
-from voxloom.register.gicp import move
+from voxloom.geometry.rigid import move
 
 
 def random_pose(seed, reach=10.0):

@@ -18,10 +18,11 @@ from tests.register.scenes import (
     swept_corridor,
 )
 from voxloom import InputError, Mesh, PointCloud
+from voxloom.geometry.rigid import move
 from voxloom.io.poses import read_lidar_poses, read_pair_log, read_pose
 from voxloom.register import align
 from voxloom.register.classes import movable_classes, without
-from voxloom.register.gicp import move, refine
+from voxloom.register.gicp import refine
 from voxloom.register.surface import prepare
 from voxloom.register.verify import verify
 

@@ -17,9 +17,9 @@ from voxloom.datasets.pairs import open_pairs
 from voxloom.datasets.street_pairs import street_pair
 from voxloom.datasets.streets import CLASSES
 from voxloom.engine.journal import read_records
+from voxloom.geometry.rigid import move
 from voxloom.io.poses import write_kitti_poses
 from voxloom.register.evaluation import summarise
-from voxloom.register.gicp import move
 from voxloom.register.sarnet import losses
 from voxloom.register.sarnet.level import range_and_height
 from voxloom.register.sarnet.matcher import Matcher
@@ -153,7 +153,19 @@ def test_it_learns_is_scored_and_registers_files(cli, kitti, tmp_path):
     assert last["registration"] < 0.7 * first["registration"] and last["segmentation"] < 0.9 * first["segmentation"]
 
     result = cli(
-        "evaluate", run, "--data", kitti, "--pairs", 6, "--degrees", 20, "--metres", 9, "--csv", table, "--json"
+        "evaluate",
+        run,
+        "--data",
+        kitti,
+        "--pairs",
+        6,
+        "--threshold-degrees",
+        20,
+        "--threshold-metres",
+        9,
+        "--csv",
+        table,
+        "--json",
     )
     metrics, rows = json.loads(result.out)["metrics"], list(csv.DictReader(table.read_text().splitlines()))
     assert metrics["rotation_degrees"] < 10, "doing nothing is off by about 45 degrees"

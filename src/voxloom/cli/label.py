@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from voxloom.cli.flags import MODEL_HELP, given
 from voxloom.cli.training import add_training_flags, run_training
 from voxloom.errors import InputError
+from voxloom.launch import launched_ranks
 
 if TYPE_CHECKING:
     from voxloom.engine.summary import Outcome
@@ -130,7 +131,7 @@ def _recipe(source: str) -> "Recipe":
         return recipe
     if recipe.task is not SegmentTask:
         raise InputError(f"'{source}' does not train a segmenter. Use a preset such as minkunet-small or spvcnn.")
-    origin = {"task": f"{SimulateTask.__module__}:{SimulateTask.__name__}"}
+    origin = {"task": "label-simulate"}
     return Recipe(SimulateTask, for_simulation(recipe.settings, recipe.defaults), SimulateTask.defaults, origin)
 
 
@@ -176,7 +177,6 @@ def _compare(runs: "dict[str, Recipe]", arguments: argparse.Namespace) -> int:
 
 
 def _check_comparable(runs: "dict[str, Recipe]", arguments: argparse.Namespace) -> None:
-    import os
 
     from voxloom.segment.active.strategies import check_dropout, parse_strategy
 
@@ -185,8 +185,7 @@ def _check_comparable(runs: "dict[str, Recipe]", arguments: argparse.Namespace) 
     for name, recipe in runs.items():
         settings: Any = recipe.settings
         check_dropout(parse_strategy(settings.strategy), settings.model.dropout)
-        launched = max(int(os.environ.get(key, 1)) for key in ("WORLD_SIZE", "SLURM_NTASKS"))
-        if max(launched, settings.local_ranks * settings.nodes) > 1:
+        if max(launched_ranks(), settings.local_ranks * settings.nodes) > 1:
             raise InputError(
                 f"On several ranks, run each strategy and seed by itself, as with --out {arguments.out / name}. "
                 "This command, on one rank, then draws the finished runs together."

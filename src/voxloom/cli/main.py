@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import voxloom
 from voxloom.errors import InputError, VoxloomError, suggest
+from voxloom.launch import is_first_here
 from voxloom.lazy import resolve
 from voxloom.progress import show_progress
 
@@ -72,7 +73,7 @@ def main(words: Sequence[str] | None = None) -> int:
     try:
         return _run(words)
     except VoxloomError as error:
-        if not follows_another_rank() or error.exit_code == 1:
+        if is_first_here() or error.exit_code == 1:
             print(f"Error: {error}", file=sys.stderr)
         return error.exit_code
     except KeyboardInterrupt:
@@ -92,8 +93,3 @@ def _run(words: list[str]) -> int:
         raise InputError(f"Unknown argument '{rest[0]}'. See `voxloom {arguments.command} --help`.")
     arguments.flags = rest
     return resolve(f"voxloom.cli.{arguments.command}").run(arguments) or 0
-
-
-def follows_another_rank() -> bool:
-    """Whether another process on this machine prints the same messages."""
-    return os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", "0")) != "0"

@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from voxloom.cli.output import print_result
     from voxloom.mapping.files import PAGE, check_out, write_map
-    from voxloom.mapping.page import summary
+    from voxloom.mapping.page import map_sections, summary
     from voxloom.mapping.pipeline import build_map
     from voxloom.mapping.scans import Scans
     from voxloom.models import SEGMENTERS, open_model
@@ -37,5 +37,5 @@ def run(arguments: argparse.Namespace) -> None:
     model = open_model(arguments.model, *SEGMENTERS)[0] if arguments.model else None
     options = {name: getattr(arguments, name) for name in ("voxel_size", "deskew", "keep_moving", "drop")}
     found = build_map(scans, model=model, loop_closure=not arguments.no_loop_closure, **options)
-    write_map(arguments.out, found, mesh=arguments.mesh)
+    write_map(arguments.out, found, map_sections(found), mesh=arguments.mesh)
     print_result({**summary(found), "report": arguments.out / PAGE}, arguments.json)

@@ -93,9 +93,10 @@ def _edit(arguments: argparse.Namespace) -> int:
             not arguments.out.is_file(), f"{arguments.out} is a file, and --out names a run folder. Choose another."
         )
         refuse_overwrite(arguments.out / MODEL_NAME, [locate_model(arguments.model)])
-    tasks = {"refine": "voxloom.shape.refine:RefineTask", "evolve": "voxloom.shape.evolution:EvolveTask"}
     changes = given(arguments, "flow", "time", "distance", "velocity", "radius", "detail", "rounds", "resolution", "up")
-    return run_training(find_recipe(tasks[arguments.action]).changed({"init": arguments.model, **changes}), arguments)
+    return run_training(
+        find_recipe(f"shape-{arguments.action}").changed({"init": arguments.model, **changes}), arguments
+    )
 
 
 def _mesh(arguments: argparse.Namespace) -> None:

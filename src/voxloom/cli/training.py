@@ -1,10 +1,11 @@
 """The flags and the ending that all commands which train have in common."""
 
 import argparse
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from voxloom.launch import is_first
 
 if TYPE_CHECKING:
     from voxloom.engine.summary import Outcome
@@ -41,7 +42,7 @@ def run_training(recipe: "Recipe", arguments: argparse.Namespace, show: Callable
     out = arguments.out or default_folder(name.rpartition(":")[2], recipe.defaults, recipe.settings)
     keep_freed_memory()
     options = {"resume": arguments.resume, "exit_after": arguments.exit_after, "dry_run": arguments.dry_run}
-    outcome = train(recipe.task, recipe.settings, out, origin=recipe.origin, **options)
-    if all(os.environ.get(key, "0") == "0" for key in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")):
+    outcome = train(recipe.task, recipe.settings, out, _origin=recipe.origin, **options)
+    if is_first():
         show(outcome)
     return 0 if outcome.finished else STOPPED_EARLY

@@ -18,8 +18,8 @@ class AugmentSettings:
     flip: bool = False
     scale: float | None = None
     """The largest change of size, as a share: 0.05 outdoors, and 0.1 along each axis indoors."""
-    tilt: float | None = None
-    """The largest turn about x and y, in radians: none outdoors, pi / 64 indoors."""
+    tilt_degrees: float | None = None
+    """The largest turn about x and y: none outdoors, and 2.8 indoors."""
     elastic: bool | None = None
     """Smooth random distortion, indoors only by default."""
     color: bool = True
@@ -34,7 +34,9 @@ class AugmentSettings:
     def __post_init__(self) -> None:
         require(0 <= self.mix <= 1 and 0 <= self.paste <= 1, "mix and paste are chances, from 0 to 1.")
         require(0 <= (self.scale or 0) < 1, "scale is a share, from 0 to below 1.")
-        require(self.field_noise >= 0 and (self.tilt or 0) >= 0, "field_noise and tilt cannot be negative.")
+        require(
+            self.field_noise >= 0 and (self.tilt_degrees or 0) >= 0, "field_noise and tilt_degrees cannot be negative."
+        )
 
 
 _USUALLY = 0.95
@@ -46,7 +48,8 @@ def move_points(xyz: np.ndarray, settings: AugmentSettings, indoor: bool, rng: n
         for spacing, magnitude in ((0.2, 0.4), (0.8, 1.6)):
             xyz = distort(xyz, spacing, magnitude, rng)
     matrix = _turn(2, rng.uniform(0, math.tau) if settings.rotate else 0.0)
-    tilt = (math.pi / 64 if indoor else 0.0) if settings.tilt is None else settings.tilt
+    published = math.pi / 64 if indoor else 0.0
+    tilt = published if settings.tilt_degrees is None else math.radians(settings.tilt_degrees)
     if tilt and rng.random() < _USUALLY:
         matrix = _turn(0, rng.uniform(-tilt, tilt)) @ _turn(1, rng.uniform(-tilt, tilt)) @ matrix
     if settings.flip and rng.random() < 0.5:

@@ -11,15 +11,15 @@ import numpy as np
 from voxloom.config import require
 from voxloom.datasets import furniture, scannet
 from voxloom.datasets.class_list import CLASSES_FILE, read_class_list
-from voxloom.datasets.labelled import Classes, distinct_colors
+from voxloom.datasets.labelled import Classes
 from voxloom.datasets.rooms import UNSEEN_SEED, VALIDATION_SEED, Room
-from voxloom.datasets.sources import TEST_FOLDERS, TRAINING_FOLDERS, VALIDATION_FOLDERS, simulated_count
+from voxloom.datasets.sources import TEST_FOLDERS, TRAINING_FOLDERS, VALIDATION_FOLDERS, is_held_out, simulated_count
 from voxloom.errors import InputError
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.mesh import Mesh
-from voxloom.io.files import natural_key
+from voxloom.io.files import child, subfolders
 from voxloom.io.images import read_label_image
-from voxloom.io.scenes.listing import child
+from voxloom.io.palette import distinct_colors
 from voxloom.io.scenes.read import is_scene, read_scene
 from voxloom.io.scenes.scene import Scene
 
@@ -63,9 +63,7 @@ def open_captures(data: str) -> CaptureData:
     if scannet.is_scannet(root):
         train, validation = ([_scannet(folder) for folder in scannet.split(root, name)] for name in ("train", "val"))
         return CaptureData("ScanNet", scannet.CLASSES, train, validation, validation)
-    parts = [child(root, *names) for names in (TRAINING_FOLDERS, VALIDATION_FOLDERS, TEST_FOLDERS)]
-    divided = parts[0] and not is_scene(root)
-    groups = [_scenes_in(part) if part else [] for part in parts] if divided else [_scenes_in(root), [], []]
+    groups = _splits(root)
     train, validation, test = ([_own(scene) for scene in scenes] for scenes in groups)
     classes = _own_classes(root, [scene for scenes in groups for scene in scenes])
     test, validation = test or validation or train, validation or train[:0:-_HELD_OUT_EVERY]
@@ -100,10 +98,22 @@ def _open_scannet(folder: Path) -> Scene:
     return scene.without_labels()  # Its label images hold raw ids, and are projections of the mesh's.
 
 
-def _scenes_in(root: Path) -> list[Scene]:
-    inner = sorted(root.iterdir(), key=natural_key) if root.is_dir() and not is_scene(root) else []
-    folders = [path for path in inner if not path.name.startswith(".") and is_scene(path)]
-    scenes = [read_scene(folder) for folder in folders or [root]]
+def _splits(root: Path) -> list[list[Scene]]:
+    """Training, validation and test scenes. Without a training folder, all that is not held out trains."""
+    parts = [child(root, *names) for names in (TRAINING_FOLDERS, VALIDATION_FOLDERS, TEST_FOLDERS)]
+    if is_scene(root) or not any(parts):
+        return [_read_scenes(_scenes_under(root) or [root]), [], []]
+    train, validation, test = ((_scenes_under(part) or [part]) if part else [] for part in parts)
+    train = train or [each for each in _scenes_under(root) if not is_held_out(each)]
+    return [_read_scenes(paths) for paths in (train, validation, test)]
+
+
+def _scenes_under(root: Path) -> list[Path]:
+    return [path for path in subfolders(root) if is_scene(path)] if root.is_dir() and not is_scene(root) else []
+
+
+def _read_scenes(paths: list[Path]) -> list[Scene]:
+    scenes = [read_scene(path) for path in paths]
     for scene in scenes:
         if not (scene.has_color and scene.has_depth):
             lacking = "depth" if scene.has_color else "colour"

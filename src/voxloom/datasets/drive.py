@@ -9,6 +9,7 @@ from scipy.spatial.transform import Rotation
 from voxloom.datasets.labelled import LabelledCloud
 from voxloom.datasets.lidar import Lidar, Solid
 from voxloom.datasets.streets import CLASSES, ROAD, UNSEEN_SEED, car, mirrored, street_side
+from voxloom.geometry.rigid import pose_of
 
 _KERB, _LANE, _BEND = 6.5, 1.9, 7.0
 _ONCOMING = 4
@@ -49,10 +50,8 @@ class Drive:
         """The (4, 4) `world_from_sensor`. The car changes speed, weaves in its lane, and rocks."""
         x, y, heading = self._along(self._laps(index), _LANE + 0.4 * math.sin(index * 0.071))
         rocking = 0.006 * math.sin(index * 0.47), 0.008 * math.sin(index * 0.31)
-        pose = np.eye(4)
-        pose[:3, :3] = Rotation.from_euler("xyz", [*rocking, heading]).as_matrix()
-        pose[:3, 3] = x, y, 1.75 + 0.02 * math.sin(index * 0.59)
-        return pose
+        rotation = Rotation.from_euler("xyz", [*rocking, heading]).as_matrix()
+        return pose_of(rotation, (x, y, 1.75 + 0.02 * math.sin(index * 0.59)))
 
     def _laps(self, index: int) -> float:
         return (index + 4 * math.sin(index * 0.053)) / self.lap

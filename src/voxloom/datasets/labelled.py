@@ -1,12 +1,15 @@
 """What every segmentation dataset comes down to: classes, and scans that can be read with their labels."""
 
-import colorsys
-from collections.abc import Callable, Iterable, Sequence
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from voxloom.geometry.cloud import PointCloud
+
+_log = logging.getLogger(__name__)
 
 IGNORED = -1
 """The label of a point that has none, in truth and in predictions."""
@@ -26,9 +29,39 @@ class Classes:
     def __len__(self) -> int:
         return len(self.names)
 
+    @property
+    def legend(self) -> dict[int, tuple[str, tuple[int, int, int]]]:
+        """Each label's name and colour, as files keep them."""
+        return dict(enumerate(zip(self.names, self.palette, strict=True)))
+
+    def to_card(self) -> dict[str, Any]:
+        entries = {"classes": self.names, "class_ids": self.ids, "palette": self.palette}
+        return {**entries, "asprs": True} if self.asprs else entries
+
+    @staticmethod
+    def from_card(card: Mapping[str, Any]) -> "Classes":
+        palette = tuple(map(tuple, card["palette"]))
+        return Classes(tuple(card["classes"]), tuple(card["class_ids"]), palette, bool(card.get("asprs")))
+
     def to_ids(self, labels: np.ndarray, unlabelled: int) -> np.ndarray:
         """The dataset's own numbers for (N,) labels."""
         return np.array([*self.ids, unlabelled])[labels]
+
+
+def translation(theirs: Classes, ours: Classes) -> np.ndarray:
+    """A model's label for each of a dataset's, and last for `IGNORED`. By name; by number where a class has no name."""
+
+    def find(name: str, number: int) -> int:
+        if name in ours.names:
+            return ours.names.index(name)
+        label = ours.ids.index(number) if number in ours.ids else IGNORED
+        return label if label != IGNORED and str(number) in (name, ours.names[label]) else IGNORED
+
+    labels = [find(name, number) for name, number in zip(theirs.names, theirs.ids, strict=True)]
+    unknown = [name for name, label in zip(theirs.names, labels, strict=True) if label == IGNORED]
+    if unknown and len(ours):
+        _log.warning("The model does not know these classes, so their points are not scored: %s.", ", ".join(unknown))
+    return np.array([*labels, IGNORED])
 
 
 def label_table(ids: Sequence[Sequence[int]], size: int) -> np.ndarray:
@@ -37,14 +70,6 @@ def label_table(ids: Sequence[Sequence[int]], size: int) -> np.ndarray:
     for label, own in enumerate(ids):
         table[list(own)] = label
     return table
-
-
-def distinct_colors(count: int) -> tuple[tuple[int, int, int], ...]:
-    """Colours whose hues are a golden angle apart, so that any number of them can be told from each other."""
-    colors = (
-        colorsys.hsv_to_rgb((0.58 + 0.382 * i) % 1, (0.7, 0.5)[i % 2], (0.9, 0.7, 0.8)[i % 3]) for i in range(count)
-    )
-    return tuple((round(255 * r), round(255 * g), round(255 * b)) for r, g, b in colors)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """nuScenes lidarseg (Caesar et al., 2020; Fong et al., 2022), with its official split and 16 classes."""
 
 import functools
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -88,15 +89,12 @@ def open_nuscenes(path: Path) -> SegmentationData:
 
 def _labelled_sweeps(tables: Path) -> list[tuple[str, int, Path, Path]]:
     """Each sweep's scene, time, point file and label file."""
-
-    def by_token(name: str, keep: Any = None) -> dict[str, Any]:
-        return {row["token"]: row for row in read_json(tables / f"{name}.json", keep) if row}
-
+    for name in ("sample_data", "sample", "scene"):
+        existing_file(tables / f"{name}.json")
     try:
         labels = {row["sample_data_token"]: row["filename"] for row in read_json(tables / "lidarseg.json")}
-        # Few of the millions of rows are labelled sweeps, so the rest are dropped as they are parsed.
-        sweeps = by_token("sample_data", lambda row: row if row.get("token") in labels else None)
-        samples, scenes, root = by_token("sample"), by_token("scene"), tables.parent
+        sweeps = table_rows(tables, "sample_data", labels)
+        samples, scenes, root = table_rows(tables, "sample"), table_rows(tables, "scene"), tables.parent
         found = [(sweeps[token], samples[sweeps[token]["sample_token"]], file) for token, file in labels.items()]
         return sorted(
             (scenes[sample["scene_token"]]["name"], sweep.get("timestamp", 0), root / sweep["filename"], root / file)
@@ -106,3 +104,11 @@ def _labelled_sweeps(tables: Path) -> list[tuple[str, int, Path, Path]]:
         raise InputError(
             f"The tables in {tables} do not fit together ({error} is missing). Extract them again."
         ) from None
+
+
+def table_rows(tables: Path, name: str, wanted: Container[Any] | None = None) -> dict[Any, Any]:
+    """A table's rows by token; none if the table is absent, as those of poses may be."""
+    path = tables / f"{name}.json"
+    # Few of the millions of rows are wanted, so the rest are dropped as they are parsed.
+    keep = None if wanted is None else lambda row: row if row.get("token") in wanted else None
+    return {row["token"]: row for row in read_json(path, keep) if row} if path.exists() else {}

@@ -2,7 +2,6 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,10 @@ from scipy.spatial.transform import Rotation
 
 from voxloom.datasets import nuscenes
 from voxloom.datasets.labelled import LabelledCloud, label_table
+from voxloom.datasets.nuscenes import table_rows
 from voxloom.datasets.places import PairData, Points, Split, Sweep, split_drives, valid_points
 from voxloom.errors import InputError
+from voxloom.geometry.rigid import pose_of
 from voxloom.io.json_file import read_json
 
 # Each class's values in the label files, and whether it can move. Noise and other static things are unlabelled.
@@ -51,9 +52,9 @@ def open_nuscenes_pairs(path: Path, split: Split) -> PairData:
 
 def _scenes(tables: Path) -> dict[str, list[Sweep]]:
     labels = {row["sample_data_token"]: row["filename"] for row in read_json(tables / "lidarseg.json")}
-    records = _rows(tables, "sample_data", labels).values()
-    samples, names, mounts = (_rows(tables, name) for name in ("sample", "scene", "calibrated_sensor"))
-    egos = _rows(tables, "ego_pose", {record.get("ego_pose_token") for record in records})
+    records = table_rows(tables, "sample_data", labels).values()
+    samples, names, mounts = (table_rows(tables, name) for name in ("sample", "scene", "calibrated_sensor"))
+    egos = table_rows(tables, "ego_pose", {record.get("ego_pose_token") for record in records})
     scenes: dict[str, list[Sweep]] = defaultdict(list)
     for record in sorted(records, key=lambda record: record.get("timestamp", 0)):
         scene = names[samples[record["sample_token"]]["scene_token"]]["name"]
@@ -64,16 +65,9 @@ def _scenes(tables: Path) -> dict[str, list[Sweep]]:
     return scenes
 
 
-def _rows(tables: Path, name: str, wanted: Container[Any] | None = None) -> dict[Any, Any]:
-    """A table's rows by token; none if the table is absent, as those of poses may be."""
-    path = tables / f"{name}.json"
-    keep = None if wanted is None else lambda row: row if row.get("token") in wanted else None
-    return {row["token"]: row for row in read_json(path, keep) if row} if path.exists() else {}
-
-
 def _pose(record: dict[str, Any]) -> np.ndarray:
     w, x, y, z = record["rotation"]
-    return np.r_[np.c_[Rotation.from_quat([x, y, z, w]).as_matrix(), record["translation"]], [[0, 0, 0, 1]]]
+    return pose_of(Rotation.from_quat([x, y, z, w]).as_matrix(), record["translation"])
 
 
 def _read(points: Path, labels: Path) -> Points:

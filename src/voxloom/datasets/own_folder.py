@@ -4,7 +4,7 @@ import functools
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +13,10 @@ import numpy as np
 from voxloom.datasets.fingerprints import cloud_fingerprint
 from voxloom.datasets.labelled import IGNORED, DatasetSettings, LabelledCloud, Scan, SegmentationData
 from voxloom.datasets.own_labels import Value, choose_field, find_classes, take_labels
-from voxloom.datasets.sources import TRAINING_FOLDERS, VALIDATION_FOLDERS
+from voxloom.datasets.sources import TRAINING_FOLDERS, VALIDATION_FOLDERS, held_out_count, is_held_out
 from voxloom.errors import InputError
-from voxloom.io.files import natural_key
-from voxloom.io.label_fields import is_asprs
+from voxloom.io.fields import is_asprs
+from voxloom.io.files import subfolders
 from voxloom.io.points import READERS, list_clouds, read_points
 from voxloom.progress import track
 
@@ -51,24 +51,22 @@ def open_own_folder(path: Path, settings: DatasetSettings) -> SegmentationData:
 def _find_files(path: Path) -> tuple[list[Path], list[Path]]:
     if not path.is_dir():
         return [path], []
-    folders = _subfolders(path)
+    folders = subfolders(path)
+
+    def clouds_in(chosen: Iterable[Path], depth: int = _DEEPEST) -> list[Path]:
+        return [file for folder in chosen for file in _clouds_under(folder, depth)]
+
     train, validation = (
-        [file for folder in folders if folder.name.lower() in names for file in _clouds_under(folder, _DEEPEST)]
+        clouds_in(each for each in folders if each.name.lower() in names)
         for names in (TRAINING_FOLDERS, VALIDATION_FOLDERS)
     )
-    if train or validation:
-        return train or list_clouds(path), validation
-    return _clouds_under(path, _DEEPEST), []
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    visible = (each for each in folder.iterdir() if not each.name.startswith((".", "__MACOSX")))
-    return sorted((each for each in visible if each.is_dir()), key=natural_key)
+    others = (each for each in folders if not is_held_out(each))
+    return train or list_clouds(path) or clouds_in(others, _DEEPEST - 1), validation
 
 
 def _clouds_under(folder: Path, depth: int) -> list[Path]:
     """A folder's own clouds or, if it has none, those of its subfolders."""
-    deeper = (file for each in _subfolders(folder) if depth for file in _clouds_under(each, depth - 1))
+    deeper = (file for each in subfolders(folder) if depth for file in _clouds_under(each, depth - 1))
     return list_clouds(folder) or list(deeper)
 
 
@@ -107,7 +105,7 @@ def _read(file: Path, settings: DatasetSettings, label_of: Mapping[Value, int]) 
 
 def _hold_out(scans: list[Scan], share: float) -> tuple[list[Scan], list[Scan]]:
     if len(scans) > 1:
-        kept = len(scans) - min(len(scans) - 1, max(1, round(len(scans) * share)))
+        kept = len(scans) - held_out_count(len(scans), share)
         return scans[:kept], scans[kept:]
     (whole,) = scans
     cut = _choose_cut(whole.read(), share)

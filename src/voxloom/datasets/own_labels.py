@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from voxloom.datasets.class_list import CLASSES_FILE, read_class_list
-from voxloom.datasets.labelled import IGNORED, Classes, DatasetSettings, distinct_colors
+from voxloom.datasets.labelled import IGNORED, Classes, DatasetSettings
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
-from voxloom.io.label_fields import ASPRS, could_be_labels, field_named, find_label_field
+from voxloom.io.fields import ASPRS, could_be_labels, field_named, find_label_field
 from voxloom.io.lidar_bin import read_labels
+from voxloom.io.palette import distinct_colors
 from voxloom.io.text import parse_numbers
 
 _log = logging.getLogger(__name__)

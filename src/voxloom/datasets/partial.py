@@ -9,12 +9,8 @@ Only the manifest is ever replaced, so a merge happens in one step.
 
 import functools
 import json
-import zipfile
-import zlib
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -22,9 +18,9 @@ from voxloom.datasets.fingerprints import file_fingerprint
 from voxloom.datasets.labelled import IGNORED, DatasetSettings, LabelledCloud, Scan, SegmentationData
 from voxloom.datasets.own_labels import Value, find_classes
 from voxloom.errors import InputError
-from voxloom.io.files import PathLike, existing_file, write_atomically
-from voxloom.io.json_file import read_json
+from voxloom.io.files import PathLike, write_atomically
 from voxloom.io.points import read_points
+from voxloom.io.stored import needs_restoring, read_arrays, read_manifest
 
 DATASET_FORMAT = 1
 MANIFEST = "partial-labels.json"
@@ -97,7 +93,7 @@ def read_partial(folder: Path) -> PartialDataset:
         merges = tuple(Merge(**merge) for merge in entries["merges"])
         return PartialDataset(folder, entries["pool"], entries["sensor_frame"], classes, scans, merges)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise damaged(folder / MANIFEST, error) from None
+        raise needs_restoring(folder / MANIFEST, error) from None
 
 
 def open_partial(path: PathLike, settings: DatasetSettings | None = None) -> SegmentationData:
@@ -128,29 +124,3 @@ def _read(dataset: PartialDataset, fingerprint: str, label_of: dict[Value, int])
         raise InputError(f"{cloud.name} had {stored.points} points when it was labelled, not {len(cloud)}. Restore it.")
     numbers, inverse = np.unique(dataset.labels(fingerprint, len(cloud)), return_inverse=True)
     return LabelledCloud(cloud, np.array([label_of.get(number, IGNORED) for number in numbers.tolist()], int)[inverse])
-
-
-def read_manifest(path: Path, newest: int) -> dict[str, Any]:
-    """A JSON object whose `format` this version can read."""
-    entries = read_json(path)
-    try:
-        version = int(entries["format"])
-    except (KeyError, TypeError, ValueError) as error:
-        raise damaged(path, error) from None
-    if version > newest:
-        raise InputError(f"{path} has format {version}, and this version reads up to {newest}. Upgrade voxloom.")
-    return entries
-
-
-def read_arrays(path: Path, keys: Iterable[str]) -> list[np.ndarray]:
-    """Some arrays of an `.npz` file, whose checksums are verified."""
-    with existing_file(path).open("rb") as file:
-        try:
-            archive = np.lib.npyio.NpzFile(file)
-            return [archive[key] for key in keys]
-        except (KeyError, ValueError, EOFError, OSError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
-            raise damaged(path, error) from None
-
-
-def damaged(path: Path, cause: Exception) -> InputError:
-    return InputError(f"{path} is damaged ({type(cause).__name__}: {cause}). Restore it from a copy.")

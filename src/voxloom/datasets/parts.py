@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage, special
 
-from voxloom.datasets.labelled import Classes, distinct_colors
+from voxloom.datasets.labelled import Classes
 from voxloom.errors import InputError
+from voxloom.io.palette import distinct_colors
 
 _log = logging.getLogger(__name__)
 

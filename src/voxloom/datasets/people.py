@@ -18,7 +18,8 @@ from voxloom.config import require
 from voxloom.datasets import mannequins
 from voxloom.datasets.parts import Parts, choose_parts, count_cells, mirror_classes
 from voxloom.datasets.people_files import Pair, find_pairs, read_class_names, read_part_map
-from voxloom.datasets.sources import simulated_count
+from voxloom.datasets.sources import held_out_count, simulated_count
+from voxloom.datasets.store import Store
 from voxloom.errors import InputError
 from voxloom.geometry.tensors import spread
 from voxloom.io.images import read_image
@@ -180,7 +181,7 @@ def same_proportions(first: Sequence[int], second: Sequence[int]) -> bool:
 def _hold_out(people: list[Person], share: float) -> tuple[list[Person], list[Person]]:
     """Chosen by content, so that both stages hold out the same people and copies stay together."""
     distinct = sorted({person.fingerprint for person in people})
-    held = set(distinct[: min(len(distinct) - 1, max(1, round(share * len(distinct)))) if share else 0])
+    held = set(distinct[: held_out_count(len(distinct), share)])
     return [p for p in people if p.fingerprint not in held], [p for p in people if p.fingerprint in held]
 
 
@@ -239,22 +240,20 @@ class Loaded:
 
     def __init__(self, people: Sequence[Person], parts: Parts, frame: tuple[int, int], *, photos: bool) -> None:
         self.people, self.parts, self.frame, self.photos = people, parts, frame, photos
-        self._kept: dict[int, Tensor] = {}
+        self._store = Store(_CACHE_BYTES)
 
     def __len__(self) -> int:
         return len(self.people)
 
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
         """(K, H, W) planes, and a (3, H, W) photograph in 0..1, which has no channels unless `photos`."""
-        stored = self._kept.get(index)
-        if stored is None:
-            person = self.people[index]
-            photo = [photo_planes(person.photo(), self.frame)] if self.photos and person.photo else []
-            stored = torch.cat([read_planes(person, self.parts, self.frame), *photo]).mul(255).round().byte()
-            if (len(self._kept) + 1) * stored.numel() <= _CACHE_BYTES:
-                self._kept[index] = stored
+        stored = self._store.get(index, self._bytes_of, self.people[index])
         planes, colors = stored[: len(self.parts)].float(), stored[len(self.parts) :] / 255
         return planes / planes.sum(dim=0), colors
+
+    def _bytes_of(self, person: Person) -> Tensor:
+        photo = [photo_planes(person.photo(), self.frame)] if self.photos and person.photo else []
+        return torch.cat([read_planes(person, self.parts, self.frame), *photo]).mul(255).round().byte()
 
     def spread(self, most: int) -> list[int]:
         """At most so many indices, from all over the set."""

@@ -10,9 +10,8 @@ import numpy as np
 from voxloom.datasets.class_list import CLASSES_FILE, read_class_list
 from voxloom.datasets.sources import TEST_FOLDERS, TRAINING_FOLDERS, VALIDATION_FOLDERS
 from voxloom.errors import InputError
-from voxloom.io.files import existing_file, list_files
-from voxloom.io.images import open_image
-from voxloom.io.limits import check_limit
+from voxloom.io.files import list_files
+from voxloom.io.images import read_label_pixels
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 LABEL_SUFFIXES = (".png", ".npy", ".bmp", ".tif", ".tiff")
@@ -109,7 +108,7 @@ def _by_name(files: list[tuple[str, Path]]) -> dict[str, Path]:
 
 def read_part_map(path: Path, palette: Sequence[str] = ()) -> np.ndarray:
     """The (H, W) values of a label map. In a colour-coded one, a colour's value is its place in `palette`."""
-    values = _read_array(existing_file(path))
+    values = read_label_pixels(path)
     if values.ndim == 3 and values.shape[2] in (3, 4) and path.suffix.lower() != ".npy":
         values = _decode_colors(values[..., :3], palette, path)
     elif values.ndim == 3 and 1 in (values.shape[0], values.shape[2]):
@@ -120,18 +119,6 @@ def read_part_map(path: Path, palette: Sequence[str] = ()) -> np.ndarray:
     if not whole or int(values.max()) > _LARGEST_VALUE:
         raise InputError(f"{path} holds values that are no class numbers. Save whole numbers, with 0 for background.")
     return values.astype(np.int64).clip(min=0)
-
-
-def _read_array(path: Path) -> np.ndarray:
-    if path.suffix.lower() != ".npy":
-        with open_image(path) as image:
-            return np.asarray(image.getchannel(0) if image.mode in ("LA", "PA") else image)
-    try:
-        array = np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"{path} is damaged or is not a label map ({error}). Save it again, as PNG or NPY.") from None
-    check_limit("image_pixels", array.size, path, "Reduce the map.")
-    return array
 
 
 def _decode_colors(pixels: np.ndarray, palette: Sequence[str], path: Path) -> np.ndarray:

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from voxloom.datasets.labelled import IGNORED, Classes, distinct_colors
+from voxloom.datasets.labelled import IGNORED, Classes
 from voxloom.errors import InputError
 from voxloom.geometry.mesh import Mesh
+from voxloom.io.files import existing_file
 from voxloom.io.json_file import read_json
 from voxloom.io.meshes import read_mesh
+from voxloom.io.palette import distinct_colors
 from voxloom.io.text import read_text
 
 _NAMES = tuple(
@@ -23,13 +25,18 @@ _TABLE = "scannetv2-labels.combined.tsv"
 
 
 def is_scannet(root: Path) -> bool:
-    return (root / "scans").is_dir() and any(root.glob("scannetv2_*.txt"))
+    return (root / "scans").is_dir() and any(listed(root, name) is not None for name in ("train", "val", "test"))
+
+
+def listed(root: Path, name: str) -> list[str] | None:
+    """The scenes of an official split, if its list is there."""
+    files = (folder / f"scannetv2_{name}.txt" for folder in (root, root / "Tasks" / "Benchmark"))
+    return next((read_text(file).split() for file in files if file.is_file()), None)
 
 
 def split(root: Path, name: str) -> list[Path]:
     """The folders of a split's scenes that have been downloaded."""
-    file = root / f"scannetv2_{name}.txt"
-    folders = (root / "scans" / scene for scene in (read_text(file).split() if file.exists() else ()))
+    folders = (root / "scans" / scene for scene in listed(root, name) or ())
     return [folder for folder in folders if folder.is_dir()]
 
 
@@ -49,14 +56,26 @@ def reference_mesh(folder: Path) -> Mesh | None:
     return replace(mesh, fields={"label": labels})
 
 
+def check_annotated(folder: Path) -> None:
+    if not (folder / f"{folder.name}_vh_clean_2.labels.ply").exists():
+        for path in _annotations(folder):
+            existing_file(path)
+
+
+def _annotations(folder: Path) -> tuple[Path, Path, Path]:
+    """The files that stand in for a labelled mesh: groups of segments, each vertex's segment, and the class table."""
+    groups, parts = (folder / f"{folder.name}{end}.json" for end in (".aggregation", "_vh_clean_2.0.010000.segs"))
+    return groups, parts, folder.parent.parent / _TABLE
+
+
 def _ids_from_segments(folder: Path, vertices: int) -> np.ndarray | None:
-    groups = folder / f"{folder.name}.aggregation.json"
+    groups, parts, table = _annotations(folder)
     if not groups.exists():
         return None
-    rows = csv.reader(read_text(folder.parents[1] / _TABLE).splitlines()[1:], delimiter="\t")
+    rows = csv.reader(read_text(table).splitlines()[1:], delimiter="\t")
     nyu40 = {row[1]: int(row[4]) for row in rows if len(row) > 4 and row[4].isdecimal()}
     try:
-        segments = np.array(read_json(folder / f"{folder.name}_vh_clean_2.0.010000.segs.json")["segIndices"])
+        segments = np.array(read_json(parts)["segIndices"])
         ids = np.zeros(vertices, int)
         for group in read_json(groups)["segGroups"]:
             ids[np.isin(segments, group["segments"])] = nyu40.get(group["label"], 0)

@@ -8,11 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from voxloom.datasets.labelled import LabelledCloud, Scan, SegmentationData
-from voxloom.datasets.scannet import CLASSES, reference_mesh
+from voxloom.datasets.scannet import CLASSES, check_annotated, listed, reference_mesh
+from voxloom.datasets.sources import held_out_count
 from voxloom.errors import InputError
-from voxloom.io.files import existing_file
 from voxloom.io.points import read_points
-from voxloom.io.text import read_text
 
 _log = logging.getLogger(__name__)
 
@@ -30,7 +29,7 @@ def open_scannet(path: Path, holdout: float) -> SegmentationData:
     """The official split where its lists are present; otherwise the last `holdout` of the places validates."""
     folders = {mesh.name.removesuffix(_MESH): mesh.parent.absolute() for mesh in find_meshes(path.resolve())}
     root = next(iter(folders.values())).parent.parent
-    train, validation = (_listed(root, f"scannetv2_{split}.txt") for split in ("train", "val"))
+    train, validation = (None if each is None else set(each) for each in (listed(root, "train"), listed(root, "val")))
     official = train is not None or validation is not None
     if validation is None:
         validation = _last_places(list(folders), holdout) if train is None else set(folders) - train
@@ -41,28 +40,20 @@ def open_scannet(path: Path, holdout: float) -> SegmentationData:
     return SegmentationData("ScanNet", CLASSES, first, second, indoor=True, voxel_size=0.02, official_split=official)
 
 
-def _listed(root: Path, name: str) -> set[str] | None:
-    file = next((each for each in (root / name, root / "Tasks/Benchmark" / name) if each.is_file()), None)
-    return None if file is None else set(read_text(file).split())
-
-
 def _place(scene: str) -> str:
     return scene.partition("_")[0]
 
 
 def _last_places(scenes: list[str], share: float) -> set[str]:
     places = sorted({_place(scene) for scene in scenes})
-    held = min(len(places) - 1, max(1, round(len(places) * share))) if share else 0
+    held = held_out_count(len(places), share)
     _log.warning("scannetv2_val.txt is absent, so the last %d places validate. That is not the official split.", held)
     return {scene for scene in scenes if _place(scene) in places[len(places) - held :]}
 
 
 def _scan(folder: Path) -> Scan:
     """Scans of one place share a fingerprint, since to score one after training on another would flatter."""
-    if not (folder / f"{folder.name}_vh_clean_2.labels.ply").exists():  # Find gaps now, not hours into training.
-        existing_file(folder / f"{folder.name}.aggregation.json")
-        existing_file(folder / f"{folder.name}_vh_clean_2.0.010000.segs.json")
-        existing_file(folder.parent.parent / "scannetv2-labels.combined.tsv")
+    check_annotated(folder)  # Find gaps now, not hours into training.
     return Scan(folder.name, functools.partial(_read, folder), _place(folder.name))
 
 

@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 from voxloom.datasets import semantickitti
 from voxloom.datasets.labelled import Classes, LabelledCloud, Scan, SegmentationData
 from voxloom.datasets.lidar import Lidar, Solid
+from voxloom.geometry.rigid import pose_of
 
 _NAMES = ("car", "person", "road", "sidewalk", "building", "fence", "vegetation", "trunk", "terrain", "pole")
 _ROWS = [semantickitti.CLASSES.names.index(name) for name in _NAMES]
@@ -44,9 +45,8 @@ def street_scan(seed: int, lidar: Lidar | None = None) -> LabelledCloud:
     solids = [*street_side(rng, -65, 65, half_width), *map(mirrored, street_side(rng, -65, 65, half_width))]
     for x in _spots(rng, 7, 60, (10, 50)):
         solids += car(rng, x * rng.choice([-1, 1]), rng.uniform(-1, 1) * (half_width - 3))
-    pose = np.eye(4)
-    pose[:3, :3] = Rotation.from_euler("xyz", rng.normal(0, [0.008, 0.008, 0.1])).as_matrix()
-    pose[:3, 3] = 0, rng.uniform(-1, 1) * (half_width - 3.2), rng.uniform(1.65, 1.9)
+    rotation = Rotation.from_euler("xyz", rng.normal(0, [0.008, 0.008, 0.1])).as_matrix()
+    pose = pose_of(rotation, (0, rng.uniform(-1, 1) * (half_width - 3.2), rng.uniform(1.65, 1.9)))
     return (lidar or Lidar()).scan(solids, (ROAD, rng.uniform(0.12, 0.3)), pose, rng)
 
 

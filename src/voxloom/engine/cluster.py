@@ -23,6 +23,7 @@ from torch import Tensor, nn
 from voxloom.engine.ranks import Ranks, Value
 from voxloom.engine.settings import TrainSettings
 from voxloom.errors import InputError, VoxloomError
+from voxloom.launch import under_srun
 
 _PARENT = "VOXLOOM_PARENT_PID"
 _SECONDS_TO_FOLLOW = 60
@@ -146,7 +147,7 @@ def _layout(settings: TrainSettings) -> tuple[Any, int | list[int], int]:
     if TorchElasticEnvironment.detect():
         environment, world = TorchElasticEnvironment(), int(os.environ["WORLD_SIZE"])
         nodes = world // int(os.environ["LOCAL_WORLD_SIZE"])
-    elif int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1:
+    elif under_srun():
         world, nodes = int(os.environ["SLURM_NTASKS"]), int(os.environ["SLURM_NNODES"])
         os.environ.setdefault("SLURM_NTASKS_PER_NODE", str(world // nodes))  # Fabric insists on it.
         environment = SLURMEnvironment(auto_requeue=False)

@@ -22,6 +22,7 @@ from voxloom.io.files import PARTIAL_SUFFIX, write_failure
 
 _log = logging.getLogger(__name__)
 
+SETTINGS_FORMAT = 1
 _LONGEST_NAME = 80
 
 
@@ -37,7 +38,8 @@ def default_folder(name: str, defaults: TrainSettings, settings: TrainSettings) 
 
 def settings_yaml(origin: Mapping[str, str], settings: TrainSettings) -> str:
     """Every setting, as a file that `voxloom train` takes."""
-    return yaml.safe_dump({**origin, **to_plain(settings)}, sort_keys=False, allow_unicode=True)
+    entries = {**origin, "format": SETTINGS_FORMAT, **to_plain(settings)}
+    return yaml.safe_dump(entries, sort_keys=False, allow_unicode=True)
 
 
 @contextmanager

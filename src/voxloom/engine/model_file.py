@@ -2,17 +2,19 @@
 
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor, nn
 
 import voxloom
 from voxloom.config import to_plain
-from voxloom.errors import InputError
+from voxloom.engine.ranks import usable_device
+from voxloom.errors import InputError, VoxloomError
 from voxloom.io.files import PathLike, existing_file, write_atomically
 from voxloom.io.hub import MODEL_NAME as MODEL_NAME
 from voxloom.io.hub import fetch_model, is_hub_address
@@ -21,6 +23,14 @@ _log = logging.getLogger(__name__)
 
 MODEL_FORMAT = 1
 _CARD_KEY = "voxloom"
+
+Restored = TypeVar("Restored")
+Restore = Callable[[Mapping[str, Any], Mapping[str, Tensor], torch.device], Restored]
+"""A system's way from a card and its weights to a model on a device."""
+
+
+class UnknownArchitectureError(InputError):
+    """The file is sound, but its card names no model that this version has."""
 
 
 def write_model(path: Path, weights: Mapping[str, Tensor], card: Mapping[str, Any]) -> None:
@@ -55,6 +65,24 @@ def read_model(model: PathLike) -> tuple[dict[str, Any], dict[str, Tensor]]:
     if card["format"] > MODEL_FORMAT:
         raise InputError(f"{path} has format {card['format']}, and this version reads up to {MODEL_FORMAT}. Upgrade.")
     return card, weights
+
+
+def open_as(
+    model: PathLike, restore: Restore[Restored], *architectures: str, device: torch.device | str | None = None
+) -> tuple[Restored, dict[str, Any]]:
+    """What `restore` makes of a MODEL, and its card. If `architectures` are given, any other is refused."""
+    place = usable_device(device)
+    card, weights = read_model(model)
+    if architectures and (name := card.get("architecture")) not in architectures:
+        raise InputError(f"{model} holds a {name} model, but this needs {' or '.join(architectures)}. Name another.")
+    try:
+        with torch.random.fork_rng(devices=[]):  # Building a network draws weights, which is not the caller's business.
+            return restore(card, weights, place), card
+    except (torch.OutOfMemoryError, UnknownArchitectureError):
+        raise
+    except (KeyError, TypeError, ValueError, RuntimeError, VoxloomError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(f"{model} has weights that do not match its card ({cause}). Copy the file again.") from None
 
 
 def initialise(model: nn.Module, card: Mapping[str, Any], heads: tuple[str, ...], source: PathLike) -> None:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from voxloom.errors import VoxloomError
+from voxloom.errors import InputError, VoxloomError
 
 Value = TypeVar("Value")
 
@@ -56,3 +56,12 @@ class Ranks:
 def default_device() -> torch.device:
     """The first GPU if there is one; otherwise the CPU."""
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def usable_device(device: torch.device | str | None) -> torch.device:
+    """The device that a user named, once it is known to work; or the default."""
+    try:
+        return default_device() if device is None else torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:  # Torch has one for each way to lack it.
+        cause = str(error).partition("\n")[0][:200]
+        raise InputError(f"The device '{device}' cannot be used ({cause}). Name another, such as 'cpu'.") from None

@@ -41,7 +41,7 @@ def train(
     resume: PathLike | None = None,
     exit_after: float | None = None,
     dry_run: bool = False,
-    origin: Mapping[str, str] | None = None,
+    _origin: Mapping[str, str] | None = None,
 ) -> Outcome:
     """Train a task in a run folder, or continue the run that is there.
 
@@ -52,10 +52,10 @@ def train(
         resume: A checkpoint to continue from, instead of the folder's newest.
         exit_after: Seconds after which to save and return early. SIGTERM and SIGINT do the same.
         dry_run: Do one step and one validation in a temporary folder, and leave `out` alone.
-        origin: The line that `config.yaml` starts from. By default it is `task:` and the task's import path.
+        _origin: The line that `config.yaml` starts from. By default it is `task:` and the task's import path.
     """
     named = None if resume is None else existing_file(resume).resolve()
-    first_line = origin or {"task": _import_path(task)}
+    first_line = _origin or {"task": _import_path(task)}
     with _stop_requests(exit_after) as should_stop, launch(settings) as ranks, ExitStack() as stack:
         if ranks.rank:
             stack.enter_context(_silenced())

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from voxloom.config import update
 from voxloom.datasets import mannequins
-from voxloom.engine.model_file import read_model
-from voxloom.engine.ranks import default_device
+from voxloom.engine.model_file import open_as
 from voxloom.engine.run import train
 from voxloom.generate import programs
 from voxloom.generate.layout import to_labels
@@ -21,7 +20,7 @@ from voxloom.generate.presets import PRESETS
 from voxloom.generate.rendering import Figures
 from voxloom.generate.surface import figure_mesh
 from voxloom.report.page import write_page
-from voxloom.report.sections import Layer, Picture, Scene, Section, Table, Text
+from voxloom.report.sections import Picture, Scene, Section, Table, Text, mesh_layer
 
 _BRIEF = {"optimizer.warmup": 0.05, "every.validate": 0}
 _FRAMES = 16
@@ -41,11 +40,11 @@ def demo(
         task, settings = PRESETS[f"sgan-{stage}-small"]
         brief = {"data": f"simulated:{people}", "steps": steps, "validation_samples": min(48, people), **_BRIEF}
         settings = update(settings, brief | ({"backbone_weights": "none"} if stage == "texture" else {}))
-        outcome = train(task, settings, out / stage, origin={"preset": f"sgan-{stage}-small"})
+        outcome = train(task, settings, out / stage, _origin={"preset": f"sgan-{stage}-small"})
         if not outcome.finished:
             return None
         metrics |= outcome.metrics
-    layout, texture = (restore(*read_model(out / stage), default_device()) for stage in ("layout", "texture"))
+    layout, texture = (open_as(out / stage, restore)[0] for stage in ("layout", "texture"))
     assert isinstance(layout, LayoutModel) and isinstance(texture, TextureModel)
     generate(
         layout, texture, out / "samples", Request(count=2, turntable=True, frames=_FRAMES, depth=True, normals=True)
@@ -84,5 +83,5 @@ def _pictures(layout: LayoutModel, texture: TextureModel, count: int) -> list[Se
         Picture("New people", grid(shown(figures, codes)), "Part maps, and the same maps painted."),
         Picture("One control at a time", grid(controls), "From the top: only the pose, the garments, the texture."),
         Picture("Some of the training pictures", grid([seen]), "Each has a part map, and nothing else."),
-        Scene("The first figure's field", [Layer("surface", mesh.xyz.numpy(), faces=mesh.faces.numpy())]),
+        Scene("The first figure's field", [mesh_layer("surface", mesh)]),
     ]

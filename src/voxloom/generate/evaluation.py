@@ -1,6 +1,5 @@
 """`voxloom evaluate` for both stages."""
 
-import logging
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +10,8 @@ from torch import Tensor
 
 from voxloom.config import require, update
 from voxloom.datasets.people import SIMULATED, Loaded, People, Person, open_people
-from voxloom.engine.model_file import read_model
+from voxloom.datasets.sources import nothing_held_out
+from voxloom.engine.model_file import open_as
 from voxloom.errors import InputError
 from voxloom.generate import scores
 from voxloom.generate.features import feature_extractors
@@ -30,8 +30,6 @@ from voxloom.generate.truth import true_scores
 from voxloom.metrics.frechet import frechet_distance
 from voxloom.metrics.layouts import nearest_distance
 from voxloom.progress import track
-
-_log = logging.getLogger(__name__)
 
 _MOST_TRAINING_MAPS = 10_000
 _Extractors = Mapping[str, Callable[..., Tensor]]
@@ -75,10 +73,7 @@ def evaluate(
     excluded = seen if settings.texture is None else seen | also_seen
     unseen = [person for person in candidates if person.fingerprint not in excluded]
     if not unseen:
-        raise InputError(
-            f"{data} has no people who are held out from this model's training, and scores on training data mislead. "
-            "Give other photographs and maps."
-        )
+        raise nothing_held_out(data, "people", "Give other photographs and maps.")
     if texture is not None and any(person.photo is None for person in unseen):
         raise InputError(f"{data} has no photographs, which scoring a texture model needs. Add an images/ folder.")
     extractors = feature_extractors(settings.backbone_weights, settings.inception, model.network.device)
@@ -110,10 +105,9 @@ def _check_names(people: People, card: Mapping[str, Any], data: str) -> None:
 
 
 def _open_partner(model: LayoutModel | TextureModel, path: str) -> tuple[TextureModel, set[str]]:
-    card, weights = read_model(path)
-    if not isinstance(model, LayoutModel) or card.get("architecture") != TEXTURE:
-        raise InputError(f"--texture {path} must be a {TEXTURE} model, and goes with a layout model. Check both.")
-    texture = restore(card, weights, model.network.device)
+    if not isinstance(model, LayoutModel):
+        raise InputError(f"--texture {path} goes with a layout model. Name one as MODEL, or leave --texture out.")
+    texture, card = open_as(path, restore, TEXTURE, device=model.network.device)
     assert isinstance(texture, TextureModel)
     check_partners(model, texture, ("The layout model", path))
     return texture, set(card["training_data"]["fingerprints"])

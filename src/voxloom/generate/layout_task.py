@@ -1,6 +1,5 @@
 """Training the layout generator."""
 
-import functools
 import logging
 import math
 from collections.abc import Mapping
@@ -12,14 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from voxloom.config import require
-from voxloom.datasets.people import Loaded, People, PeopleSettings, open_people
+from voxloom.datasets.people import Loaded, PeopleSettings
 from voxloom.engine.cursor import Cursor
 from voxloom.engine.settings import Best, OptimizerSettings, TrainSettings
 from voxloom.engine.task import Loss, Objective, Samples, Task
-from voxloom.errors import InputError
 from voxloom.generate import losses, scores
 from voxloom.generate.camera import Framing
 from voxloom.generate.critics import LayoutCritic
+from voxloom.generate.data import class_table, open_training_data, training_samples
 from voxloom.generate.encoder import LayoutEncoder
 from voxloom.generate.framing import fit_framing
 from voxloom.generate.layout import LayoutGenerator, LayoutNetworkSettings
@@ -28,7 +27,7 @@ from voxloom.generate.model import LAYOUT, LayoutModel, describe_data
 from voxloom.generate.pictures import color_labels, grid
 from voxloom.generate.programs import turntable
 from voxloom.generate.rendering import Figures
-from voxloom.report.sections import Section, Table
+from voxloom.report.sections import Section
 
 _log = logging.getLogger(__name__)
 
@@ -81,28 +80,6 @@ class LayoutSettings(TrainSettings):
         require(self.critic_stride >= 1, "critic_stride must be at least 1.")
         require(self.model.fit_framing or not self.losses.redrawing, "losses.redrawing needs model.fit_framing.")
         require(self.critic.every == 1 or self.losses.redrawing > 0, "critic.every above 1 needs losses.redrawing.")
-
-
-def open_training_data(data: str, settings: PeopleSettings, resolution: int) -> People:
-    """A dataset that has people to train on."""
-    people = open_people(data, settings, resolution)
-    if not people.train:
-        raise InputError(f"{data} has no people to train on: all are in validation or test folders. Add a train one.")
-    if not people.validation:
-        _log.warning("%s has nobody to validate on, so this run cannot say how good its model is.", data)
-    _log.info("%d people train and %d validate.", len(people.train), len(people.validation))
-    return people
-
-
-def training_samples(people: Loaded, mirror: tuple[int, ...] | None) -> Samples:
-    """Planes and photographs, of which half are mirrored if `mirror` gives the classes' mirror images."""
-    names = [person.name for person in people.people]
-    return Samples(len(people), functools.partial(_load, people, mirror), name=names.__getitem__)
-
-
-def _load(people: Loaded, mirror: tuple[int, ...] | None, index: int, rng: np.random.Generator) -> list[Tensor]:
-    planes, photo = people[index]
-    return [planes[list(mirror)].flip(2), photo.flip(2)] if mirror and rng.random() < 0.5 else [planes, photo]
 
 
 class LayoutTask(Task):
@@ -212,10 +189,3 @@ class LayoutTask(Task):
 
     def report(self, cursor: Cursor) -> list[Section]:
         return [class_table(self.data)]
-
-
-def class_table(people: People) -> Table:
-    """Which of the dataset's labels each class stands for."""
-    members = [", ".join(people.names.get(value, str(value)) for value in values) for values in people.parts.values]
-    rows = list(zip(range(len(members)), people.parts.names, members, strict=True))
-    return Table(f"Classes of {people.name}", ("Index", "Class", "Stands for"), rows)

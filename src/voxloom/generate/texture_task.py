@@ -17,9 +17,9 @@ from voxloom.engine.task import Loss, Objective, Samples, Task
 from voxloom.errors import InputError
 from voxloom.generate import losses, scores
 from voxloom.generate.critics import PhotoCritic
+from voxloom.generate.data import class_table, open_training_data, training_samples
 from voxloom.generate.features import perceptual_distance, pretrained_resnet
 from voxloom.generate.layout import to_labels
-from voxloom.generate.layout_task import class_table, open_training_data, training_samples
 from voxloom.generate.losses import Adversary, CriticSettings, mean_of
 from voxloom.generate.model import TEXTURE, TextureModel, describe_data
 from voxloom.generate.pictures import color_labels, grid, to_pixels

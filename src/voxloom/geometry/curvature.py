@@ -13,10 +13,15 @@ _STEEPEST = 1e4
 """The largest cotangent. Marching cubes makes triangles with no area at all."""
 
 
+def area_vectors(mesh: Mesh) -> Tensor:
+    """(F, 3) each face's normal, with its area as the length."""
+    a, b, c = mesh.xyz[mesh.faces].unbind(dim=1)
+    return cross(b - a, c - a) / 2
+
+
 def face_normals(mesh: Mesh) -> Tensor:
     """(F, 3) unit normals; zero for a face with no area."""
-    a, b, c = mesh.xyz[mesh.faces].unbind(dim=1)
-    return normalize(cross(b - a, c - a), dim=1, eps=1e-300)
+    return normalize(area_vectors(mesh), dim=1, eps=1e-300)
 
 
 def vertex_normals(mesh: Mesh) -> Tensor:

@@ -9,7 +9,7 @@ from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.mesh import Mesh, distinct_rows
 from voxloom.io.columns import blocks, holds
 from voxloom.io.crs import unit_name
-from voxloom.io.label_fields import ASPRS, find_label_field, is_asprs
+from voxloom.io.fields import ASPRS, find_label_field, is_asprs
 
 _ENDS: dict[str, Any] = {"min": np.min, "max": np.max}
 _MOST_CLASSES = 256

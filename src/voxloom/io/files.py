@@ -121,3 +121,15 @@ def _sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def child(folder: Path, *names: str) -> Path | None:
+    """The first of some names that a folder holds, in any case."""
+    held = {path.name.casefold(): path for path in sorted(folder.iterdir())} if folder.is_dir() else {}
+    return next((held[name.casefold()] for name in names if name.casefold() in held), None)
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """In numeric order, without hidden ones or those that macOS adds to archives."""
+    visible = (each for each in folder.iterdir() if not each.name.startswith((".", "__MACOSX")))
+    return sorted((each for each in visible if each.is_dir()), key=natural_key)

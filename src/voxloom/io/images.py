@@ -64,10 +64,17 @@ def read_image(path: PathLike, *, upright: bool = True) -> np.ndarray:
 
 def read_label_image(path: PathLike) -> np.ndarray:
     """(H, W) int64 values of a grey image, or indices of a palette image."""
+    return _one_channel(read_label_pixels(path), path, "class numbers").astype(np.int64)
+
+
+def read_label_pixels(path: PathLike) -> np.ndarray:
+    """The values of a lossless image or an NPY file, with the channels that it has."""
+    if Path(path).suffix.lower() == ".npy":
+        return _mapped_array(path)
     with open_image(path) as image:
         if image.format == "JPEG":
             raise InputError(f"{path} is a JPEG, whose compression changes labels. Export the labels as PNG.")
-        return _one_channel(np.array(image), path, "class numbers").astype(np.int64)
+        return np.array(image.getchannel(0) if image.mode in ("LA", "PA") else image)
 
 
 def read_depth_image(path: PathLike) -> np.ndarray:
@@ -84,15 +91,20 @@ def read_depth_image(path: PathLike) -> np.ndarray:
     return depth
 
 
-def _read_array(path: PathLike) -> np.ndarray:
+def _mapped_array(path: PathLike) -> np.ndarray:
     try:
-        array = np.load(existing_file(path), mmap_mode="r", allow_pickle=False)
+        array = np.asarray(np.load(existing_file(path), mmap_mode="r", allow_pickle=False))
     except (OSError, ValueError, EOFError) as error:
         raise InputError(f"{path} is damaged or is not a NumPy array ({error}). Save it again.") from None
+    check_limit("image_pixels", array.size, path, "Reduce the image.")
+    return array
+
+
+def _read_array(path: PathLike) -> np.ndarray:
+    array = _mapped_array(path)
     array = array.squeeze() if array.ndim > 2 else array
     if array.ndim != 2 or array.dtype.kind not in "fiu":
         raise InputError(f"{path} holds {array.dtype} of shape {array.shape}. Save (height, width) numbers.")
-    check_limit("image_pixels", array.size, path, "Reduce the image.")
     return array
 
 

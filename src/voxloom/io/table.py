@@ -1,13 +1,15 @@
 """Tables of points: CSV, TXT, XYZ and PTS."""
 
 import csv
+import io
 import itertools
 import logging
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
 from voxloom.io import columns as table
 from voxloom.io.crs import Crs
+from voxloom.io.files import write_atomically
 from voxloom.io.limits import check_limit
 from voxloom.io.table_dialect import (
     MISSING,
@@ -245,3 +248,11 @@ def write_csv(path: Path, cloud: PointCloud) -> list[str]:
 
 def _cells_of(values: np.ndarray) -> list:
     return values.tolist() if values.dtype.kind in "iuf" else [inert_cell(each) for each in values.astype(str).tolist()]
+
+
+def write_rows(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """A CSV file of results, in which no text can run as a formula."""
+    text = io.StringIO()
+    cells = ([inert_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows([header, *cells])
+    write_atomically(path, text.getvalue())

@@ -7,12 +7,11 @@ import numpy as np
 
 from voxloom.datasets.drive import Drive, Sweep
 from voxloom.io.points import write_points
-from voxloom.mapping.files import CLOUD, PAGE, POSES, check_out, write_map
+from voxloom.mapping.files import CLOUD, POSES, check_out, write_map
 from voxloom.mapping.page import map_sections
 from voxloom.mapping.pipeline import build_map
 from voxloom.mapping.scores import label_scores, trajectory_error
 from voxloom.progress import track
-from voxloom.report.page import write_page
 from voxloom.report.sections import Text
 from voxloom.segment.demo import train_on_streets
 
@@ -29,7 +28,6 @@ def demo(out: Path, steps: int = 160, scans: int = 104) -> dict[str, Any] | None
         write_points(paths[-1], sweep.scan.cloud)
         checks |= {index: sweep} if index % 10 == 0 else {}
     found = build_map(paths, model=model)
-    write_map(out, found, mesh=False, page=False)
     truth = np.linalg.inv(drive.pose(0)) @ np.array([drive.pose(index) for index in range(len(paths))])
     error, (single, voted) = trajectory_error(found.poses, truth), label_scores(found, model, checks)
     story = (
@@ -39,11 +37,7 @@ def demo(out: Path, steps: int = 160, scans: int = 104) -> dict[str, Any] | None
         "Simulated streets are far easier than real ones. "
         "To repeat it: voxloom map simulated-scans --model run --out again"
     )
-    write_page(
-        out / PAGE,
-        "voxloom: from raw scans to a labelled map",
-        [Text("What happened", story), *map_sections(found, truth)],
-    )
+    write_map(out, found, [Text("What happened", story), *map_sections(found, truth)], mesh=False)
     scores = {"trajectory error, metres": error, "single-scan miou": single, "voted miou": voted}
     scores = {f"simulated {name}": value for name, value in scores.items()}
     return {**scores, "loop closures": len(found.loops), "poses": out / POSES, "map": out / CLOUD}

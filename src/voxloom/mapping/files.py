@@ -1,19 +1,17 @@
 """A map's folder: poses.txt, scans.csv, map.ply, report.html and, if asked for, mesh.ply."""
 
-import csv
-import io
 from collections.abc import Sequence
 from pathlib import Path
 
 from voxloom.errors import InputError
-from voxloom.io.files import check_folder, refuse_overwrite, write_atomically
+from voxloom.io.files import check_folder, refuse_overwrite
 from voxloom.io.meshes import write_mesh
 from voxloom.io.points import write_points
 from voxloom.io.poses import write_kitti_poses
-from voxloom.io.table import inert_cell
-from voxloom.mapping.page import map_sections
+from voxloom.io.table import write_rows
 from voxloom.mapping.pipeline import Map
 from voxloom.report.page import write_page
+from voxloom.report.sections import Section
 
 POSES, SCANS, CLOUD, MESH, PAGE = "poses.txt", "scans.csv", "map.ply", "mesh.ply", "report.html"
 _HEADER = ("row", "file", "status", "reason")
@@ -37,17 +35,12 @@ def _holds_a_map(out: Path) -> bool:
     return (out / SCANS).is_file() and (out / SCANS).read_bytes().startswith(",".join(_HEADER).encode())
 
 
-def write_map(out: Path, found: Map, *, mesh: bool, page: bool = True) -> None:
-    surface, table = found.mesh() if mesh else None, io.StringIO()
-    writer = csv.writer(table, lineterminator="\n")
-    writer.writerow(_HEADER)
-    for row, (name, status) in enumerate(zip(found._names, found.statuses, strict=True)):
-        writer.writerow([row, inert_cell(name), status, inert_cell(found.reasons.get(row, ""))])
-    write_atomically(out / SCANS, table.getvalue())
+def write_map(out: Path, found: Map, sections: Sequence[Section], *, mesh: bool) -> None:
+    surface, scans = found.mesh() if mesh else None, enumerate(zip(found._names, found.statuses, strict=True))
+    write_rows(out / SCANS, _HEADER, ([row, *scan, found.reasons.get(row, "")] for row, scan in scans))
     write_kitti_poses(out / POSES, found.poses)
     write_points(out / CLOUD, found.cloud)
-    if page:
-        write_page(out / PAGE, "voxloom: a map", map_sections(found))
+    write_page(out / PAGE, "voxloom: a map", sections)
     (out / MESH).unlink(missing_ok=True)  # An earlier map's would pass for this one's.
     if surface:
         write_mesh(out / MESH, surface)

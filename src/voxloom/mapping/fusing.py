@@ -8,14 +8,14 @@ import numpy as np
 
 from voxloom.errors import InputError, NoResultError
 from voxloom.geometry.cloud import PointCloud
+from voxloom.geometry.rigid import move
+from voxloom.io.fields import find_field
 from voxloom.mapping.moving import Placed, with_motion
 from voxloom.mapping.scans import Scan, Scans
 from voxloom.mapping.trajectory import Trajectory
 from voxloom.mapping.voting import VoxelVotes
 from voxloom.progress import track
 from voxloom.register.classes import movable_classes
-from voxloom.register.gicp import move
-from voxloom.segment.features import find_field
 from voxloom.segment.files import with_prediction
 from voxloom.segment.segmenter import Segmenter
 

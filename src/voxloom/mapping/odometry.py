@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from voxloom.geometry.cloud import PointCloud
+from voxloom.geometry.rigid import move
 from voxloom.geometry.tensors import spread
 from voxloom.io.poses import as_pose
 from voxloom.ops.neighbours.cpu import Tree
 from voxloom.ops.voxel_table.cpu import VoxelTable, add_rows
 from voxloom.register.alignment import Alignment, align
-from voxloom.register.gicp import move, refine
+from voxloom.register.gicp import refine
 from voxloom.register.search import from_guess
 from voxloom.register.surface import Surface, Survey, downsample, planes_at
 from voxloom.register.verify import Verdict, verify

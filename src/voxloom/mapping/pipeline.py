@@ -38,17 +38,23 @@ class Map:
     """What is wrong with each scan of the last three kinds."""
     loops: list[tuple[int, int]]
     """The pairs of scans between which a loop was closed."""
-    cloud: PointCloud
-    """A point for each voxel, with `count`; and with a model, `prediction` and `agreement`."""
-    voxel_size: float
     _names: list[str] = field(repr=False)
     _viewpoints: np.ndarray = field(repr=False)
     _fused: Fused = field(repr=False)
 
-    def mesh(self, cell_size: float | None = None) -> Mesh:
-        """The surface through the points, with their fields. By default its cells are twice the map's voxels."""
-        _check_size(cell_size)
-        return mesh_of(self.cloud, self._fused.towards_sensor, cell_size or 2 * self.voxel_size)
+    @property
+    def cloud(self) -> PointCloud:
+        """A point for each voxel, with `count`; and with a model, `prediction` and `agreement`."""
+        return self._fused.cloud
+
+    @property
+    def voxel_size(self) -> float:
+        return self._fused.voxel_size
+
+    def mesh(self, voxel_size: float | None = None) -> Mesh:
+        """The surface through the points, with their fields. By default its voxels are twice the map's."""
+        _check_size(voxel_size)
+        return mesh_of(self.cloud, self._fused.towards_sensor, voxel_size or 2 * self.voxel_size)
 
 
 def build_map(
@@ -96,12 +102,12 @@ def build_map(
             fused.unchecked,
         )
     results = trajectory.poses, trajectory.statuses, trajectory.reasons, trajectory.loops
-    return Map(*results, fused.cloud, fused.voxel_size, source.names, trajectory.viewpoints, fused)
+    return Map(*results, source.names, trajectory.viewpoints, fused)
 
 
 def _check_size(size: float | None) -> None:
     if size is not None and not 0 < size < math.inf:
-        raise InputError(f"A voxel or cell size must be positive, not {size}.")
+        raise InputError(f"A voxel size must be positive, not {size}.")
 
 
 def _check_first(scans: Scans, model: Segmenter | None, deskew: bool) -> None:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from voxloom.geometry.rigid import move
 from voxloom.mapping.odometry import View, view_of
 from voxloom.register.alignment import align
-from voxloom.register.gicp import move, refine
+from voxloom.register.gicp import refine
 from voxloom.register.reasons import judge
 from voxloom.register.search import from_guess, search
 from voxloom.register.surface import Surface, prepare

@@ -12,8 +12,8 @@ from scipy.spatial.transform import Rotation
 
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud, as_cloud
+from voxloom.io.fields import find_field
 from voxloom.io.points import clouds_at, read_points
-from voxloom.segment.features import find_field
 
 _FEWEST_POINTS = 50
 _TIMES = ("t", "time", "times", "timestamp", "timestamps", "stamp", "stamps", "offset_time", "gps_time", "point_time")

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from voxloom.datasets.drive import Sweep
+from voxloom.geometry.rigid import move
 from voxloom.mapping.pipeline import Map
 from voxloom.metrics.confusion import class_metrics, confusion_matrix
 from voxloom.ops.neighbours.cpu import Tree
-from voxloom.register.gicp import move
 from voxloom.segment.segmenter import Segmenter
 
 

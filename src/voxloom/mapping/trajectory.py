@@ -13,13 +13,13 @@ from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from voxloom.errors import InputError
+from voxloom.geometry.rigid import move
 from voxloom.mapping import places
 from voxloom.mapping.graph import Edge, optimise
 from voxloom.mapping.odometry import Fit, Odometry, View, view_of
 from voxloom.mapping.places import Place, Route
 from voxloom.mapping.scans import Scan, Scans
 from voxloom.progress import progress, track
-from voxloom.register.gicp import move
 
 _log = logging.getLogger(__name__)
 

@@ -8,41 +8,7 @@ import torch
 from scipy.spatial import cKDTree
 from torch import Tensor
 
-from voxloom.errors import InputError
-from voxloom.geometry.mesh import Mesh
 from voxloom.geometry.tensors import as_rows
-
-
-@dataclass(frozen=True)
-class SurfaceSamples:
-    """Points on a mesh, and where on it they lie."""
-
-    xyz: Tensor
-    """(N, 3) float64."""
-    face: Tensor
-    """(N,) the triangle of each point."""
-    corners: Tensor
-    """(N, 3) the vertices of that triangle."""
-    weights: Tensor
-    """(N, 3) barycentric coordinates."""
-
-    def interpolate(self, values: Tensor) -> Tensor:
-        """(N, ...) values at the points, from (V, ...) values at the mesh's vertices."""
-        return torch.einsum("nc,nc...->n...", self.weights.to(values.dtype), values[self.corners])
-
-
-def sample_surface(mesh: Mesh, count: int, seed: int | np.random.Generator = 0) -> SurfaceSamples:
-    """Points spread uniformly over a mesh's area. Faces with a corner that is not finite get none."""
-    a, b, c = mesh.xyz[mesh.faces].unbind(dim=1)
-    areas = torch.linalg.cross(b - a, c - a).norm(dim=1).nan_to_num(0, 0, 0).numpy().cumsum()
-    if not len(areas) or not areas[-1] > 0:
-        raise InputError(f"{mesh.name} has no faces with any area. Give a triangle mesh.")
-    rng = np.random.default_rng(seed)
-    face = torch.from_numpy(np.searchsorted(areas / areas[-1], rng.random(count), side="right"))
-    root, along = np.sqrt(rng.random(count)), rng.random(count)
-    weights = torch.from_numpy(np.stack([1 - root, root * (1 - along), root * along], axis=1))
-    corners = mesh.faces[face]
-    return SurfaceSamples((weights[:, :, None] * mesh.xyz[corners]).sum(dim=1), face, corners, weights)
 
 
 @dataclass(frozen=True)
@@ -87,7 +53,10 @@ class Matches:
 def match_points(predicted: Any, truth: Any) -> Matches:
     """Nearest neighbours between (P, 3) and (T, 3) points, in both directions."""
     ours, theirs = (as_rows(each, 3, torch.float64, "points").detach().cpu().numpy() for each in (predicted, truth))
-    (to_truth, nearest_truth), (to_predicted, nearest_predicted) = _nearest(theirs, ours), _nearest(ours, theirs)
+    (to_truth, nearest_truth), (to_predicted, nearest_predicted) = (
+        nearest_points(theirs, ours),
+        nearest_points(ours, theirs),
+    )
     return Matches(to_truth, to_predicted, nearest_truth, nearest_predicted)
 
 
@@ -96,7 +65,8 @@ def surface_metrics(predicted: Any, truth: Any, threshold: float) -> dict[str, f
     return match_points(predicted, truth).metrics(threshold)
 
 
-def _nearest(points: np.ndarray, queries: np.ndarray) -> tuple[Tensor, Tensor]:
+def nearest_points(points: np.ndarray, queries: np.ndarray) -> tuple[Tensor, Tensor]:
+    """(Q,) distances to the nearest point, however far, and its rows."""
     tree = cKDTree(points, balanced_tree=False, compact_nodes=False)
     distances, indices = tree.query(queries, workers=torch.get_num_threads())
     return torch.from_numpy(distances), torch.from_numpy(indices.astype(np.int64))

@@ -14,15 +14,14 @@ from voxloom.io.meshes import write_mesh
 from voxloom.io.scenes.read import read_scene
 from voxloom.io.scenes.write import write_scene
 from voxloom.progress import track
-from voxloom.reconstruct.evaluation import mesh_layer
 from voxloom.reconstruct.fusion import fuse
 from voxloom.reconstruct.pictures import shaded
 from voxloom.reconstruct.scoring import reference_mesh, score_mesh
 from voxloom.reconstruct.stereo import stereo_mesh
 from voxloom.report.page import write_page
-from voxloom.report.sections import Picture, Scene, Section, Table, Text
+from voxloom.report.sections import Picture, Scene, Section, Table, Text, mesh_layer
 
-_SHOWN = ("f_score", "precision", "recall", "accuracy", "completeness", "abs_rel", "coverage")
+_SHOWN = ("f_score", "precision", "recall", "accuracy_metres", "completeness_metres", "abs_rel", "coverage")
 _STORY = (
     "A simulated camera walked around a simulated room, and its {frames} frames are in the folder scene/. "
     "`voxloom reconstruct scene --out room.ply` fuses their depth, colour and labels, and with --no-depth it matches "

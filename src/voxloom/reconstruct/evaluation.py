@@ -1,6 +1,5 @@
 """Scoring Atlas on scenes that it has not trained on."""
 
-import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,16 +10,14 @@ import torch
 
 from voxloom.config import require
 from voxloom.datasets.captures import Capture, open_captures
-from voxloom.datasets.labelled import IGNORED, Classes
-from voxloom.errors import InputError, NoResultError
+from voxloom.datasets.labelled import translation
+from voxloom.datasets.sources import nothing_held_out
+from voxloom.errors import NoResultError
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.mesh import Mesh
 from voxloom.progress import track
 from voxloom.reconstruct.model import Reconstructor
 from voxloom.reconstruct.scoring import THRESHOLD, reference_mesh, score_mesh, summarise
-from voxloom.report.sections import Layer
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,11 +37,8 @@ def evaluate(model: Reconstructor, card: Mapping[str, Any], data: str, settings:
     dataset, seen = open_captures(data), set(card["training_data"]["fingerprints"])
     captures = [each for each in dataset.test if each.fingerprint not in seen][: settings.max_scenes]
     if not captures:
-        raise InputError(
-            f"{data} has no scenes that are held out from this model's training, and scores on training data mislead. "
-            "Give other RGB-D scenes."
-        )
-    scores, empty = [], []
+        raise nothing_held_out(data, "scenes", "Give other RGB-D scenes.")
+    scores, empty, table = [], [], translation(dataset.classes, model.classes)
     for capture in track(captures, "Evaluating"):
         frames = capture.open()
         try:
@@ -52,10 +46,8 @@ def evaluate(model: Reconstructor, card: Mapping[str, Any], data: str, settings:
         except NoResultError:
             mesh = Mesh(torch.empty(0, 3), torch.empty(0, 3))
             empty.append(capture.name)
-        truth = _in_classes(true_mesh(capture, frames), dataset.classes, model.classes)
+        truth = _in_classes(true_mesh(capture, frames), table)
         scores.append(score_mesh(mesh, frames, truth, len(model.classes), settings.threshold))
-    if len(model.classes) and (unknown := [name for name in dataset.classes.names if name not in model.classes.names]):
-        _log.warning("The model does not know these classes, so their vertices are not scored: %s.", ", ".join(unknown))
     metrics = summarise(scores, model.classes.names)
     return {"metrics": metrics, "scenes": len(captures), "without_a_surface": empty}
 
@@ -64,13 +56,7 @@ def true_mesh(capture: Capture, frames: Sequence[Frame]) -> Mesh:
     return capture.reference() or reference_mesh(frames)
 
 
-def _in_classes(mesh: Mesh, theirs: Classes, ours: Classes) -> Mesh:
+def _in_classes(mesh: Mesh, table: np.ndarray) -> Mesh:
     if "label" not in mesh.fields:
         return mesh
-    table = np.array([*(ours.names.index(name) if name in ours.names else IGNORED for name in theirs.names), IGNORED])
-    return replace(mesh, fields={"label": table[mesh.fields["label"].clip(max=len(theirs))]})
-
-
-def mesh_layer(name: str, mesh: Mesh) -> Layer:
-    colors = None if mesh.colors is None else mesh.colors.numpy()
-    return Layer(name, mesh.xyz.numpy(), mesh.faces.numpy(), labels=mesh.fields.get("label"), colors=colors)
+    return replace(mesh, fields={"label": table[mesh.fields["label"].clip(max=len(table) - 1)]})

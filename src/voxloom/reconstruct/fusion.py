@@ -40,7 +40,7 @@ class Volume:
         self._nearest = math.inf
 
     @property
-    def blocks(self) -> int:
+    def _blocks(self) -> int:
         return self._table.count
 
     def add(self, frame: Frame) -> None:
@@ -55,16 +55,16 @@ class Volume:
         touched = self._table.touch(touched_boxes(view), self._most)
         if touched is None:
             fitting = round_size(2 * self.voxel_size, up=True)
-            raise budget.too_fine(self.voxel_size, self.blocks, self._most, fitting)
+            raise budget.too_fine(self.voxel_size, self._blocks, self._most, fitting)
         if not len(touched):
             self._nearest = min(self._nearest, float(view.depth[view.depth > 0].min(initial=math.inf)))
-        self._voxels.reserve(self.blocks, color=frame.color is not None, labels=frame.labels is not None)
+        self._voxels.reserve(self._blocks, color=frame.color is not None, labels=frame.labels is not None)
         integrate(self._voxels, self._table.coords, touched, view)
         self.frames += 1
 
     def mesh(self, *, min_views: int = 1) -> Mesh:
         """The surface, where at least `min_views` frames measured it. Labels are the field `label`, -1 for none."""
-        voxels, count = self._voxels, self.blocks
+        voxels, count = self._voxels, self._blocks
         values = np.full((count, SIDE**3), np.nan, np.float32)
         np.divide(
             voxels.distance[:count], voxels.weight[:count], values, where=voxels.weight[:count] >= max(1, min_views)
@@ -77,9 +77,9 @@ class Volume:
         return Mesh(self._grid.to_world(torch.from_numpy(surface.vertices)), surface.faces, colors, fields)
 
     def _likely_cause(self, min_views: int) -> str:
-        if self.blocks and min_views > 1:
+        if self._blocks and min_views > 1:
             return f"nothing was measured {min_views} times. Lower --min-views."
-        if self.blocks:
+        if self._blocks:
             return (
                 f"the scene is too small for voxels of {self.voxel_size:g}, or its views contradict each other. "
                 "Use a smaller --voxel-size, and check --depth-scale and the poses."

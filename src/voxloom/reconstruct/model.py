@@ -76,7 +76,7 @@ class Reconstructor:
         tile_side: int = 128,
         metres_per_unit: float | None = None,
     ) -> Mesh:
-        """A mesh from colour and poses alone, in the poses' frame, with classes as the field `label`.
+        """A mesh from colour and poses alone, in the poses' frame, with classes as the field `prediction`.
 
         The volume starts around what coarse stereo finds, and grows wherever the surface runs out of it.
 
@@ -107,7 +107,7 @@ class Reconstructor:
                 f"The model finds no surface in {getattr(frames, 'path', 'these frames')}. It needs poses in metres, "
                 "the right --up, and training on scenes like this one. Check those, or leave out --model."
             )
-        return replace(mesh, xyz=transform_points(invert(upright), mesh.xyz))
+        return replace(mesh, xyz=transform_points(invert(upright), mesh.xyz), metadata={"legend": self.classes.legend})
 
 
 def _camera(frames: Sequence[Frame], index: int) -> Camera:
@@ -152,11 +152,11 @@ def _cut_sides(mesh: Mesh, grid: Grid, unit: float) -> Tensor:
 def describe(settings: NetworkSettings, preprocessing: Preprocessing, classes: Classes) -> dict[str, Any]:
     """The entries of a model's card that `restore` reads."""
     card = {"architecture": "atlas", "settings": settings, "preprocessing": preprocessing}
-    return to_plain({**card, "classes": classes.names, "class_ids": classes.ids, "palette": classes.palette})
+    return to_plain({**card, **classes.to_card()})
 
 
 def restore(card: Mapping[str, Any], weights: Mapping[str, Tensor], device: torch.device) -> Reconstructor:
-    classes = Classes(tuple(card["classes"]), tuple(card["class_ids"]), tuple(map(tuple, card["palette"])))
+    classes = Classes.from_card(card)
     network = Atlas(update(NetworkSettings(), card["settings"]), len(classes))
     network.load_state_dict(weights)
     return Reconstructor(network.to(device).eval(), update(Preprocessing(), card["preprocessing"]), classes)

@@ -7,7 +7,9 @@ import torch
 from torch.nn import functional
 
 from voxloom.geometry.camera import Camera
+from voxloom.geometry.curvature import face_normals
 from voxloom.geometry.mesh import Mesh
+from voxloom.io.fields import shown_labels
 from voxloom.ops.raster.function import rasterize
 
 
@@ -16,9 +18,10 @@ def shaded(mesh: Mesh, camera: Camera, palette: Sequence[tuple[int, int, int]] =
     pixels = torch.full((camera.height, camera.width, 3), 255.0, dtype=torch.float64)
     _, face = rasterize(mesh.xyz, mesh.faces, camera)
     corners = mesh.faces[face[face >= 0]]
-    a, b, c = mesh.xyz[corners].unbind(dim=1)
-    normals, gazes = functional.normalize(torch.linalg.cross(b - a, c - a)), functional.normalize(camera.position - a)
-    labels = mesh.fields["label"] if palette and "label" in mesh.fields else np.full(len(mesh.xyz), -1)
+    normals = face_normals(mesh)[face[face >= 0]]
+    gazes = functional.normalize(camera.position - mesh.xyz[corners[:, 0]])
+    if not palette or (labels := shown_labels(mesh.fields)) is None:
+        labels = np.full(len(mesh.xyz), -1)
     colors = torch.tensor([*palette, (220, 220, 220)])[torch.from_numpy(labels).long()[corners[:, 0]]]
     pixels[face >= 0] = colors * (0.3 + 0.7 * (normals * gazes).sum(dim=1, keepdim=True).abs())
     return pixels.to(torch.uint8).numpy()

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from voxloom.datasets.captures import Capture
+from voxloom.datasets.store import Store
 from voxloom.errors import InputError
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.grid import Grid
@@ -19,7 +20,6 @@ from voxloom.geometry.mesh import Mesh
 from voxloom.geometry.rigid import from_rotation_translation, rotation_from_axis_angle, transform_points
 from voxloom.ops.raster.function import rasterize
 from voxloom.reconstruct.network import SCALES
-from voxloom.reconstruct.store import Store
 from voxloom.reconstruct.targets import Targets, cached_targets
 from voxloom.reconstruct.views import color_frame, resized
 

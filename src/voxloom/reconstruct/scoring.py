@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.spatial import cKDTree
 from torch import Tensor
 
+from voxloom.geometry.curvature import area_vectors
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.mesh import Mesh
+from voxloom.geometry.sampling import sample_surface
+from voxloom.io.fields import shown_labels
 from voxloom.metrics.confusion import class_metrics, confusion_matrix
 from voxloom.metrics.depth import depth_metrics
-from voxloom.metrics.surface import Matches, match_points, sample_surface
+from voxloom.metrics.surface import Matches, match_points, nearest_points
 from voxloom.ops.raster.function import rasterize
 from voxloom.reconstruct.fusion import fuse, read_ahead
 
@@ -52,7 +54,9 @@ def score_mesh(
     trimmed = Matches(
         whole.to_truth[observed], whole.to_predicted, whole.nearest_truth[observed], whole.nearest_predicted
     )
-    surface = {name: value for name, value in trimmed.metrics(threshold).items() if not name.startswith("chamfer")}
+    found = trimmed.metrics(threshold)
+    surface = {f"{name}_metres": found[name] for name in ("accuracy", "completeness")}
+    surface |= {name: found[name] for name in ("precision", "recall", "f_score")}
     surface["f_score_untrimmed"] = whole.metrics(threshold)["f_score"]
     return Score(surface | _means(by_frame), _confusion(mesh, reference, classes))
 
@@ -76,9 +80,8 @@ def _means(rows: Iterable[Mapping[str, float]]) -> dict[str, float]:
 
 def _points(mesh: Mesh) -> Tensor:
     """Spread by area, so that a coarse mesh and a fine one of the same surface score alike."""
-    a, b, c = mesh.xyz[mesh.faces].unbind(dim=1)
-    area = float(torch.linalg.cross(b - a, c - a).norm(dim=1).sum()) / 2
-    return sample_surface(mesh, int(np.clip(area / _SPACING**2, 1000, _MOST_POINTS))).xyz if area else a[:0]
+    area = float(area_vectors(mesh).norm(dim=1).sum())
+    return sample_surface(mesh, int(np.clip(area / _SPACING**2, 1000, _MOST_POINTS))).xyz if area else mesh.xyz[:0]
 
 
 def _confusion(mesh: Mesh, reference: Mesh, classes: int) -> np.ndarray:
@@ -86,7 +89,7 @@ def _confusion(mesh: Mesh, reference: Mesh, classes: int) -> np.ndarray:
         return np.zeros((classes, classes + 1), np.int64)
     truth = torch.from_numpy(reference.fields["label"]).long()
     predicted = torch.full_like(truth, -1)
-    if len(mesh.xyz) and "label" in mesh.fields:
-        _, nearest = cKDTree(mesh.xyz.numpy()).query(reference.xyz.numpy(), workers=torch.get_num_threads())
-        predicted = torch.from_numpy(mesh.fields["label"][nearest]).long()
+    if len(mesh.xyz) and (labels := shown_labels(mesh.fields)) is not None:
+        _, nearest = nearest_points(mesh.xyz.numpy(), reference.xyz.numpy())
+        predicted = torch.from_numpy(labels[nearest.numpy()]).long()
     return confusion_matrix(truth, predicted, classes).numpy()

@@ -1,6 +1,5 @@
 """Training Atlas."""
 
-import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,6 +12,8 @@ from torch import Tensor
 
 from voxloom.config import require
 from voxloom.datasets.captures import NO_CLASSES, Capture, open_captures
+from voxloom.datasets.sources import warn_no_validation
+from voxloom.datasets.store import Store
 from voxloom.engine.cursor import Cursor
 from voxloom.engine.settings import Best, TrainSettings
 from voxloom.engine.task import Loss, Objective, Samples, Task
@@ -24,19 +25,16 @@ from voxloom.geometry.tensors import spread
 from voxloom.io.limits import available_memory
 from voxloom.reconstruct import losses
 from voxloom.reconstruct.encoder import STRIDE, texture
-from voxloom.reconstruct.evaluation import mesh_layer, true_mesh
+from voxloom.reconstruct.evaluation import true_mesh
 from voxloom.reconstruct.model import Preprocessing, describe
 from voxloom.reconstruct.network import MULTIPLE, Atlas, NetworkSettings
 from voxloom.reconstruct.pictures import shaded
 from voxloom.reconstruct.samples import Sampler
 from voxloom.reconstruct.scoring import Score, score_mesh, summarise
-from voxloom.reconstruct.store import Store
 from voxloom.reconstruct.targets import default_cache, depth_bounds
 from voxloom.reconstruct.tiles import predict_mesh
 from voxloom.reconstruct.views import color_frame, shrunk, upright_from_world
-from voxloom.report.sections import Scene, Section, Text
-
-_log = logging.getLogger(__name__)
+from voxloom.report.sections import Scene, Section, Text, mesh_layer
 
 _TILE = 128
 
@@ -95,7 +93,7 @@ class AtlasTask(Task):
             self.data.validation[i] for i in spread(len(self.data.validation), settings.validation_scenes)
         ]
         if not self.validation:
-            _log.warning("%s has no scene to validate on, so this run cannot say how good its model is.", settings.data)
+            warn_no_validation(settings.data, "scene")
         self.classes = self.data.classes if settings.model.classes else NO_CLASSES
         self.model = Atlas(settings.model, len(self.classes))
         self.model.encoder.backbone.load_pretrained(None if settings.init else settings.backbone_weights)

@@ -44,7 +44,7 @@ def predict_mesh(network: Atlas, views: Views, grid: Grid, tile: int, *, quiet: 
         return Mesh(torch.empty(0, 3), torch.empty(0, 3))
     blocks = {name: torch.cat([part[name] for part in parts]).numpy() for name in parts[0]}
     surface = mesh_blocks(blocks["coords"], blocks["tsdf"])
-    fields = {"label": blocks["label"].ravel()[surface.nearest].astype(np.int32)} if "label" in blocks else {}
+    fields = {"prediction": blocks["label"].ravel()[surface.nearest].astype(np.int32)} if "label" in blocks else {}
     colors = blocks["color"].reshape(-1, 3)[surface.nearest] if "color" in blocks else None
     return Mesh(grid.to_world(torch.from_numpy(surface.vertices)), surface.faces, colors, fields)
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 from voxloom.errors import InputError
 from voxloom.geometry.camera import Camera, up_direction
 from voxloom.geometry.frame import Frame
-from voxloom.geometry.rigid import from_rotation_translation
+from voxloom.geometry.rigid import from_rotation_translation, upright
 from voxloom.io.scenes.scene import Scene
 
 _BEST_ANGLE = np.radians(7.0)
@@ -40,9 +40,7 @@ def upright_from_world(frames: Sequence[Frame]) -> Tensor:
     """(4, 4) into a frame that has z up, and its origin among the cameras."""
     poses = poses_of(frames)
     up = frames.up if isinstance(frames, Scene) else up_direction(poses)
-    level = torch.eye(3, dtype=up.dtype)[up.abs().argmin()]
-    y = functional.normalize(torch.linalg.cross(up, level), dim=0)
-    rotation = torch.stack([torch.linalg.cross(y, up), y, up])
+    rotation = torch.from_numpy(upright(up.numpy())).to(up)
     return from_rotation_translation(rotation, -rotation @ poses[:, :3, 3].mean(dim=0))
 
 

@@ -10,12 +10,12 @@ import torch
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud, as_cloud
 from voxloom.geometry.mesh import Mesh
-from voxloom.geometry.rigid import invert
+from voxloom.geometry.rigid import invert, move
+from voxloom.geometry.sampling import sample_surface
 from voxloom.geometry.tensors import as_tensor
 from voxloom.io.poses import as_pose
-from voxloom.metrics.surface import sample_surface
 from voxloom.register import reasons
-from voxloom.register.gicp import move, polish
+from voxloom.register.gicp import polish
 from voxloom.register.search import Candidate, Proposal, from_guess, search
 from voxloom.register.surface import Surface, Survey, downsample, surface_of
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from scipy import fft, ndimage
 
+from voxloom.geometry.rigid import pose_of, upright
 from voxloom.register.surface import Surface
 
 _CELL = 1.7
@@ -45,14 +46,11 @@ class Plan:
 
     def __init__(self, surface: Surface, up: np.ndarray) -> None:
         self.cell = _CELL * surface.voxel
-        side = np.cross(up, np.eye(3)[np.abs(up).argmin()])
-        side /= np.linalg.norm(side)
-        self.plan_from_cloud = np.eye(4)
-        self.plan_from_cloud[:3, :3] = axes = np.array([side, np.cross(up, side), up])
-        self.plan_from_cloud[:3, 3] = -np.median(surface.xyz[:: len(surface) // 500 + 1] @ axes.T, axis=0)
+        axes = upright(up)
+        self.plan_from_cloud = pose_of(axes, -np.median(surface.xyz[:: len(surface) // 500 + 1] @ axes.T, axis=0))
         xyz = (surface.xyz @ axes.T + self.plan_from_cloud[:3, 3]) / self.cell
         inside = np.maximum(np.abs(xyz[:, 0]), np.abs(xyz[:, 1])) < _LARGEST_SIDE
-        xyz, upright = xyz[inside], np.abs(surface.normals[inside] @ up) < 0.75
+        xyz, steep = xyz[inside], np.abs(surface.normals[inside] @ up) < 0.75
         self.corner = np.rint(xyz[:, :2].min(axis=0, initial=0)).astype(int) - 1
         cells = np.rint(xyz[:, :2]).astype(int) - self.corner
         shape = tuple(cells.max(axis=0, initial=0) + 2)
@@ -64,7 +62,7 @@ class Plan:
         self.floor = np.full(shape, np.nan)
         np.fmin.at(self.floor.reshape(-1), flat, xyz[:, 2])
         counts = total(None)
-        seen, standing = counts > 0, np.minimum(total(upright), 3).astype(np.float32) / 3
+        seen, standing = counts > 0, np.minimum(total(steep), 3).astype(np.float32) / 3
         known = np.where(seen, np.float32(1), np.float32(0.15))
         usual = ndimage.uniform_filter(standing, 5) / ndimage.uniform_filter(known, 5)
         self.image = (standing - usual) * known

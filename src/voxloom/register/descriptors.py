@@ -3,9 +3,8 @@
 import numpy as np
 import torch
 
-from voxloom.geometry.rigid import fit_rigid
+from voxloom.geometry.rigid import fit_rigid, move
 from voxloom.ops.matching.cpu import consistent_groups, shape_histograms
-from voxloom.register.gicp import move
 from voxloom.register.surface import Surface
 
 _RADIUS = 8.0

@@ -1,7 +1,5 @@
 """Scoring SARNet on seeded pairs from held-out scans: with predicted and with given labels, raw and refined."""
 
-import csv
-import io
 import logging
 import math
 import time
@@ -15,9 +13,10 @@ import torch
 
 from voxloom.config import require
 from voxloom.datasets.pairs import open_pairs
-from voxloom.errors import InputError
+from voxloom.datasets.sources import nothing_held_out
 from voxloom.geometry.rigid import pose_errors
-from voxloom.io.files import write_atomically
+from voxloom.io.files import check_output
+from voxloom.io.table import write_rows
 from voxloom.progress import track
 from voxloom.register.gicp import refine
 from voxloom.register.model import Registrar, run_network
@@ -36,8 +35,8 @@ class EvaluateSettings:
     mode: Mode = "clean"
     protocol: ProtocolSettings = field(default_factory=ProtocolSettings)
     """By default the paper's, with as many points as the model trained on."""
-    degrees: tuple[float, ...] = (2.0,)
-    metres: tuple[float, ...] = (0.5,)
+    threshold_degrees: tuple[float, ...] = (2.0,)
+    threshold_metres: tuple[float, ...] = (0.5,)
     """A pair succeeds within both limits. Give lists of one length for several recalls."""
     pairs: int | None = None
     """By default one for each held-out scan, and at least 100: few scans are each moved several ways."""
@@ -46,8 +45,9 @@ class EvaluateSettings:
     """A file for each pair's errors and poses."""
 
     def __post_init__(self) -> None:
-        require(len(self.degrees) == len(self.metres) > 0, "degrees and metres must be lists of one length.")
-        require(min(*self.degrees, *self.metres) > 0, "degrees and metres must be positive.")
+        degrees, metres = self.threshold_degrees, self.threshold_metres
+        require(len(degrees) == len(metres) > 0, "threshold_degrees and threshold_metres must be lists of one length.")
+        require(min(*degrees, *metres) > 0, "threshold_degrees and threshold_metres must be positive.")
         require((self.pairs is None or self.pairs > 0) and self.seed >= 0, "pairs and seed must be positive.")
         require(self.csv is None or self.csv.lower().endswith(".csv"), "csv must name a file that ends in .csv.")
 
@@ -103,6 +103,8 @@ def summarise(
 
 def evaluate(model: Registrar, card: Mapping[str, Any], data: str, settings: EvaluateSettings) -> dict[str, Any]:
     """Metrics without a prefix are those of predicted labels and no refinement."""
+    if settings.csv:
+        check_output(Path(settings.csv), [])
     maker = _held_out(model, card, data, settings)
     same_classes = maker.data.classes == model._classes
     if not same_classes:
@@ -122,8 +124,11 @@ def evaluate(model: Registrar, card: Mapping[str, Any], data: str, settings: Eva
                 errors.setdefault(variant, []).append(_errors(pose, pair))
                 rows.append([index, name, variant, *errors[variant][-1], *pose[:3].ravel().tolist()])
     if settings.csv:
-        _write_rows(Path(settings.csv), rows, settings)
-    scores = {variant: summarise(each, settings.degrees, settings.metres) for variant, each in errors.items()}
+        _write_trials(Path(settings.csv), rows, settings)
+    scores = {
+        variant: summarise(each, settings.threshold_degrees, settings.threshold_metres)
+        for variant, each in errors.items()
+    }
     metrics = {name: scores["predicted"][name] for name in ("recall", "rotation_degrees", "translation_metres")}
     metrics |= {"label_accuracy": sum(trial.accuracy for trial in predicted) / count} if same_classes else {}
     metrics |= {f"{variant}/{name}": value for variant, each in scores.items() for name, value in each.items()}
@@ -135,19 +140,13 @@ def evaluate(model: Registrar, card: Mapping[str, Any], data: str, settings: Eva
 def _held_out(model: Registrar, card: Mapping[str, Any], data: str, settings: EvaluateSettings) -> PairMaker:
     dataset = open_pairs(data, card["training_data"]["split"])
     if not dataset.test:
-        raise InputError(
-            f"{data} has no scans that are held out from this model's training, and scores on training data mislead. "
-            "Give a dataset with a validation split (sequence 08 in SemanticKITTI)."
-        )
+        raise nothing_held_out(data, "scans", "Give a dataset with a validation split (sequence 08 in SemanticKITTI).")
     protocol = replace(settings.protocol, points=settings.protocol.points or model._points)
     return PairMaker(dataset, dataset.test, (settings.mode,), protocol)
 
 
-def _write_rows(path: Path, rows: Sequence[Sequence[Any]], settings: EvaluateSettings) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
+def _write_trials(path: Path, rows: Sequence[Sequence[Any]], settings: EvaluateSettings) -> None:
     entries = [f"t{row}{column}" for row in range(3) for column in range(4)]
-    writer.writerow(["pair", "scan", "variant", "rotation_degrees", "translation_metres", "solved", *entries])
-    for row in rows:
-        writer.writerow([*row[:5], int(row[3] < settings.degrees[0] and row[4] <= settings.metres[0]), *row[5:]])
-    write_atomically(path, text.getvalue())
+    header = ["pair", "scan", "variant", "rotation_degrees", "translation_metres", "solved", *entries]
+    degrees, metres = settings.threshold_degrees[0], settings.threshold_metres[0]
+    write_rows(path, header, ([*row[:5], int(row[3] < degrees and row[4] <= metres), *row[5:]] for row in rows))

@@ -5,17 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from voxloom.geometry.rigid import move
 from voxloom.ops.neighbours.cpu import Tree
 from voxloom.ops.surface.cpu import gicp_equations
 from voxloom.register.surface import Surface, downsample, planes_at
 
 _THINNESS = 0.003
 _SETTLED = 0.004
-
-
-def move(poses: np.ndarray, xyz: np.ndarray) -> np.ndarray:
-    """(..., N, 3) points under (..., 4, 4) poses."""
-    return xyz @ poses[..., :3, :3].swapaxes(-1, -2) + poses[..., None, :3, 3]
 
 
 def refine(

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from voxloom.geometry.rigid import move
 from voxloom.register.birdseye import Plan, plan_poses, up_directions
 from voxloom.register.descriptors import descriptor_poses
-from voxloom.register.gicp import move, refine
+from voxloom.register.gicp import refine
 from voxloom.register.surface import Surface
 from voxloom.register.verify import FIRM_SUPPORT, Verdict, verify
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from voxloom.geometry.rigid import move
 from voxloom.register.corner import is_corner
-from voxloom.register.gicp import move
 from voxloom.register.surface import Surface
 
 # Distances are in voxels.

@@ -10,9 +10,9 @@ from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.mesh import Mesh
 from voxloom.io.describe import describe_geometry
-from voxloom.io.label_fields import ASPRS, could_be_labels, field_named, find_label_field, is_asprs
-from voxloom.report.scene_data import class_color
-from voxloom.report.sections import Color, Layer, Scene, Section, Table
+from voxloom.io.fields import ASPRS, could_be_labels, field_named, find_label_field, is_asprs
+from voxloom.io.palette import Color, class_color
+from voxloom.report.sections import Layer, Scene, Section, Table
 from voxloom.report.thinning import MOST_FACES, MOST_POINTS, thin
 
 _MOST_CLASSES = 256

@@ -1,13 +1,14 @@
 """A scene as the data that `page.js` draws."""
 
 import base64
-import colorsys
 from typing import Any
 
 import numpy as np
 
+from voxloom.geometry.rigid import upright
 from voxloom.io.columns import quantise
-from voxloom.report.sections import Color, Layer, Scene
+from voxloom.io.palette import Color, class_color
+from voxloom.report.sections import Layer, Scene
 from voxloom.report.thinning import MOST_FACES, MOST_POINTS, thin
 
 _LAYER_COLORS = [(90, 160, 245), (245, 160, 70), (110, 205, 130), (235, 100, 120), (175, 140, 240), (240, 215, 95)]
@@ -19,11 +20,12 @@ def scene_data(scene: Scene) -> tuple[dict[str, Any], str]:
     """The data, and a sentence on what was left out for display."""
     layers, note = _thinned(scene)
     everything = np.concatenate([np.empty((0, 3)), *(layer.xyz for layer in layers)])
-    turn = _upright(np.asarray(scene.up, float))
+    length = np.linalg.norm(scene.up)
+    turn = upright(np.asarray(scene.up) / length) if length > 0 else np.eye(3)
     # The bulk of the points fills the view. Subtracting its middle in float64 keeps map coordinates sharp.
-    upright = np.einsum("ij,nj->ni", turn, everything if len(everything) else np.zeros((1, 3)))
+    turned = np.einsum("ij,nj->ni", turn, everything if len(everything) else np.zeros((1, 3)))
     surfaces = all(layer.faces is not None for layer in layers)
-    low, high = np.quantile(upright, [0, 1] if surfaces else [0.01, 0.99], axis=0, method="nearest")
+    low, high = np.quantile(turned, [0, 1] if surfaces else [0.01, 0.99], axis=0, method="nearest")
     middle, radius = (low + high) / 2, float(np.linalg.norm(high - low)) / 2 or 1.0
     placed = [((np.einsum("ij,nj->ni", turn, layer.xyz) - middle) / radius).clip(-1e3, 1e3) for layer in layers]
     values = np.concatenate([np.empty(0), *(layer.values for layer in layers if layer.values is not None)])
@@ -62,14 +64,6 @@ def _thinned(scene: Scene) -> tuple[list[Layer], str]:
     return layers, f"Thinned for display: {' and '.join(cuts)} are shown." if cuts else ""
 
 
-def _upright(up: np.ndarray) -> np.ndarray:
-    """(3, 3) a rotation that takes `up` to z, and keeps x where it can."""
-    z = up / np.linalg.norm(up) if np.linalg.norm(up) > 0 else np.array([0.0, 0.0, 1.0])
-    y = np.cross(z, [1, 0, 0] if abs(z[0]) < 0.9 else [0, 1, 0])
-    y /= np.linalg.norm(y)
-    return np.stack([np.cross(y, z), y, z])
-
-
 def _layer_data(layer: Layer, xyz: np.ndarray, classes: int, index: int, layers: int) -> dict[str, Any]:
     plain = _SURFACE if layers == 1 and layer.faces is not None else _LAYER_COLORS[index % len(_LAYER_COLORS)]
     data = {"name": layer.name, "path": layer.path, "color": _hex(layer.color or plain), "ownColor": bool(layer.color)}
@@ -84,12 +78,6 @@ def _layer_data(layer: Layer, xyz: np.ndarray, classes: int, index: int, layers:
     if layer.values is not None:
         arrays["values"] = layer.values.astype(np.float64).clip(-1e38, 1e38).astype("<f4")
     return data | {name: base64.b64encode(each.tobytes()).decode() for name, each in arrays.items()}
-
-
-def class_color(index: int) -> Color:
-    """The colour of a class that has none of its own."""
-    red, green, blue = (round(255 * each) for each in colorsys.hsv_to_rgb((0.58 + 0.382 * index) % 1, 0.65, 0.92))
-    return _LAYER_COLORS[index] if index < len(_LAYER_COLORS) else (red, green, blue)
 
 
 def _hex(color: Color) -> str:

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-Color = tuple[int, int, int]
+from voxloom.geometry.mesh import Mesh
+from voxloom.io.fields import shown_labels
+from voxloom.io.palette import Color
 
 
 @dataclass(frozen=True)
@@ -102,3 +104,10 @@ class Scene:
 
 
 Section = Text | Table | Curves | Confusion | Picture | Scene
+
+
+def mesh_layer(name: str, mesh: Mesh, *, values: np.ndarray | None = None) -> Layer:
+    """With its colours, and its predicted classes or else its true ones."""
+    colors = None if mesh.colors is None else mesh.colors.numpy()
+    labels = shown_labels(mesh.fields)
+    return Layer(name, mesh.xyz.numpy(), mesh.faces.numpy(), labels=labels, colors=colors, values=values)

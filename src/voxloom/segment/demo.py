@@ -9,8 +9,7 @@ import numpy as np
 from voxloom.datasets.labelled import Scan
 from voxloom.datasets.streets import UNSEEN_SEED, street_scan
 from voxloom.engine.cursor import Cursor
-from voxloom.engine.model_file import read_model
-from voxloom.engine.ranks import default_device
+from voxloom.engine.model_file import open_as
 from voxloom.engine.run import train
 from voxloom.engine.settings import Cadence
 from voxloom.io.points import write_points
@@ -28,8 +27,8 @@ def train_on_streets(run: Path, steps: int) -> Segmenter | None:
     task, settings = PRESETS["minkunet-small"]
     every = Cadence(validate=100, preview=100)
     settings = replace(settings, data="simulated:48", steps=steps, batch_size=2, crop=8000, every=every)
-    finished = train(task, settings, run, origin={"preset": "minkunet-small"}).finished
-    return restore(*read_model(run), default_device()) if finished else None
+    finished = train(task, settings, run, _origin={"preset": "minkunet-small"}).finished
+    return open_as(run, restore)[0] if finished else None
 
 
 def demo(out: Path, steps: int = 300) -> dict[str, Any] | None:

@@ -1,6 +1,5 @@
 """Scoring a segmenter on the original points of held-out scans."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,15 +9,14 @@ import torch
 from torch import Tensor
 
 from voxloom.config import update
-from voxloom.datasets.labelled import IGNORED, Classes, DatasetSettings, LabelledCloud, Scan
+from voxloom.datasets.labelled import IGNORED, DatasetSettings, LabelledCloud, Scan, translation
 from voxloom.datasets.segmentation import open_segmentation
+from voxloom.datasets.sources import nothing_held_out
 from voxloom.engine.cursor import Cursor
 from voxloom.errors import InputError
 from voxloom.metrics.confusion import class_iou, class_metrics, confusion_matrix
 from voxloom.report.sections import Confusion, Layer, Scene, Section, Table
 from voxloom.segment.segmenter import Segmenter
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,11 +33,16 @@ def evaluate(model: Segmenter, card: Mapping[str, Any], data: str, settings: Eva
     )
     scans = dataset.unseen_by(training["fingerprints"])
     if not scans:
-        raise InputError(
-            f"{data} has no scans that are held out from this model's training, and scores on training data mislead. "
-            "Give a dataset with a validation split (sequence 08 in SemanticKITTI), or other labelled clouds."
+        raise nothing_held_out(
+            data,
+            "scans",
+            "Give a dataset with a validation split (sequence 08 in SemanticKITTI), or other labelled clouds.",
         )
-    confusion = score(model, scans, Cursor(), _translation(dataset.classes, model.classes, data))
+    table = translation(dataset.classes, model.classes)
+    if (table == IGNORED).all():
+        theirs, ours = dataset.classes.names, model.classes.names
+        raise InputError(f"{data} has the classes {theirs}, and the model {ours}. Use data that matches.")
+    confusion = score(model, scans, Cursor(), table)
     if not confusion.any():
         raise InputError(
             f"The held-out scans of {data} have no labelled points. Check the label field and the classes."
@@ -49,31 +52,13 @@ def evaluate(model: Segmenter, card: Mapping[str, Any], data: str, settings: Eva
     return {"metrics": metrics, "undefined": undefined, "scans": len(scans), "points": int(confusion.sum())}
 
 
-def _translation(theirs: Classes, ours: Classes, data: str) -> np.ndarray:
-    """The model's label for each of a dataset's, by name; by number where a class has no name."""
-
-    def find(name: str, number: int) -> int:
-        if name in ours.names:
-            return ours.names.index(name)
-        label = ours.ids.index(number) if number in ours.ids else IGNORED
-        return label if str(number) in (name, ours.names[label]) else IGNORED
-
-    labels = [find(name, number) for name, number in zip(theirs.names, theirs.ids, strict=True)]
-    unknown = [name for name, label in zip(theirs.names, labels, strict=True) if label == IGNORED]
-    if len(unknown) == len(theirs):
-        raise InputError(f"{data} has the classes {theirs.names}, and the model {ours.names}. Use data that matches.")
-    if unknown:
-        _log.warning("The model does not know these classes, so their points are not scored: %s.", ", ".join(unknown))
-    return np.array([*labels, IGNORED])
-
-
-def score(model: Segmenter, scans: Sequence[Scan], cursor: Cursor, translation: np.ndarray | None = None) -> Tensor:
+def score(model: Segmenter, scans: Sequence[Scan], cursor: Cursor, table: np.ndarray | None = None) -> Tensor:
     """The confusion matrix over the valid, labelled points of some scans."""
     classes = len(model.classes)
 
     def one(index: int) -> np.ndarray:
         scan = scans[index].read()
-        truth = torch.from_numpy(scan.labels if translation is None else translation[scan.labels])
+        truth = torch.from_numpy(scan.labels if table is None else table[scan.labels])
         return confusion_matrix(truth.where(scan.cloud.valid, IGNORED), model.predict(scan.cloud), classes).numpy()
 
     return torch.from_numpy(sum(cursor.map(one, len(scans)), np.zeros((classes, classes + 1), np.int64)))

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
-from voxloom.io.columns import blocks, plain_name
+from voxloom.io.columns import blocks
+from voxloom.io.fields import find_field
 from voxloom.ops.point_voxel import points_to_voxels
 from voxloom.ops.voxelization import Voxelization, voxelize
 from voxloom.segment.networks import STAGES
@@ -19,7 +20,6 @@ _log = logging.getLogger(__name__)
 
 GEOMETRIC = ("xyz", "z", "range", "height")
 _WIDTHS = {"xyz": 3, "colors": 3}
-_INTENSITY = ("intensity", "remission", "reflectance", "reflectivity", "i")
 _GROUND_CELL = 32
 """The width, in voxels, of the columns in which the ground is looked for."""
 _UNUSUAL = 4.0
@@ -115,16 +115,6 @@ class Preprocessing:
 
 def _from_position(name: str, metres: np.ndarray) -> np.ndarray:
     return np.hypot(metres[:, 0], metres[:, 1]) if name == "range" else metres if name == "xyz" else metres[:, 2]
-
-
-def find_field(cloud: PointCloud, name: str) -> np.ndarray | None:
-    """A numeric field, under any of the spellings that tools give it."""
-    if name == "colors":
-        return None if cloud.colors is None else cloud.colors.numpy()
-    numeric = {key: values for key, values in cloud.fields.items() if values.dtype.kind in "biuf" and values.ndim == 1}
-    by_plain_name = {plain_name(key): values for key, values in numeric.items()} | numeric
-    spellings = (name, *_INTENSITY) if name.lower() in _INTENSITY else (name, plain_name(name))
-    return next((by_plain_name[each] for each in spellings if each in by_plain_name), None)
 
 
 def height_above_ground(xyz: np.ndarray, cell: float) -> np.ndarray:

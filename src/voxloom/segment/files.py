@@ -10,8 +10,8 @@ from voxloom.datasets.labelled import IGNORED, Classes
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.mesh import Mesh, with_faces
+from voxloom.io.fields import ASPRS, ORIGINAL_CLASSES
 from voxloom.io.files import check_output, existing_file
-from voxloom.io.label_fields import ASPRS, ORIGINAL_CLASSES
 from voxloom.io.lidar_bin import write_labels
 from voxloom.io.points import READERS, WRITERS, check_writable, clouds_at, read_geometry, read_points, write_geometry
 from voxloom.progress import track
@@ -113,5 +113,4 @@ def with_prediction(cloud: PointCloud, labels: np.ndarray, classes: Classes, *, 
         if "classification" in fields:
             fields.setdefault(ORIGINAL_CLASSES, fields["classification"])  # A second pass keeps the first original.
         fields["classification"] = classes.to_ids(labels, unlabelled=0).astype(np.uint8)
-    legend = dict(enumerate(zip(classes.names, classes.palette, strict=True)))
-    return replace(cloud, fields=fields, metadata={**cloud.metadata, "legend": legend})
+    return replace(cloud, fields=fields, metadata={**cloud.metadata, "legend": classes.legend})

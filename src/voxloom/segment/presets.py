@@ -22,7 +22,7 @@ _SMALL = SegmentSettings(
     crop=12_000,
     balance=0.3,
     lovasz=1.0,
-    augment=AugmentSettings(flip=True, scale=0.1, tilt=0.03, field_noise=0.2, mix=0.5, paste=0.5),
+    augment=AugmentSettings(flip=True, scale=0.1, tilt_degrees=1.72, field_noise=0.2, mix=0.5, paste=0.5),
     optimizer=OptimizerSettings(name="adamw", lr=6e-3, weight_decay=0.05, clip=5.0, schedule="cosine", warmup=0.03),
     every=Cadence(validate=500, preview=500),
 )

@@ -73,15 +73,13 @@ class Segmenter:
 
 def describe(settings: NetworkSettings, preprocessing: Preprocessing, classes: Classes) -> dict[str, Any]:
     """The entries of a model's card that `restore` reads."""
-    card: dict[str, Any] = {"architecture": settings.architecture, "settings": settings, "preprocessing": preprocessing}
-    card |= {"asprs": True} if classes.asprs else {}
-    return to_plain({**card, "classes": classes.names, "class_ids": classes.ids, "palette": classes.palette})
+    card = {"architecture": settings.architecture, "settings": settings, "preprocessing": preprocessing}
+    return to_plain({**card, **classes.to_card()})
 
 
 def restore(card: Mapping[str, Any], weights: Mapping[str, Tensor], device: torch.device) -> Segmenter:
     preprocessing = update(Preprocessing(), card["preprocessing"])
-    palette = tuple(map(tuple, card["palette"]))
-    classes = Classes(tuple(card["classes"]), tuple(card["class_ids"]), palette, bool(card.get("asprs")))
+    classes = Classes.from_card(card)
     network = build_network(update(NetworkSettings(), card["settings"]), preprocessing.channels, len(classes))
     network.load_state_dict(weights)
     return Segmenter(network.to(device).eval(), preprocessing, classes)

@@ -14,6 +14,7 @@ from voxloom.config import require
 from voxloom.datasets.augment import AugmentSettings
 from voxloom.datasets.labelled import IGNORED, DatasetSettings, LabelledCloud, Scan
 from voxloom.datasets.segmentation import open_segmentation
+from voxloom.datasets.sources import warn_no_validation
 from voxloom.engine.cursor import Cursor
 from voxloom.engine.model_file import read_model
 from voxloom.engine.settings import Best, TrainSettings
@@ -73,7 +74,7 @@ class SegmentTask(Task):
         if not self.data.train:
             raise InputError(f"{settings.data} has no training scans. Check --data; sequence 08 only validates.")
         if not self.data.validation:
-            _log.warning("%s has no scans to validate on, so this run cannot say how good its model is.", settings.data)
+            warn_no_validation(settings.data, "scans")
         survey = _survey(self.data.train)
         self.shares = class_shares(survey, len(self.data.classes))
         if not self.shares.any() and len(survey) == len(self.data.train):

@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from voxloom.datasets.shapes import knot
-from voxloom.engine.model_file import read_model
-from voxloom.engine.ranks import default_device
+from voxloom.engine.model_file import open_as
 from voxloom.engine.run import train
 from voxloom.io.meshes import write_mesh
 from voxloom.report.page import write_page
-from voxloom.report.sections import Layer, Picture, Scene, Table, Text
+from voxloom.report.sections import Picture, Scene, Table, Text, mesh_layer
 from voxloom.shape.evaluation import EvaluateSettings, evaluate
 from voxloom.shape.exports import annotated_mesh, picture
 from voxloom.shape.model import restore
@@ -21,10 +20,10 @@ from voxloom.shape.render import RenderSettings
 def demo(out: Path, steps: int = 800, size: int = 320) -> dict[str, Any] | None:
     task, settings = PRESETS["sdf-small"]
     settings = replace(settings, data="simulated", steps=steps, samples=replace(settings.samples, pool=2048 * steps))
-    if not train(task, settings, out / "run", origin={"preset": "sdf-small"}).finished:
+    if not train(task, settings, out / "run", _origin={"preset": "sdf-small"}).finished:
         return None
-    card, weights = read_model(out / "run")
-    field, scoring = restore(card, weights, default_device()), EvaluateSettings(points=size**2, derivative_points=4096)
+    field, card = open_as(out / "run", restore)
+    scoring = EvaluateSettings(points=size**2, derivative_points=4096)
     metrics = evaluate(field, card, "simulated", scoring)["metrics"]
     mesh = annotated_mesh(field, size * 3 // 5)
     write_mesh(out / "run" / "knot.ply", knot())
@@ -37,7 +36,7 @@ def demo(out: Path, steps: int = 800, size: int = 320) -> dict[str, Any] | None:
         f"{metrics['normal_error']:.1f} degrees from them. The training curves are in run/report.html."
     )
     rows = [(each, metrics[f"normal_error/{each}"], metrics[f"curvature_error/{each}"]) for each in scoring.methods]
-    layer = Layer("fitted surface", mesh.xyz.numpy(), mesh.faces.numpy(), values=mesh.fields["mean_curvature"])
+    layer = mesh_layer("fitted surface", mesh, values=mesh.fields["mean_curvature"])
     sections = [
         Picture("One field, three ways to find its normals", sheet, "Simulated data. The mesh itself is on the left."),
         Text("What happened", story),

@@ -1,9 +1,10 @@
 """What refining and evolving share: a run that starts from a fitted field."""
 
+import copy
 from typing import Any
 
 from voxloom.config import update
-from voxloom.engine.model_file import read_model
+from voxloom.engine.model_file import open_as
 from voxloom.engine.settings import TrainSettings
 from voxloom.engine.task import Task
 from voxloom.errors import InputError, NoResultError
@@ -22,18 +23,18 @@ class EditTask(Task):
         super().__init__(settings)
         if not settings.init:
             raise InputError("This task starts from a fitted field. Name one with --init MODEL.")
-        card, weights = read_model(settings.init)
-        if card.get("architecture") != "sdf":
-            raise InputError(f"{settings.init} holds a {card.get('architecture')} model. Name a fitted shape.")
-        self.model, self.placement = build(card, weights)
-        self.original = CubeField(build(card, weights)[0].requires_grad_(False))
+        (self.model, self.placement), card = open_as(settings.init, lambda *stored: build(*stored[:2]), "sdf")
+        self.original = CubeField(copy.deepcopy(self.model).requires_grad_(False))
         self.original_surface: Mesh = extract(self.original, resolution)
         if not len(self.original_surface.faces):
             raise NoResultError(
                 f"The field in {settings.init} has no surface. Fit for longer, to a mesh with a volume."
             )
         network = update(NetworkSettings(), card["settings"])
-        self._card = {**describe(network, self.placement, weights["table"]), "training_data": card["training_data"]}
+        self._card = {
+            **describe(network, self.placement, self.model.table.detach()),
+            "training_data": card["training_data"],
+        }
 
     def card(self) -> dict[str, Any]:
         return self._card

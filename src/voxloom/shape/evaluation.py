@@ -15,7 +15,8 @@ from voxloom.errors import InputError
 from voxloom.geometry.connectivity import topology
 from voxloom.geometry.curvature import face_normals, mean_curvature, vertex_normals
 from voxloom.geometry.mesh import Mesh
-from voxloom.metrics.surface import match_points, sample_surface
+from voxloom.geometry.sampling import sample_surface
+from voxloom.metrics.surface import match_points
 from voxloom.shape.derivatives import Method
 from voxloom.shape.model import CubeField, Field
 from voxloom.shape.solid import Solid, as_solid

@@ -18,20 +18,20 @@ from voxloom.engine.settings import Cadence, OptimizerSettings, TrainSettings
 from voxloom.engine.summary import Outcome
 from voxloom.engine.task import Loss, Objective, Samples
 from voxloom.geometry.connectivity import topology
+from voxloom.geometry.curvature import area_vectors
 from voxloom.geometry.mesh import Mesh
+from voxloom.geometry.sampling import sample_surface
 from voxloom.io.files import PathLike
 from voxloom.io.hub import is_hub_address
 from voxloom.io.images import write_gif
 from voxloom.io.meshes import read_mesh, write_mesh
-from voxloom.metrics.surface import sample_surface
 from voxloom.report.sections import Picture, Section, Table, Text
 from voxloom.shape import flows
 from voxloom.shape.editing import EditTask
 from voxloom.shape.extraction import extract
-from voxloom.shape.fit import distance_loss
 from voxloom.shape.model import CubeField
 from voxloom.shape.render import Axis, RenderSettings, contact_sheet, mesh_subject
-from voxloom.shape.samples import SampleSettings, draw_points, from_pool, shuffled
+from voxloom.shape.samples import SampleSettings, distance_loss, draw_points, from_pool, shuffled
 from voxloom.shape.velocities import UserVelocity, find_velocity, in_cube
 from voxloom.shape.views import surface_section
 
@@ -202,11 +202,11 @@ class EvolveTask(EditTask):
             self.state["clipped"] = True
             _log.warning("From frame %d on, the shape reaches the side of its fitted cube and is cut off there.", frame)
         cursor.on_first(lambda: write_mesh(_frame_path(cursor, frame), self.placement.mesh_from_cube(surface)))
-        a, b, c = (surface.xyz[surface.faces] * self.placement.scale).unbind(dim=1)
-        vectors, shape = torch.linalg.cross(b - a, c - a) / 2, topology(surface)
+        corners = surface.xyz[surface.faces[:, 0]] * self.placement.scale
+        vectors, shape = area_vectors(surface) * self.placement.scale**2, topology(surface)
         figures = {
             _READS[self.flow][0]: self._amount(frame),
-            "volume": float((a * vectors).sum()) / 3,
+            "volume": float((corners * vectors).sum()) / 3,
             "area": float(vectors.norm(dim=1).sum()),
             "pieces": shape.pieces,
             "genus": math.nan if shape.genus is None else shape.genus,

@@ -21,7 +21,7 @@ from voxloom.report.sections import Section
 from voxloom.shape.evaluation import volume_scores
 from voxloom.shape.model import CubeField, describe
 from voxloom.shape.networks import GridNetwork, NetworkSettings
-from voxloom.shape.samples import SampleSettings, draw_points, from_pool, shuffled
+from voxloom.shape.samples import SampleSettings, distance_loss, draw_points, from_pool, shuffled
 from voxloom.shape.solid import Solid, as_solid
 from voxloom.shape.views import slices, surface_section
 
@@ -126,9 +126,3 @@ def _labelled(solid: Solid, settings: FitSettings, count: int, rng: np.random.Ge
     distances = torch.cat([torch.zeros(on), solid.distance(points[on:])])
     limit = settings.clamp or math.inf
     return torch.column_stack([points, distances.clamp(-limit, limit)])
-
-
-def distance_loss(network: GridNetwork, batch: Tensor, kind: str) -> Loss:
-    """The misfit to (N, 4) points and distances."""
-    errors = network(batch[:, :3]) - batch[:, 3]
-    return Loss((errors.square() if kind == "squared" else errors.abs() / (batch[:, 3].abs() + 0.01)).sum(), len(batch))

@@ -11,8 +11,8 @@ from torch import Tensor
 from voxloom.config import require, to_plain, update
 from voxloom.errors import NoResultError
 from voxloom.geometry.mesh import Mesh
+from voxloom.geometry.sampling import sample_surface
 from voxloom.geometry.tensors import as_tensor
-from voxloom.metrics.surface import sample_surface
 from voxloom.shape.derivatives import Derivatives, Method
 from voxloom.shape.extraction import extract
 from voxloom.shape.networks import GridNetwork, NetworkSettings

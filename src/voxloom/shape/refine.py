@@ -14,7 +14,7 @@ from voxloom.config import require
 from voxloom.engine.cursor import Cursor
 from voxloom.engine.settings import Cadence, OptimizerSettings, TrainSettings
 from voxloom.engine.task import Loss, Objective, Samples
-from voxloom.metrics.surface import sample_surface
+from voxloom.geometry.sampling import sample_surface
 from voxloom.progress import track
 from voxloom.report.sections import Picture, Section
 from voxloom.shape.derivatives import Derivatives

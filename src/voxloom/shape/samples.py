@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from voxloom.config import require
-from voxloom.engine.task import Samples
+from voxloom.engine.task import Loss, Samples
+from voxloom.shape.networks import GridNetwork
 
 _BLOCK = 256
 
@@ -73,3 +74,9 @@ def from_pool(pool: Tensor, points: int) -> Samples:
 def _take(runs: Tensor, points: int, index: int, rng: np.random.Generator) -> Tensor:
     chosen = rng.integers(len(runs), size=-(-points // runs.shape[1]))
     return runs[torch.from_numpy(chosen)].flatten(0, 1)[:points]
+
+
+def distance_loss(network: GridNetwork, batch: Tensor, kind: str) -> Loss:
+    """The misfit to (N, 4) points and distances."""
+    errors = network(batch[:, :3]) - batch[:, 3]
+    return Loss((errors.square() if kind == "squared" else errors.abs() / (batch[:, 3].abs() + 0.01)).sum(), len(batch))

@@ -13,7 +13,7 @@ from voxloom.errors import InputError
 from voxloom.geometry.connectivity import patches, pieces, topology, weld
 from voxloom.geometry.curvature import face_normals
 from voxloom.geometry.mesh import Mesh, distinct_rows
-from voxloom.metrics.surface import SurfaceSamples, sample_surface
+from voxloom.geometry.sampling import SurfaceSamples, sample_surface
 from voxloom.ops.mesh_distance.function import MeshDistance
 from voxloom.shape.placement import Placement, place
 

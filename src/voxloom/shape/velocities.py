@@ -1,8 +1,7 @@
 """A user's velocity function: finding it by name, and calling it in the mesh's own units."""
 
-import importlib
-import runpy
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor
 from voxloom.errors import InputError
 from voxloom.geometry.tensors import as_tensor
 from voxloom.io.files import existing_file
+from voxloom.lazy import import_user_code
 from voxloom.shape.flows import Velocity
 from voxloom.shape.placement import Placement
 
@@ -24,9 +24,10 @@ def find_velocity(source: str) -> UserVelocity:
     place, _, name = source.rpartition(":")
     if not place:
         raise InputError(f"The velocity '{source}' names no function. Write file.py:function or module:function.")
-    file = existing_file(place) if place.endswith(".py") else None
+    if place.endswith(".py"):
+        existing_file(place)
     try:
-        function = (runpy.run_path(str(file)) if file else vars(importlib.import_module(place))).get(name)
+        function = getattr(import_user_code(place, Path()), name, None)
     except Exception as error:  # The user's code can raise anything.
         raise InputError(f"{place} cannot be imported: {error!r}. Mend it, or check the name.") from error
     if not callable(function):

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from voxloom.report.sections import Layer, Scene, Section, Text
+from voxloom.report.sections import Scene, Section, Text, mesh_layer
 from voxloom.shape.extraction import extract
 from voxloom.shape.model import CubeField
 from voxloom.shape.placement import Placement
@@ -31,7 +31,7 @@ def surface_section(
     if not len(surface.faces):
         return Text(title, "The field has no inside, so there is no surface to show.")
     errors = None if truth is None else truth.distance(surface.xyz).abs().numpy() * placement.scale
-    layer = Layer("surface", placement.from_cube(surface.xyz).numpy(), surface.faces.numpy(), values=errors)
+    layer = mesh_layer("surface", placement.mesh_from_cube(surface), values=errors)
     caption = f"Extracted at resolution {_RESOLUTION}. `voxloom shape mesh` gives a finer mesh."
     upward = float(up == "x"), float(up == "y"), float(up == "z")
     return Scene(title, [layer], value_name="distance to the mesh", up=upward, caption=caption)

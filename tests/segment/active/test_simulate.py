@@ -98,11 +98,11 @@ def test_strategies_and_seeds_are_compared_at_equal_steps(cli, kitti, tmp_path):
     ("flags", "phrase"),
     [
         (["--budget", 5], "0.05 is 5%"),
-        (["--initial", 0.1], "within budget"),
+        (["--first-budget", 0.1], "within budget"),
         (["--strategy", "random-scans"], "over the budget"),
         (["--strategy", "marginal"], "Did you mean 'margin'"),
         (["--strategy", "mc-dropout", "--model.dropout", 0], "--model.dropout 0.3"),
-        (["--first", "entropy"], "no model yet"),
+        (["--first-strategy", "entropy"], "no model yet"),
         (["--seed", "0,1", "--devices", 2], "by itself"),
     ],
 )

@@ -72,7 +72,7 @@ augment:
   rotate: true
   flip: true
   scale: 0.1
-  tilt: 0.03
+  tilt_degrees: 1.72
   elastic: null
   color: true
   field_noise: 0.2

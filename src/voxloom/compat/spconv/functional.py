@@ -6,6 +6,7 @@ from voxloom.compat.spconv.core import SparseConvTensor
 from voxloom.compat.spconv.unsupported import missing_from
 from voxloom.errors import InputError
 
+__all__ = ["sparse_add", "sparse_add_hash_based"]
 __getattr__ = missing_from("spconv.pytorch.functional")
 
 

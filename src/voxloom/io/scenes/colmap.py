@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from voxloom.errors import InputError
-from voxloom.io.files import natural_key
+from voxloom.io.files import child, natural_key
 from voxloom.io.scenes.lens import Lens
-from voxloom.io.scenes.listing import Entry, Listing, child
+from voxloom.io.scenes.listing import Entry, Listing
 from voxloom.io.scenes.numbers import pose_from
 from voxloom.io.text import read_text
 

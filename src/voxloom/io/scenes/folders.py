@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from voxloom.errors import InputError
-from voxloom.io.files import list_files, natural_key
+from voxloom.io.files import child, list_files, natural_key
 from voxloom.io.images import DEPTH_SUFFIXES, IMAGE_SUFFIXES
 from voxloom.io.scenes.lens import Lens
-from voxloom.io.scenes.listing import Entry, Listing, child
+from voxloom.io.scenes.listing import Entry, Listing
 from voxloom.io.scenes.numbers import read_key_values, read_lens, read_poses
 from voxloom.io.scenes.pairing import key_of, pair_files, rows_of
 

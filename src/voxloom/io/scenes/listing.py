@@ -38,9 +38,3 @@ class Listing:
     """False where the poses come from photographs alone, and so have no unit."""
     points: np.ndarray | None = None
     """(N, 3) sparse points on the surface."""
-
-
-def child(folder: Path, *names: str) -> Path | None:
-    """The first of some names that a folder holds, in any case."""
-    held = {path.name.casefold(): path for path in sorted(folder.iterdir())} if folder.is_dir() else {}
-    return next((held[name.casefold()] for name in names if name.casefold() in held), None)

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from voxloom.errors import InputError
+from voxloom.geometry.rigid import pose_of
 from voxloom.io.images import IMAGE_SUFFIXES
 from voxloom.io.json_file import read_json
 from voxloom.io.scenes.lens import Lens
@@ -82,9 +83,7 @@ def pose_from(translation: Any, xyzw: Any) -> np.ndarray:
     """(4, 4), or NaN where the quaternion is not a rotation."""
     if not (np.isfinite(xyzw).all() and np.linalg.norm(xyzw) > 1e-6):
         return np.full((4, 4), np.nan)
-    pose = np.eye(4)
-    pose[:3, :3], pose[:3, 3] = Rotation.from_quat(xyzw).as_matrix(), translation
-    return pose
+    return pose_of(Rotation.from_quat(xyzw).as_matrix(), translation)
 
 
 def read_poses(path: Path) -> tuple[list[np.ndarray], list[str]]:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from voxloom.errors import InputError
+from voxloom.io.files import child
 from voxloom.io.images import IMAGE_SUFFIXES, image_size
 from voxloom.io.json_file import read_json
 from voxloom.io.scenes.lens import Lens
-from voxloom.io.scenes.listing import Entry, Listing, child
+from voxloom.io.scenes.listing import Entry, Listing
 
 _MODELS = ("OPENCV", "OPENCV_FISHEYE", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL")
 

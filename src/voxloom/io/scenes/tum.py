@@ -7,9 +7,10 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from voxloom.errors import InputError
+from voxloom.io.files import child
 from voxloom.io.scenes.folders import find_lenses
 from voxloom.io.scenes.lens import Lens
-from voxloom.io.scenes.listing import Entry, Listing, child
+from voxloom.io.scenes.listing import Entry, Listing
 from voxloom.io.scenes.numbers import quaternion_pose, read_table
 from voxloom.io.text import read_text
 

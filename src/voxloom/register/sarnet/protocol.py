@@ -13,7 +13,7 @@ from voxloom.config import require
 from voxloom.datasets.augment import AugmentSettings, move_points
 from voxloom.datasets.places import PairData, Place, Points
 from voxloom.errors import InputError
-from voxloom.register.gicp import move
+from voxloom.geometry.rigid import move, pose_of
 from voxloom.register.surface import downsample
 
 Mode = Literal["clean", "jitter", "crop", "poses"]
@@ -95,8 +95,7 @@ class PairMaker:
             source = target = _read(place)
             truth = np.eye(4)
         if self.augment:
-            change = np.eye(4)
-            change[:3, :3] = move_points(np.eye(3), _AUGMENTATION, False, rng)
+            change = pose_of(move_points(np.eye(3), _AUGMENTATION, False, rng), 0)
             source, target = (cloud._replace(xyz=move(change, cloud.xyz)) for cloud in (source, target))
             truth = change @ truth @ np.linalg.inv(change)
         if mode == "clean":

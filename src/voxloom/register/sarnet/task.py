@@ -1,6 +1,5 @@
 """Training SARNet."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -10,20 +9,19 @@ import torch
 from voxloom.config import require
 from voxloom.datasets.pairs import open_pairs
 from voxloom.datasets.places import Split
+from voxloom.datasets.sources import warn_no_validation
 from voxloom.engine.cursor import Cursor
 from voxloom.engine.settings import Best, TrainSettings
 from voxloom.engine.task import Loss, Objective, Samples, Task
 from voxloom.errors import InputError
+from voxloom.geometry.rigid import move
 from voxloom.register.evaluation import seeded_pair, summarise, try_pair
-from voxloom.register.gicp import move
 from voxloom.register.model import Registrar, describe
 from voxloom.register.page import before_and_after
 from voxloom.register.sarnet import losses
 from voxloom.register.sarnet.network import NetworkSettings, SARNet
 from voxloom.register.sarnet.protocol import Mode, Pair, PairMaker, ProtocolSettings
 from voxloom.report.sections import Section, Text
-
-_log = logging.getLogger(__name__)
 
 _PARTNER_REACH = 0.04
 """As a share of the nominal diagonal."""
@@ -67,7 +65,7 @@ class SARNetTask(Task):
         self.training = PairMaker(data, data.train, settings.modes, settings.protocol, augment=settings.augment)
         self.validation = PairMaker(data, data.validation, settings.modes, settings.protocol)
         if not data.validation:
-            _log.warning("%s has no scans to validate on, so this run cannot say how good its model is.", settings.data)
+            warn_no_validation(settings.data, "scans")
         self.model = SARNet(settings.model, data.movable)
         self.heads = (
             "segmentation.classifier.",

@@ -16,11 +16,15 @@ from voxloom.segment.presets import PRESETS
 def demo(out: Path, steps: int = 70, scans: int = 12) -> dict[str, Any] | None:
     preset = PRESETS["minkunet-small"][1]
     model = replace(preset.model, encoder=(16, 32, 32, 48), decoder=(32, 32, 16, 16))
-    settings = replace(for_simulation(preset, preset), data=f"simulated:{scans}", model=model, first="diversity")
+    settings = replace(
+        for_simulation(preset, preset), data=f"simulated:{scans}", model=model, first_strategy="diversity"
+    )
     settings = replace(settings, steps=steps, rounds=3, batch_size=2, crop=4000)
     outcomes = {}
     for name, changes in {"redal": {}, results.SUPERVISED: EVERY_LABEL}.items():
-        outcomes[name] = train(SimulateTask, replace(settings, **changes), out / name)
+        outcomes[name] = train(
+            SimulateTask, replace(settings, **changes), out / name, _origin={"task": "label-simulate"}
+        )
         if not outcomes[name].finished:
             return None
     redal, supervised = outcomes.values()

@@ -12,8 +12,8 @@ from voxloom.datasets.labelled import IGNORED
 from voxloom.datasets.partial import is_partial
 from voxloom.errors import InputError
 from voxloom.io.columns import plain_name
+from voxloom.io.fields import ORIGINAL_CLASSES, could_be_labels
 from voxloom.io.files import existing_file, natural_key
-from voxloom.io.label_fields import ORIGINAL_CLASSES, could_be_labels
 from voxloom.io.points import READERS, read_points
 from voxloom.io.table import holds_points
 from voxloom.segment.active.classes import LARGEST_NUMBER

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from voxloom.datasets.labelled import IGNORED, distinct_colors
+from voxloom.datasets.labelled import IGNORED
 from voxloom.geometry.cloud import PointCloud
+from voxloom.io.fields import find_field
+from voxloom.io.palette import distinct_colors
 from voxloom.report.sections import Layer, Scene, Section, Table, Text
 from voxloom.segment.active.rounds import region_name
-from voxloom.segment.features import find_field
 
 _MOST_POINTS = 200_000
 """In one file, context aside. With four times as much context, `point` still fits the six digits that editors keep."""

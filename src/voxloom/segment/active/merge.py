@@ -23,9 +23,9 @@ from voxloom.datasets.partial import MANIFEST, Merge, PartialDataset, StoredScan
 from voxloom.engine.folder import locked
 from voxloom.errors import InputError, NoResultError
 from voxloom.io.files import atomic_path, write_atomically
+from voxloom.io.folders import atomic_folder, is_vacant
 from voxloom.segment.active.answers import Answers, Source, collect, read_sources
 from voxloom.segment.active.classes import combine
-from voxloom.segment.active.folders import atomic_folder, is_vacant
 from voxloom.segment.active.history import note_place
 from voxloom.segment.active.rounds import Round, read_round, region_name, some_of
 

@@ -18,13 +18,13 @@ from voxloom.datasets.partial import is_partial
 from voxloom.engine.cursor import Cursor
 from voxloom.errors import InputError, NoResultError
 from voxloom.io.files import atomic_path
+from voxloom.io.folders import atomic_folder, is_vacant
 from voxloom.io.points import read_points, write_points
 from voxloom.progress import track
 from voxloom.report.page import write_page
 from voxloom.report.sections import Section, Table, Text
 from voxloom.segment.active import handout
 from voxloom.segment.active.classes import adopt, combine, write_classes
-from voxloom.segment.active.folders import atomic_folder, is_vacant
 from voxloom.segment.active.handout import Handout
 from voxloom.segment.active.history import History, find_history, note_place
 from voxloom.segment.active.pool import Pool, open_pool

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 
 from voxloom.config import require
-from voxloom.datasets.partial import read_arrays
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.tensors import spread
 from voxloom.io.cache import cache_folder
 from voxloom.io.files import atomic_path
+from voxloom.io.stored import read_arrays
 from voxloom.ops.supervoxels.function import supervoxels
 from voxloom.ops.surface_cues.function import surface_cues
 from voxloom.ops.voxelization import voxelize

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from voxloom.datasets.class_list import CLASSES_FILE
-from voxloom.datasets.partial import damaged, read_arrays, read_manifest
 from voxloom.errors import InputError
 from voxloom.io.files import write_atomically
+from voxloom.io.stored import needs_restoring, read_arrays, read_manifest
 from voxloom.segment.active.classes import read_classes
 
 ROUND_FORMAT = 1
@@ -103,4 +103,4 @@ def read_round(folder: Path) -> Round:
         classes = {int(number): str(name) for number, name in entries["classes"].items()}
         return Round(folder=folder, regions=regions, classes=classes, **{name: entries[name] for name in names})
     except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise damaged(folder / ROUND_FILE, error) from None
+        raise needs_restoring(folder / ROUND_FILE, error) from None

@@ -3,8 +3,9 @@
 import numpy as np
 
 from voxloom.geometry.cloud import PointCloud
+from voxloom.io.fields import find_field
 from voxloom.segment.active.regions import Regions, valid_metres
-from voxloom.segment.features import find_field, height_above_ground
+from voxloom.segment.features import height_above_ground
 
 
 def describe_shapes(cloud: PointCloud, regions: Regions, width: float) -> np.ndarray:

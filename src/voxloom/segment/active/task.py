@@ -13,7 +13,7 @@ import torch
 from voxloom.config import require, to_plain, update
 from voxloom.datasets.labelled import IGNORED, LabelledCloud, Scan, SegmentationData
 from voxloom.engine.cursor import Cursor
-from voxloom.engine.model_file import read_model
+from voxloom.engine.model_file import open_as
 from voxloom.engine.settings import Best
 from voxloom.engine.task import Samples
 from voxloom.errors import InputError
@@ -30,7 +30,7 @@ from voxloom.segment.task import SegmentSettings, SegmentTask
 
 _log = logging.getLogger(__name__)
 
-EVERY_LABEL: dict[str, Any] = {"strategy": "random-scans", "budget": 1.0, "initial": 1.0, "first": None}
+EVERY_LABEL: dict[str, Any] = {"strategy": "random-scans", "budget": 1.0, "first_budget": 1.0, "first_strategy": None}
 """The settings that make a simulation fully supervised, for the same steps."""
 _ROUNDS = 5
 _SMALL_STEPS = 600
@@ -46,9 +46,9 @@ class SimulateSettings(SegmentSettings):
     """The labelled share of the training points at the end, with the first labels included."""
     strategy: str = "redal"
     rounds: int = _ROUNDS
-    initial: float | None = None
+    first_budget: float | None = None
     """The share of the first round. By default all rounds add the same."""
-    first: str | None = None
+    first_strategy: str | None = None
     """How the first round is chosen, with no model: by default at random, in the strategy's unit."""
     supervised: str | None = None
     """A model trained on all the labels, whose score the report draws as a line."""
@@ -62,14 +62,17 @@ class SimulateSettings(SegmentSettings):
         check_budget("budget", self.budget)
         object.__setattr__(self, "strategy", str(parse_strategy(self.strategy)))
         require(self.rounds >= 1, f"rounds must be at least 1, not {self.rounds}.")
-        require(self.initial is None or 0 < self.initial <= self.budget, "initial must lie above 0 and within budget.")
-        modelless = self.first is None or not parse_strategy(self.first).needs_model
-        require(modelless, f"first cannot be {self.first}, since there is no model yet. Use random or diversity.")
+        require(
+            self.first_budget is None or 0 < self.first_budget <= self.budget,
+            "first_budget must lie above 0 and within budget.",
+        )
+        modelless = self.first_strategy is None or not parse_strategy(self.first_strategy).needs_model
+        require(modelless, f"There is no model yet for first_strategy {self.first_strategy}. Use random or diversity.")
 
     def share_after(self, round_: int) -> float:
         if round_ + 1 >= self.rounds:
             return self.budget
-        initial = self.initial or self.budget / self.rounds
+        initial = self.first_budget or self.budget / self.rounds
         return initial + (self.budget - initial) * round_ / (self.rounds - 1)
 
 
@@ -120,16 +123,16 @@ class SimulateTask(SegmentTask):
         sizes = cursor.on_first(lambda: fit_regions(self.settings.regions, clouds))
         self.state.update(rounds=[], regions=to_plain(sizes), strategy=self.settings.strategy)
         if self.settings.supervised:
-            card, weights = read_model(self.settings.supervised)
+            model, card = open_as(self.settings.supervised, restore, "minkunet", "spvcnn", device=cursor.device)
             if card.get("classes") != list(self.data.classes.names):
                 raise InputError(f"{self.settings.supervised} has other classes than this data. Check --supervised.")
-            confusion = score(restore(card, weights, cursor.device), self.data.validation, cursor)
+            confusion = score(model, self.data.validation, cursor)
             self.state["supervised"] = class_metrics(confusion, self.data.classes.names)
 
     def _strategy(self, cursor: Cursor) -> Strategy:
-        if cursor.round or not (self.settings.first or self.strategy.needs_model):
+        if cursor.round or not (self.settings.first_strategy or self.strategy.needs_model):
             return self.strategy
-        return parse_strategy(self.settings.first or f"random-{self.strategy.unit}")
+        return parse_strategy(self.settings.first_strategy or f"random-{self.strategy.unit}")
 
     def _pick(self, cursor: Cursor, before: int) -> tuple[np.ndarray, int]:
         """(K, 2) scans and regions, and the points that they add."""

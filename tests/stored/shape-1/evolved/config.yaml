@@ -1,5 +1,5 @@
 # The resolved settings of a voxloom run, which rewrites this file.
-task: voxloom.shape.evolution:EvolveTask
+task: shape-evolve
 data: ''
 steps: 5
 epochs: 0.0

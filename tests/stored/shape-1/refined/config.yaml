@@ -1,5 +1,5 @@
 # The resolved settings of a voxloom run, which rewrites this file.
-task: voxloom.shape.refine:RefineTask
+task: shape-refine
 data: ''
 steps: 10
 epochs: 0.0

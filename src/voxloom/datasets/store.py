@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import is_dataclass
 from typing import Any, TypeVar
 
+import numpy as np
 from torch import Tensor
 
 _Value = TypeVar("_Value")
@@ -31,4 +32,4 @@ def _bytes(value: Any) -> int:
         return sum(map(_bytes, value))
     if is_dataclass(value):
         return sum(map(_bytes, vars(value).values()))
-    return value.nbytes if isinstance(value, Tensor) else 0
+    return value.nbytes if isinstance(value, Tensor | np.ndarray) else 0

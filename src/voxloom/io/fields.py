@@ -1,4 +1,6 @@
-"""Finding the field of a cloud that holds its classes, and what LAS files mean by their numbers."""
+"""Finding a cloud's fields under the names that tools give them, and what LAS files mean by their class numbers."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -34,6 +36,7 @@ ASPRS = {
     22: ("temporal exclusion", (100, 100, 160)),
 }
 
+_INTENSITY = ("intensity", "remission", "reflectance", "reflectivity", "i")
 _USUAL = ["label", "labels", "class", "classes", "classid", "semantic", "semanticlabel", "semanticclass", "semclass"]
 _USUAL += ["semlabel", "category", "gt", "groundtruth", plain_name(ORIGINAL_CLASSES), "classification"]
 
@@ -61,3 +64,18 @@ def is_asprs(cloud: PointCloud, field: str) -> bool:
     """Whether a field is the classification of a LAS file, or of a cloud that was converted from one."""
     named = plain_name(field) in ("classification", plain_name(ORIGINAL_CLASSES))
     return named and field_named(cloud, "return_number") is not None
+
+
+def find_field(cloud: PointCloud, name: str) -> np.ndarray | None:
+    """A numeric field, under any of the spellings that tools give it."""
+    if name == "colors":
+        return None if cloud.colors is None else cloud.colors.numpy()
+    numeric = {key: values for key, values in cloud.fields.items() if values.dtype.kind in "biuf" and values.ndim == 1}
+    by_plain_name = {plain_name(key): values for key, values in numeric.items()} | numeric
+    spellings = (name, *_INTENSITY) if name.lower() in _INTENSITY else (name, plain_name(name))
+    return next((by_plain_name[each] for each in spellings if each in by_plain_name), None)
+
+
+def shown_labels(fields: Mapping[str, np.ndarray]) -> np.ndarray | None:
+    """The classes on a mesh that voxloom made: a model's, or else those fused from label images."""
+    return fields.get("prediction", fields.get("label"))
