@@ -45,6 +45,8 @@ INTERNAL = {
     *("TrainSettings.local_ranks", "Cadence.steps", "Task.report", "route", "reduction", "extra_repr"),
     *("Classes.asprs", "Classes.from_card", "Classes.legend", "Classes.to_card", "Classes.to_ids"),
     *("Figures.join", "Figures.to", "Figures.view", "Mesh.name", "PointCloud.name"),
+    *(f"Scene.{name}" for name in ("camera", "conventions", "frame", "poses", "read_as", "settings", "up")),
+    *("Scene.without_labels", "ConvBlock.__getitem__"),
 }
 TASKS = {
     "read_scene": "voxloom.io.scenes.settings:SceneSettings",

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 import voxloom
@@ -29,3 +30,9 @@ def test_a_format_1_checkpoint_and_its_settings_continue(cli, tmp_path):
     torch.testing.assert_close(
         after["learning"]["weights"][name], before["learning"]["weights"][name], atol=0.01, rtol=0
     )
+
+
+@pytest.mark.parametrize("device", ["gpu", "cuda:99"])
+def test_a_device_that_is_not_there_is_not_blamed_on_the_model(device):
+    with pytest.raises(voxloom.InputError, match=f"The device '{device}' cannot be used"):
+        voxloom.load(STORED, device=device)

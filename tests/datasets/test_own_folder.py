@@ -102,3 +102,12 @@ def test_one_cloud_is_cut_in_two_and_never_scored_on_what_trained(tmp_path):
     assert opened(tmp_path / "a.ply", holdout=0.5).unseen_by([train.fingerprint]) == []
     voxloom.write_points(tmp_path / "b.ply", sample_cloud(seed=1))
     assert [scan.name for scan in opened(tmp_path).unseen_by([train.fingerprint])] == ["b.ply"]
+
+
+@pytest.mark.parametrize("folders", [("north", "south", "Test"), ("north", "south", "val", "testing")])
+def test_held_out_folders_never_train_even_without_a_train_folder(tmp_path, folders):
+    for seed, name in enumerate(folders):
+        voxloom.write_points(tmp_path / name / "a.ply", sample_cloud(60, seed))
+    data = opened(tmp_path, holdout=0)
+    assert [scan.name for scan in data.train] == ["north/a.ply", "south/a.ply"]
+    assert [scan.name for scan in data.validation] == ["val/a.ply"] * ("val" in folders)

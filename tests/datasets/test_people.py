@@ -196,3 +196,9 @@ def test_the_real_photographs(real_data):
     people = opened(real_data / "people")
     assert (len(people.train), len(people.validation), people.frame(64)) == (903, 100, (64, 44))
     assert len(people.parts) == 10 and {"skin", "hair", "shoes"} <= set(people.parts.names)
+
+
+def test_a_lossy_map_is_refused(tmp_path):
+    Image.fromarray(VALUES).save(tmp_path / "a.jpg")
+    with pytest.raises(InputError, match="compression changes labels"):
+        read_part_map(tmp_path / "a.jpg")

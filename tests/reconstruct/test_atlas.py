@@ -186,10 +186,18 @@ def test_split_folders_and_numbered_class_names(scenes, tmp_path):
     assert [each.name for each in open_captures(str(tmp_path)).validation] == ["second"]
 
 
+def test_a_test_scene_never_trains_even_without_a_train_folder(scenes, tmp_path):
+    shutil.copytree(scenes / "first", tmp_path / "first")
+    shutil.copytree(scenes / "second", tmp_path / "test")
+    data = open_captures(str(tmp_path))
+    assert [each.name for each in (*data.train, *data.test)] == ["first", "test"] and len(data.train) == 1
+
+
 def test_scannet_labels_come_from_its_annotated_mesh(scenes, tmp_path):
     folder = tmp_path / "scans" / "scene0000_00"
     shutil.copytree(scenes / "second", folder)
-    (tmp_path / "scannetv2_train.txt").write_text("scene0000_00\nscene0001_00\n")
+    (tmp_path / "Tasks" / "Benchmark").mkdir(parents=True)
+    (tmp_path / "Tasks" / "Benchmark" / "scannetv2_train.txt").write_text("scene0000_00\nscene0001_00\n")
     (tmp_path / "scannetv2-labels.combined.tsv").write_text("id\traw\tc\tn\tnyu40id\n9\tcouch\t\t\t6\n")
     mesh = voxloom.reconstruct.fuse(voxloom.read_scene(folder), 0.1).mesh()
     write_mesh(folder / "scene0000_00_vh_clean_2.ply", replace(mesh, fields={}))

@@ -32,6 +32,45 @@ def test_labels_follow_their_points_through_crops_and_mixing():
     assert (batch.features[:, 0] == batch.labels).float().mean() > 0.99
 
 
+def marked_sampler(labelled, patch_sizes):
+    """Each point's feature is its true label, and only those of every `labelled`th metre along x are given."""
+
+    def read(seed):
+        scan = small_scan(seed)
+        given = np.floor(scan.cloud.xyz[:, 0].numpy()) % labelled == 0
+        return LabelledCloud(scan.cloud.with_fields(mark=scan.labels.astype(float)), np.where(given, scan.labels, -1))
+
+    scans = [Scan(str(seed), lambda seed=seed: read(seed)) for seed in range(2)]
+    preprocessing = features.Preprocessing(voxel_size=0.01, features=("mark",), mean=(0.0,), std=(1.0,))
+    return Sampler(scans, preprocessing, AugmentSettings(), 1500, np.full(10, 0.1), False, patch_sizes)
+
+
+def drawn(sampler, count=4):
+    return collate([sampler(index % 2, np.random.default_rng(index)) for index in range(count)])
+
+
+def test_patches_pack_more_of_a_few_labels_into_a_sample_and_stay_apart():
+    patches, crops = drawn(marked_sampler(20, (20, 100))), drawn(marked_sampler(20, None))
+    known, sizes = patches.labels >= 0, patches.coords[:, 0].bincount()
+    assert known.float().mean() > 2 * (crops.labels >= 0).float().mean()
+    assert (patches.features[known, 0] == patches.labels[known]).float().mean() > 0.99
+    assert len(patches.sizes) == 4 and all(1400 < size <= 1500 for size in patches.sizes)
+    assert len(sizes) >= 60 and sizes.min() >= 15 and sizes.max() <= 100
+    assert patches.coords[known, 0].unique().tolist() == list(range(len(sizes)))
+
+
+def test_fully_labelled_scans_are_cropped_whatever_the_patch_sizes():
+    torch.testing.assert_close(drawn(marked_sampler(1, (20, 100))), drawn(marked_sampler(1, None)))
+
+
+def test_a_patch_may_be_asked_for_that_is_larger_than_the_scan_or_a_single_voxel():
+    sampler = marked_sampler(20, (10**6, 10**6))
+    sampler.crop = 10**6
+    assert 0.99 * len(small_scan(0).labels) < drawn(sampler, 1).sizes[0] < 1.2 * len(small_scan(0).labels)
+    sampler.crop, sampler.patch_sizes = 5, (1, 1)
+    assert (drawn(sampler, 1).labels >= 0).tolist() == [True] * 5
+
+
 def test_the_outdoor_recipe_turns_about_z_and_scales_a_little():
     axes = move_points(np.eye(3), AugmentSettings(), False, np.random.default_rng(1))
     scale = axes[2, 2]

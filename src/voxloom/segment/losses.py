@@ -10,9 +10,9 @@ _LOVASZ_POINTS = 4096
 
 
 def cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor) -> Loss:
-    """Over the labelled rows, with (classes,) weights."""
-    total = torch.nn.functional.cross_entropy(logits.float(), labels, weights, ignore_index=IGNORED, reduction="sum")
-    return Loss(total, (weights[labels] * (labels != IGNORED)).sum(dtype=torch.float64))
+    """Over the labelled rows, with (N,) weights."""
+    each = torch.nn.functional.cross_entropy(logits.float(), labels, ignore_index=IGNORED, reduction="none")
+    return Loss((each * weights).sum(), (weights * (labels != IGNORED)).sum(dtype=torch.float64))
 
 
 def lovasz(logits: Tensor, labels: Tensor, sizes: list[int], weight: float) -> Loss:

@@ -20,6 +20,7 @@ _SMALL = SegmentSettings(
     batch_size=4,
     coarsening=2.0,
     crop=12_000,
+    patch_sizes=(150, 3000),
     balance=0.3,
     lovasz=1.0,
     augment=AugmentSettings(flip=True, scale=0.1, tilt_degrees=1.72, field_noise=0.2, mix=0.5, paste=0.5),

@@ -50,8 +50,10 @@ class SegmentSettings(TrainSettings):
     """Any of xyz, z, range, height, colors and the clouds' fields. By default, chosen from the data."""
     crop: int = 150_000
     """The most voxels in one sample."""
+    patch_sizes: tuple[int, int] | None = None
+    """The fewest and most voxels in the patches around labels that fill a sample, where a scan has few labels."""
     balance: float = 0.0
-    """A class weighs its share of the points to the power of minus this: 0 is plain cross-entropy."""
+    """Outside patches, a class weighs its share of the points to the power of minus this: 0 is plain cross-entropy."""
     lovasz: float = 0.0
     """The weight of the Lovász term, which optimises IoU directly."""
     best: Best = field(default=Best(metric="miou"))
@@ -60,6 +62,8 @@ class SegmentSettings(TrainSettings):
         super().__post_init__()
         require(self.voxel_size is None or 0 < self.voxel_size < math.inf, "voxel_size must be positive.")
         require(self.coarsening > 0 and self.crop > 0, "coarsening and crop must be positive.")
+        fewest, most = self.patch_sizes or (1, 1)
+        require(0 < fewest <= most, "patch_sizes are the fewest and the most voxels, such as 150,3000.")
         require(self.balance >= 0 and self.lovasz >= 0, "balance and lovasz cannot be negative.")
 
 
@@ -102,15 +106,16 @@ class SegmentTask(Task):
 
     def samples_of(self, scans: Sequence[Scan]) -> Samples:
         settings = self.settings
-        sampler = Sampler(
-            scans, self.segmenter.preprocessing, settings.augment, settings.crop, self.shares, self.data.indoor
-        )
+        recipe = settings.augment, settings.crop, self.shares, self.data.indoor, settings.patch_sizes
+        sampler = Sampler(scans, self.segmenter.preprocessing, *recipe)
         return Samples(len(scans), sampler, collate, lambda index: scans[index].name)
 
     def loss(self, batch: Batch, cursor: Cursor) -> dict[str, Loss]:
         logits = self.model(SparseVoxels(batch.coords, batch.features)).logits
         weights = torch.tensor(np.maximum(self.shares, 1e-3) ** -self.settings.balance, dtype=torch.float32)
-        terms = {"cross_entropy": losses.cross_entropy(logits, batch.labels, weights.to(logits.device))}
+        # Patches are mostly of the class at their centre, so drawing them has favoured the rare classes enough.
+        weights = weights.to(logits.device)[batch.labels].masked_fill(batch.patched, 1.0)
+        terms = {"cross_entropy": losses.cross_entropy(logits, batch.labels, weights)}
         if self.settings.lovasz:
             terms["lovasz"] = losses.lovasz(logits, batch.labels, batch.sizes, self.settings.lovasz)
         return terms

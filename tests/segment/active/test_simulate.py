@@ -40,7 +40,7 @@ def test_a_simulation_keeps_its_budget_learns_and_is_a_model(cli, kitti, street_
     command = words(kitti, "--budget", 0.2, "--supervised", street_model, "--out", tmp_path, "--json", steps=45)
     result = json.loads(cli(*command).out)
     assert 0.19 < result["labelled_share"] == np.concatenate(revealed(tmp_path, kitti)).mean() <= 0.2
-    assert [each["step"] for each in result["rounds"]] == [45, 90, 135]
+    assert [each["step"] for each in result["rounds"]] == [23, 68, 135]
     truth = open_segmentation(str(kitti)).validation[0].read().labels
     assert result["metrics"]["accuracy"] > np.bincount(truth).max() / len(truth) + 0.1
     assert json.loads(cli(*command).out) == result
@@ -72,7 +72,7 @@ def test_two_ranks_pick_and_learn_together(kitti, tmp_path):
     finish(*words(kitti, "--budget", 0.2, "--devices", 2, "--out", tmp_path))
     share = np.concatenate(revealed(tmp_path, kitti)).mean()
     assert 0.19 < results.labelled_share(state_of(tmp_path)) == share <= 0.2
-    assert [each["step"] for each in state_of(tmp_path)["rounds"]] == [2, 4, 6]
+    assert [each["step"] for each in state_of(tmp_path)["rounds"]] == [1, 4, 6]
 
 
 def test_whole_scans_start_with_one_and_stay_within_the_budget(cli, kitti, tmp_path):

@@ -23,8 +23,8 @@ from voxloom.ops.voxelization import voxelize
 
 _CACHE_FORMAT = 1
 _CUE_LIMIT = 0.1
-_VOXELS_IN_A_SCAN = 10_000
-_VOXELS_PER_SEED = 7
+_VOXELS_IN_A_SCAN = 25_000
+_VOXELS_PER_SEED = 6
 _SIZED_POINTS = 300_000
 _SIZED_SCANS = 5
 
@@ -83,7 +83,10 @@ def spread_out(scans: Sequence[Item]) -> list[Item]:
 
 
 def fit_regions(settings: RegionSettings, clouds: Iterable[PointCloud]) -> RegionSettings:
-    """Settings with nothing left open. A typical scan gets about 10,000 voxels, and so a hundred or two of regions."""
+    """Settings with nothing left open. A typical scan gets about 25,000 voxels, and so several hundred regions.
+
+    The same budget teaches far more in many small regions than in a few large ones.
+    """
     sizes, counts, coloured = [], [], False
     for cloud in clouds if None in vars(settings).values() else ():
         xyz, colors = valid_metres(cloud)
@@ -99,7 +102,7 @@ def fit_regions(settings: RegionSettings, clouds: Iterable[PointCloud]) -> Regio
         voxel_size=voxel_size,
         seed_spacing=settings.seed_spacing or float(f"{voxel_size * _VOXELS_PER_SEED:.6g}"),
         weights=settings.weights or ((0.5, 0.5, 0.0) if coloured else (1.0, 0.0, 0.0)),
-        min_points=settings.min_points or int(np.clip(np.median(counts or [0]) // 1000, 10, 100)),
+        min_points=settings.min_points or int(np.clip(np.median(counts or [0]) // 4000, 10, 100)),
     )
 
 

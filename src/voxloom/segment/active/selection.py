@@ -13,6 +13,8 @@ from voxloom.segment.active.strategies import SelectionSettings
 
 WHOLE = -1
 """The region of a unit that is a whole scan."""
+_SHORTLISTED = 50_000
+"""The shortlist only saves time. In a small pool, its best tenth would leave whole classes out."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,8 @@ def spend(ranked: np.ndarray, cost: np.ndarray, budget: int) -> np.ndarray:
 def redal_order(score: np.ndarray, descriptor: np.ndarray, settings: SelectionSettings, sweep: bool) -> np.ndarray:
     """By score, after that of each cluster's j-th best unit is multiplied by `decay` j - 1 times."""
     order = np.argsort(-score, kind="stable")
-    shortlist, rest = np.split(order, [math.ceil(len(order) * (settings.shortlist or (0.1 if sweep else 1.0)))])
+    usual = max(len(order) / 10, _SHORTLISTED) if sweep else len(order)
+    shortlist, rest = np.split(order, [math.ceil(len(order) * settings.shortlist if settings.shortlist else usual)])
     count = settings.clusters or min(150 if sweep else 400, math.ceil(len(shortlist) / 10))
     _, cluster = k_means(descriptor[shortlist], count, np.random.default_rng(0))
     decayed = score[shortlist] * settings.decay ** _place_in_cluster(cluster)

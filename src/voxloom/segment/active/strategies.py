@@ -60,7 +60,7 @@ class SelectionSettings:
     variation: float = 0.05
     """The weight of surface variation."""
     shortlist: float | None = None
-    """The best share of the regions, which the diversity step looks at: 0.1 for sweeps, and otherwise 1."""
+    """The best share of the regions, which the diversity step looks at: all, or for sweeps 0.1 but at least 50,000."""
     clusters: int | None = None
     """150 for sweeps and otherwise 400, but at most one for every ten shortlisted regions."""
     decay: float = 0.95

@@ -33,14 +33,14 @@ _log = logging.getLogger(__name__)
 EVERY_LABEL: dict[str, Any] = {"strategy": "random-scans", "budget": 1.0, "first_budget": 1.0, "first_strategy": None}
 """The settings that make a simulation fully supervised, for the same steps."""
 _ROUNDS = 5
-_SMALL_STEPS = 600
-_SMALL_CROP = 5000
-"""Crops are centred on labels. When those are few, a wide crop spends its time on voxels that teach nothing."""
+_SMALL_STEPS = 1400
+_SMALL_BATCH = 2
+"""A sample has a dozen patches, so two vary more than four crops do."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class SimulateSettings(SegmentSettings):
-    """`steps` are those of one round. An epoch is as long as a pass over the whole pool, for every strategy."""
+    """`steps` are those of the average round. An epoch is as long as a pass over the whole pool, for every strategy."""
 
     budget: float = 0.05
     """The labelled share of the training points at the end, with the first labels included."""
@@ -75,6 +75,11 @@ class SimulateSettings(SegmentSettings):
         initial = self.first_budget or self.budget / self.rounds
         return initial + (self.budget - initial) * round_ / (self.rounds - 1)
 
+    def steps_until(self, round_: int, mean: int) -> int:
+        """The steps before a round. Each has one, and the rest go by its labels, lest the first be learnt by heart."""
+        shares = [self.share_after(each) for each in range(self.rounds)]
+        return round_ + round(self.rounds * (mean - 1) * sum(shares[:round_]) / sum(shares))
+
 
 def for_simulation(settings: SegmentSettings, preset: SegmentSettings) -> SimulateSettings:
     """Training settings as those of a simulation. What was left as in the preset is fitted to rounds of few labels."""
@@ -82,8 +87,8 @@ def for_simulation(settings: SegmentSettings, preset: SegmentSettings) -> Simula
     values["best"] = Best() if settings.best == preset.best else settings.best
     if (settings.steps, settings.epochs) == (preset.steps, preset.epochs):
         values.update(steps=min(settings.steps, _SMALL_STEPS), epochs=math.ceil(settings.epochs / _ROUNDS))
-    if settings.crop == preset.crop and not preset.epochs:
-        values["crop"] = min(settings.crop, _SMALL_CROP)
+    if settings.batch_size == preset.batch_size and preset.patch_sizes:
+        values["batch_size"] = _SMALL_BATCH
     if settings.every == preset.every:
         values["every"] = replace(settings.every, validate=0, preview=0)
     return SimulateSettings(**values)
@@ -197,7 +202,8 @@ class SimulateTask(SegmentTask):
     def round_steps(self, cursor: Cursor) -> int | None:
         settings = self.settings
         per_step = settings.batch_size * settings.accumulate * settings.local_ranks * settings.nodes
-        return math.ceil(settings.epochs * len(self.data.train) / per_step) or None
+        mean = math.ceil(settings.epochs * len(self.data.train) / per_step) or settings.steps
+        return settings.steps_until(cursor.round + 1, mean) - settings.steps_until(cursor.round, mean)
 
     def evaluate(self, cursor: Cursor) -> Mapping[str, float]:
         metrics = super().evaluate(cursor)
