@@ -54,7 +54,7 @@ def goal(arguments: argparse.Namespace) -> None:
 
 
 def compare(arguments: argparse.Namespace) -> None:
-    steps, seeds = arguments.steps or 110, arguments.seeds.split(",")
+    steps, seeds = arguments.steps or 200, arguments.seeds.split(",")
     out = arguments.out / f"compare-{arguments.rounds}x{steps}"
     which = "--strategy", ",".join(STRATEGIES), "--seed", arguments.seeds
     voxloom("label", "simulate", "minkunet-small", *which, "--steps", steps, "--rounds", arguments.rounds, "--out", out)
@@ -75,7 +75,9 @@ def main() -> None:
     parser.add_argument("which", choices=("goal", "compare"))
     parser.add_argument("--out", type=Path, default=Path("runs/benchmark-labelling"))
     parser.add_argument("--supervised", type=Path, metavar="RUN", help="goal: a finished minkunet-small run to reuse")
-    parser.add_argument("--steps", type=int, help="in each round (default: the preset's for goal, 110 for compare)")
+    parser.add_argument(
+        "--steps", type=int, help="in the average round (default: the preset's for goal, 200 for compare)"
+    )
     parser.add_argument("--rounds", type=int, default=2, help="compare: how many")
     parser.add_argument("--seeds", default="0,1,2", help="compare: which")
     arguments = parser.parse_args()

@@ -33,7 +33,7 @@ _SCORES = {
 
 
 def demo(
-    out: Path, layout_steps: int = 380, texture_steps: int = 100, people: int = 256, shown: int = 8
+    out: Path, layout_steps: int = 560, texture_steps: int = 160, people: int = 256, shown: int = 8
 ) -> dict[str, Any] | None:
     metrics: dict[str, float] = {}
     for stage, steps in (("layout", layout_steps), ("texture", texture_steps)):
@@ -69,7 +69,8 @@ def _pictures(layout: LayoutModel, texture: TextureModel, count: int) -> list[Se
         return [color_labels(to_labels(planes), layout.parts), to_pixels(texture.paint(planes, codes))]
 
     figures, codes = layout.draw(count).turned(0.0), texture.draw(count)
-    first, its_code = figures[[0] * count], codes[:1]
+    widest = int(to_labels(layout.planes(figures)).count_nonzero(dim=(1, 2)).argmax())
+    first, its_code = figures[[widest] * count], codes[[widest]]
     spins = [shown(programs.turntable(layout, figures[i], _FRAMES), codes[[i]])[1] for i in range(count)]
     controls = [
         shown(replace(first, pose=figures.pose), its_code)[1],
@@ -77,11 +78,11 @@ def _pictures(layout: LayoutModel, texture: TextureModel, count: int) -> list[Se
         shown(first, codes)[1],
     ]
     seen = np.stack([mannequins.snapshot(seed, layout.frame[0]).photo for seed in range(count)])
-    mesh = figure_mesh(layout, figures[:1])
+    mesh = figure_mesh(layout, figures[[widest]])
     return [
         Picture("Turning", np.stack([grid([frame]) for frame in np.stack(spins, axis=1)]), "Simulated data."),
         Picture("New people", grid(shown(figures, codes)), "Part maps, and the same maps painted."),
         Picture("One control at a time", grid(controls), "From the top: only the pose, the garments, the texture."),
         Picture("Some of the training pictures", grid([seen]), "Each has a part map, and nothing else."),
-        Scene("The first figure's field", [mesh_layer("surface", mesh)]),
+        Scene("One figure's field", [mesh_layer("surface", mesh)]),
     ]

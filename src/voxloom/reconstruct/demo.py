@@ -1,5 +1,6 @@
 """The reconstruction demo: one simulated room, meshed from its depth and then from its colour alone."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,8 +8,8 @@ import numpy as np
 
 from voxloom.datasets.furniture import CLASSES
 from voxloom.datasets.rooms import UNSEEN_SEED, Room
-from voxloom.geometry.mesh import Mesh
-from voxloom.geometry.tensors import spread
+from voxloom.geometry.frame import Frame
+from voxloom.geometry.mesh import Mesh, with_faces
 from voxloom.io.files import write_atomically
 from voxloom.io.meshes import write_mesh
 from voxloom.io.scenes.read import read_scene
@@ -22,6 +23,7 @@ from voxloom.report.page import write_page
 from voxloom.report.sections import Picture, Scene, Section, Table, Text, mesh_layer
 
 _SHOWN = ("f_score", "precision", "recall", "accuracy_metres", "completeness_metres", "abs_rel", "coverage")
+_CUT = 1.3
 _STORY = (
     "A simulated camera walked around a simulated room, and its {frames} frames are in the folder scene/. "
     "`voxloom reconstruct scene --out room.ply` fuses their depth, colour and labels, and with --no-depth it matches "
@@ -42,9 +44,9 @@ def demo(out: Path, frames: int = 60, width: int = 256) -> dict[str, Any]:
         np.hstack(
             [np.asarray(frame.color), shaded(fused, frame.camera, CLASSES.palette), shaded(matched, frame.camera)]
         )
-        for frame in (scene[index] for index in spread(len(scene) * 2 // 3, 3))
+        for frame in _fullest_views(scene, 3)
     ]
-    caption = "Simulated data, with the ceiling taken off for this view."
+    caption = "Simulated data, cut off at chest height for this view."
     sections: list[Section] = [
         Scene(
             "Fused from depth", [mesh_layer("fused", _opened(fused))], CLASSES.names, CLASSES.palette, caption=caption
@@ -60,4 +62,15 @@ def demo(out: Path, frames: int = 60, width: int = 256) -> dict[str, Any]:
 
 
 def _opened(mesh: Mesh) -> Mesh:
-    return Mesh(mesh.xyz, mesh.faces[(mesh.xyz[mesh.faces, 2] < 2.0).all(dim=1)], mesh.colors, mesh.fields)
+    used, faces = mesh.faces[(mesh.xyz[mesh.faces, 2] < _CUT).all(dim=1)].unique(return_inverse=True)
+    return with_faces(mesh.vertices().select(used.numpy()), faces)
+
+
+def _fullest_views(frames: Sequence[Frame], count: int) -> list[Frame]:
+    """From each part of the walk, the frame that shows the most furniture."""
+
+    def furniture(frame: Frame) -> int:
+        return int((np.asarray(frame.labels) > CLASSES.names.index("ceiling")).sum())
+
+    parts = np.array_split(np.arange(len(frames)), count)
+    return [max((frames[index] for index in part.tolist()), key=furniture) for part in parts]

@@ -108,7 +108,7 @@ class Scene {
       : paint.color ? { vertexcolor: all.map(paint.color) }
       : paint.colors.length === 1 ? { color: paint.colors[0] }
       : { vertexcolor: all.map((v) => paint.colors[paint.group(v)]) };
-    const lighting = { ambient: paint.color ? 0.75 : 0.4, diffuse: paint.color ? 0.35 : 0.65, specular: 0.08, roughness: 0.7, fresnel: 0.05 };
+    const lighting = { ambient: paint.color ? 0.75 : 0.55, diffuse: paint.color ? 0.35 : 0.5, specular: 0.08, roughness: 0.7, fresnel: 0.05 };
     Object.assign(lighting, { facenormalsepsilon: 0, vertexnormalsepsilon: 0 });
     return { type: "mesh3d", i, j, k, ...color, lighting, flatshading: kept.length < 3000, visible: kept.length > 0 };
   }
@@ -117,7 +117,9 @@ class Scene {
     const axis = () => ({ visible: false, showspikes: false, range: [-this.reach, this.reach] });
     const side = 2 * this.reach, flat = this.half[2] < 0.3;
     // A flat scene is seen from above and across its long side, and an object from the front.
-    const eye = !flat ? [1.15, -1.9, 1] : this.half[0] >= this.half[1] ? [0.45, -1.25, 1.05] : [1.25, -0.45, 1.05];
+    const way = !flat ? [1.15, -1.9, 1] : this.half[0] >= this.half[1] ? [0.45, -1.25, 1.05] : [1.25, -0.45, 1.05];
+    // The view is wider than it is high, so what is tall needs more distance.
+    const eye = way.map((each) => each * (flat ? 1 + this.half[2] : Math.max(1, 1.3 * this.half[2])));
     const camera = { eye: { x: eye[0], y: eye[1], z: eye[2] }, center: { x: 0, y: 0, z: flat ? -0.15 : 0 }, up: { x: 0, y: 0, z: 1 } };
     const box = { aspectmode: "manual", aspectratio: { x: side, y: side, z: side }, xaxis: axis(), yaxis: axis(), zaxis: axis() };
     const scene = { ...box, camera, bgcolor: NIGHT, dragmode: "turntable", hovermode: false };

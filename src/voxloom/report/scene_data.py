@@ -69,7 +69,7 @@ def _layer_data(layer: Layer, xyz: np.ndarray, classes: int, index: int, layers:
     data = {"name": layer.name, "path": layer.path, "color": _hex(layer.color or plain), "ownColor": bool(layer.color)}
     arrays = {"xyz": xyz.astype("<f4")}
     for name, labels in (("labels", layer.labels), ("truth", layer.truth)):
-        if labels is not None:
+        if labels is not None and classes:
             arrays[name] = np.where((labels >= 0) & (labels < classes), labels, -1).astype("<i2")
     if layer.faces is not None:
         arrays["faces"] = layer.faces.astype("<u4")
