@@ -70,7 +70,7 @@ def test_files_inherit_and_find_data_beside_them(tmp_path):
     ("text", "message"),
     [
         ("base: a.yaml", "inherits from itself"),
-        ("preset: minkunet\nformat: 2", "format 2, and this version reads up to 1"),
+        ("preset: minkunet\nsettings_format: 2", "format 2, and this version reads up to 1"),
         ("steps: 3", "must start from"),
         ("preset: minkunett", "Did you mean 'minkunet'"),
         ("preset: minkunet\nsed: 1", r"a\.yaml: Unknown setting 'sed'"),

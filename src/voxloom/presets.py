@@ -81,7 +81,7 @@ def _from_file(path: Path, chain: tuple[Path, ...]) -> Recipe:
     if path.resolve() in [each.resolve() for each in chain]:
         raise InputError(f"{path} inherits from itself, through {chain[-1]}. Let one file start from a preset.")
     values = read_yaml(path)
-    if (version := values.pop("format", SETTINGS_FORMAT)) not in range(1, SETTINGS_FORMAT + 1):
+    if (version := values.pop("settings_format", SETTINGS_FORMAT)) not in range(1, SETTINGS_FORMAT + 1):
         raise InputError(f"{path} has format {version}, and this version reads up to {SETTINGS_FORMAT}. Upgrade.")
     parents = [values.pop(key) for key in _PARENTS if key in values]
     if len(parents) != 1:

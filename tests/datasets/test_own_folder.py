@@ -111,3 +111,9 @@ def test_held_out_folders_never_train_even_without_a_train_folder(tmp_path, fold
     data = opened(tmp_path, holdout=0)
     assert [scan.name for scan in data.train] == ["north/a.ply", "south/a.ply"]
     assert [scan.name for scan in data.validation] == ["val/a.ply"] * ("val" in folders)
+
+
+def test_a_lone_test_folder_is_scored(tmp_path):
+    voxloom.write_points(tmp_path / "test" / "a.ply", sample_cloud(60))
+    data = opened(tmp_path)
+    assert not data.train and [scan.name for scan in data.unseen_by([])] == ["test/a.ply"]

@@ -11,7 +11,7 @@ from voxloom.datasets.augment import AugmentSettings, distort, jitter_colors, mo
 from voxloom.datasets.labelled import LabelledCloud, Scan
 from voxloom.engine import Cursor
 from voxloom.engine.loader import _Batches
-from voxloom.segment import features, losses
+from voxloom.segment import features, losses, samples
 from voxloom.segment.networks import NetworkSettings, build_network
 from voxloom.segment.presets import PRESETS
 from voxloom.segment.samples import Sampler, collate
@@ -57,6 +57,13 @@ def test_patches_pack_more_of_a_few_labels_into_a_sample_and_stay_apart():
     assert len(patches.sizes) == 4 and all(1400 < size <= 1500 for size in patches.sizes)
     assert len(sizes) >= 60 and sizes.min() >= 15 and sizes.max() <= 100
     assert patches.coords[known, 0].unique().tolist() == list(range(len(sizes)))
+
+
+def test_patches_come_from_one_scan_if_no_more_fit_in_memory(monkeypatch):
+    monkeypatch.setattr(samples, "_CACHE_BYTES", 1000)
+    sampler = marked_sampler(20, (20, 100))
+    sampler.scans[1] = Scan("never read", None)
+    assert all(sampler(0, np.random.default_rng(seed)).sizes[0] > 1400 for seed in range(3))
 
 
 def test_fully_labelled_scans_are_cropped_whatever_the_patch_sizes():

@@ -65,7 +65,7 @@ def _simulate_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", metavar="N[,...]", help="with several seeds or strategies, RUN compares them")
     add_training_flags(parser)
     parser.epilog = (
-        "Any setting is a flag, such as --rounds N, --steps N (in each round), --supervised MODEL, --devices N."
+        "Any setting is a flag, such as --rounds N, --steps N (in the average round), --supervised MODEL, --devices N."
     )
 
 

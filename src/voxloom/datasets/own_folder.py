@@ -61,7 +61,8 @@ def _find_files(path: Path) -> tuple[list[Path], list[Path]]:
         for names in (TRAINING_FOLDERS, VALIDATION_FOLDERS)
     )
     others = (each for each in folders if not is_held_out(each))
-    return train or list_clouds(path) or clouds_in(others, _DEEPEST - 1), validation
+    train = train or list_clouds(path) or clouds_in(others, _DEEPEST - 1)
+    return train, validation if train or validation else clouds_in(filter(is_held_out, folders))
 
 
 def _clouds_under(folder: Path, depth: int) -> list[Path]:

@@ -38,7 +38,7 @@ def default_folder(name: str, defaults: TrainSettings, settings: TrainSettings) 
 
 def settings_yaml(origin: Mapping[str, str], settings: TrainSettings) -> str:
     """Every setting, as a file that `voxloom train` takes."""
-    entries = {**origin, "format": SETTINGS_FORMAT, **to_plain(settings)}
+    entries = {**origin, "settings_format": SETTINGS_FORMAT, **to_plain(settings)}
     return yaml.safe_dump(entries, sort_keys=False, allow_unicode=True)
 
 

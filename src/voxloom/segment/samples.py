@@ -77,7 +77,8 @@ class Sampler:
     def _patches(self, index: int, rng: np.random.Generator) -> Iterator[Piece]:
         """Small ones show many labels for their cost, and large ones teach the context."""
         assert self.patch_sizes is not None
-        others = rng.integers(len(self.scans), size=_OTHER_SCANS).tolist()
+        fitting = max(0, _CACHE_BYTES // self._cutter(index).nbytes - 1)  # More would be read afresh for each sample.
+        others = rng.integers(len(self.scans), size=_OTHER_SCANS).tolist()[:fitting]
         cutters = [cutter for each in (index, *others) if (cutter := self._cutter(each)).sparse]
         weights = np.array([cutter.weight for cutter in cutters])
         room = min(self.crop, sum(cutter.voxels for cutter in cutters))

@@ -38,6 +38,8 @@ from voxloom.segment.segmenter import Segmenter
 _log = logging.getLogger(__name__)
 
 _SHOWN_SCANS = 6
+_CONTEXT_SEEDS = 1.5
+"""How far around a region the annotator sees, in region widths."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,7 +171,7 @@ class _Writer:
         path, model, name = self.pool.scans[fingerprint], self.surveyor.model, self.pool.name(fingerprint)
         cloud = read_points(path)
         used, valid = self.history.used(fingerprint, len(cloud)), np.flatnonzero(cloud.valid.numpy())
-        ids, margin = self.surveyor.ids(cloud), (self.surveyor.regions.seed_spacing or 0) / 2
+        ids, margin = self.surveyor.ids(cloud), _CONTEXT_SEEDS * (self.surveyor.regions.seed_spacing or 0)
         guess = None if model is None else np.array([*self.numbers, IGNORED], np.int32)[model.predict(cloud).numpy()]
         suffix = "." + (self.settings.format or ("las" if path.suffix.lower() in (".las", ".laz") else "ply"))
         handouts = []

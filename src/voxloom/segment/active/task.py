@@ -87,7 +87,7 @@ def for_simulation(settings: SegmentSettings, preset: SegmentSettings) -> Simula
     values["best"] = Best() if settings.best == preset.best else settings.best
     if (settings.steps, settings.epochs) == (preset.steps, preset.epochs):
         values.update(steps=min(settings.steps, _SMALL_STEPS), epochs=math.ceil(settings.epochs / _ROUNDS))
-    if settings.batch_size == preset.batch_size and preset.patch_sizes:
+    if settings.batch_size == preset.batch_size and settings.patch_sizes:
         values["batch_size"] = _SMALL_BATCH
     if settings.every == preset.every:
         values["every"] = replace(settings.every, validate=0, preview=0)
