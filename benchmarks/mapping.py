@@ -17,7 +17,9 @@ import voxloom
 from voxloom.datasets.drive import Drive
 from voxloom.geometry.rigid import pose_errors
 from voxloom.io.poses import read_kitti_poses, read_lidar_poses
+from voxloom.mapping.scans import Scans
 from voxloom.mapping.scores import label_scores, trajectory_error
+from voxloom.mapping.trajectory import find_trajectory
 from voxloom.segment.demo import train_on_streets
 
 LAP = 300
@@ -76,12 +78,15 @@ def loop(arguments: argparse.Namespace) -> None:
     poses, seconds, _, _ = command(paths, arguments.out / "one-lap")
     start = CLOCK()
     theirs, their_seconds = trajectory_error(kiss_icp(paths), truth), CLOCK() - start
-    ours = trajectory_error(poses, truth)
+    start = CLOCK()
+    find_trajectory(Scans(paths))
+    placing, ours = CLOCK() - start, trajectory_error(poses, truth)
     report("simulated loop: trajectory error, metres", ours, note=f"KISS-ICP {theirs:.3f}; no loop closure {open_:.3f}")
     report("  over KISS-ICP's", ours / theirs, 1, at_most=True)
     report("  over that without loop closure", ours / open_, 1, at_most=True)
-    note = f"{seconds:.1f} s for the whole command, {their_seconds:.1f} s for its odometry alone"
-    report("  time over KISS-ICP's", seconds / their_seconds, 1, at_most=True, note=note)
+    for name, spent in (("from files to poses", placing), ("of the whole command", seconds)):
+        note = f"{spent:.1f} s against {their_seconds:.1f}"
+        report(f"  time {name}, over KISS-ICP's odometry", spent / their_seconds, 1, at_most=True, note=note)
 
 
 def labels(arguments: argparse.Namespace) -> None:

@@ -6,11 +6,13 @@ from pathlib import Path
 from voxloom.cli.columns import add_columns_flag
 from voxloom.errors import InputError
 
+_AXES = ("x", "y", "z", "-x", "-y", "-z")
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", metavar="PATH", type=Path, nargs="+", help="clouds, meshes, or folders of them")
     parser.add_argument("--out", type=Path, required=True, metavar="PAGE.html", help="the page to write")
-    parser.add_argument("--up", choices=("x", "y", "z"), help="the axis that points up (default: z; y for GLB and OBJ)")
+    parser.add_argument("--up", choices=_AXES, help="such as y, or --up=-y (default: z; y for GLB and OBJ)")
     parser.add_argument("--field", metavar="NAME", help="a numeric field to colour by, such as an error")
     add_columns_flag(parser)
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,8 @@ from voxloom.mapping.moving import Placed, with_motion
 from voxloom.mapping.scans import Scan, Scans
 from voxloom.mapping.trajectory import Trajectory
 from voxloom.mapping.voting import VoxelVotes
-from voxloom.progress import track
+from voxloom.ops.threads import ahead
+from voxloom.progress import progress
 from voxloom.register.classes import movable_classes
 from voxloom.segment.files import with_prediction
 from voxloom.segment.segmenter import Segmenter
@@ -56,14 +58,17 @@ def fuse(
     origin = np.round(np.median(first.xyz, axis=0) / (1024 * voxel_size)) * (1024 * voxel_size)
     votes = VoxelVotes(voxel_size, origin, 3 + sum(_CARRIED[name] + 1 for name in carried), len(names))
     points = left_out = unchecked = 0
-    for scan, moving in checked:
-        if moving is None:
-            unchecked, moving = unchecked + (not keep_moving), np.zeros(len(scan.xyz), bool)
-        xyz = move(scan.pose, scan.xyz)
-        rays = (scan.viewpoint - xyz).astype(np.float32)
-        rays /= np.sqrt(np.einsum("ij,ij->i", rays, rays))[:, None] + 1e-30
-        votes.add(xyz, np.concatenate([rays, scan.values], axis=1), scan.labels, moving)
-        points, left_out = points + len(xyz), left_out + int(moving.sum())
+    title = "Labelling and fusing scans" if model else "Fusing scans"
+    with progress(title, len(placed)) as bar, nullcontext(checked) if model else ahead(checked) as ready:
+        for scan, moving in ready:
+            if moving is None:
+                unchecked, moving = unchecked + (not keep_moving), np.zeros(len(scan.xyz), bool)
+            xyz = move(scan.pose, scan.xyz)
+            rays = (scan.viewpoint - xyz).astype(np.float32)
+            rays /= np.sqrt(np.einsum("ij,ij->i", rays, rays))[:, None] + 1e-30
+            votes.add(xyz, np.concatenate([rays, scan.values], axis=1), scan.labels, moving)
+            points, left_out = points + len(xyz), left_out + int(moving.sum())
+            bar.advance()
     if votes.out_of_reach:
         _log.warning(
             "%d points lie over a million voxels away, and are left out. Use larger voxels.", votes.out_of_reach
@@ -84,7 +89,7 @@ def fuse(
 def _placed_scans(
     scans: Scans, trajectory: Trajectory, placed: list[int], model: Segmenter | None, carried: list[str], deskew: bool
 ) -> Iterator[Placed]:
-    for index in track(placed, "Labelling and fusing scans" if model else "Fusing scans"):
+    for index in placed:
         scan, labels = scans.read(index), None
         scan = trajectory.deskewed(index, scan) if deskew else scan
         if model:

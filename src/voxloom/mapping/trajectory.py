@@ -19,6 +19,7 @@ from voxloom.mapping.graph import Edge, optimise
 from voxloom.mapping.odometry import Fit, Odometry, View, view_of
 from voxloom.mapping.places import Place, Route
 from voxloom.mapping.scans import Scan, Scans
+from voxloom.ops.threads import ahead
 from voxloom.progress import progress, track
 
 _log = logging.getLogger(__name__)
@@ -63,14 +64,20 @@ class Trajectory:
 
 def find_trajectory(scans: Scans, *, loop_closure: bool = True, deskew: bool = False) -> Trajectory:
     follower = _Follower(len(scans), loop_closure, deskew)
-    with progress("Placing scans", len(scans)) as bar:
-        for index in range(len(scans)):
-            try:
-                scan = scans.read(index)
-            except InputError as error:
-                follower.reasons[index] = str(error)
+
+    def prepared(index: int) -> tuple[Scan, View | None] | str:
+        try:
+            scan, voxel = scans.read(index), follower.voxel
+        except InputError as error:
+            return str(error)
+        return scan, None if deskew or voxel is None else view_of(scan.xyz, voxel)
+
+    with progress("Placing scans", len(scans)) as bar, ahead(map(prepared, range(len(scans)))) as stream:
+        for index, found in enumerate(stream):
+            if isinstance(found, str):
+                follower.reasons[index] = found
             else:
-                follower.add(index, scan)
+                follower.add(index, *found)
             bar.advance(note=f"{len(follower.closures)} returns to known places")
     return follower.finish()
 
@@ -93,8 +100,14 @@ class _Follower:
         self._way = 0.0
         """Since the anchor was last measured."""
 
-    def add(self, index: int, scan: Scan) -> None:
-        located = self._odometry and self._locate(index, scan, self._odometry)
+    @property
+    def voxel(self) -> float | None:
+        """The present scale of tracking."""
+        return self._odometry.map.surface.voxel if self._odometry else None
+
+    def add(self, index: int, scan: Scan, early: View | None) -> None:
+        """`early` is a view of the scan that was made in advance. It is used if the scale has not changed since."""
+        located = self._odometry and self._locate(index, scan, early, self._odometry)
         if self._odometry and located:
             view = located[0]
             self._follow(index, *located, self._odometry)
@@ -106,12 +119,12 @@ class _Follower:
         self._last, self._last_scan = index, scan
         self.voxels.append(view.surface.voxel)
 
-    def _locate(self, index: int, scan: Scan, odometry: Odometry) -> tuple[View, Fit] | None:
+    def _locate(self, index: int, scan: Scan, early: View | None, odometry: Odometry) -> tuple[View, Fit] | None:
         voxel, motion, steps = odometry.map.surface.voxel, odometry.motion, index - self._last
         if self._deskew and (share := scan.share_since(self._last_scan)):
             self.shares[index] = min(1.0, share * steps)
         steady = scan.deskewed(motion, self.shares[index]) if self._deskew and motion is not None else scan
-        view = view_of(steady.xyz, voxel)
+        view = early if early and early.surface.voxel == voxel else view_of(steady.xyz, voxel)
         fit = odometry.locate(view, steps)
         if self._deskew and steps == 1 and (motion is None or not fit or fit.how == "tracked"):
             # A sweep that is deskewed wrongly may fit too poorly to be trusted, yet well enough to tell its motion.

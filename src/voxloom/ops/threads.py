@@ -9,10 +9,12 @@ import functools
 import itertools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numba
 import torch
@@ -20,6 +22,9 @@ import torch
 _PIECES_PER_THREAD = 8
 _Body = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _FIRST_PROCESS = os.getpid()
+_SHARE: ContextVar[int | None] = ContextVar("threads", default=None)
+
+Item = TypeVar("Item")
 
 
 def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -38,7 +43,7 @@ def parallel_for(body: Callable[..., Any], count: int, *args: Any, grain: int = 
 
     The pieces depend on the thread count, so what `body` computes for an index must not depend on its piece.
     """
-    threads = min(torch.get_num_threads(), count // grain)
+    threads = min(_own_threads(), count // grain)
     if threads <= 1:
         body(0, count, *args)
         return
@@ -58,12 +63,41 @@ def parallel_for(body: Callable[..., Any], count: int, *args: Any, grain: int = 
         raise failures[0]
 
 
+@contextmanager
+def ahead(items: Iterable[Item]) -> Iterator[Iterator[Item]]:
+    """The same items, made one in advance by one of the threads, while the caller's kernels have the others.
+
+    It suits stages of NumPy and small kernels. Torch's own operations would take every thread, and compete.
+    """
+    if _own_threads() < 2:
+        yield iter(items)
+        return
+    source, end = iter(items), object()
+
+    def made(helper: ThreadPoolExecutor) -> Iterator[Any]:
+        coming = helper.submit(next, source, end)
+        while (item := coming.result()) is not end:
+            coming = helper.submit(next, source, end)
+            yield item
+
+    token = _SHARE.set(_own_threads() - 1)
+    try:
+        with ThreadPoolExecutor(1, initializer=_SHARE.set, initargs=(1,)) as helper:
+            yield made(helper)
+    finally:
+        _SHARE.reset(token)
+
+
+def _own_threads() -> int:
+    return _SHARE.get() or torch.get_num_threads()
+
+
 def _run_on_threads(work: Callable[..., None], threads: int) -> None:
     # torch's idle OpenMP threads spin for a while after each of its operations, so a second pool would compete with
     # them for cores. Borrow them where possible. They do not survive a fork.
     team = _torch_team() if os.getpid() == _FIRST_PROCESS else None
     if team is not None:
-        team(_Body(work), None, torch.get_num_threads(), 0)
+        team(_Body(work), None, _own_threads(), 0)
         return
     helpers = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
     work()

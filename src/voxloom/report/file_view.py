@@ -61,7 +61,9 @@ def file_sections(
         rows.append((cloud.name, len(cloud), facts.get("triangles", 0), facts["unit"], " ".join(facts["warnings"])))
     painted = any(layer.colors is not None for layer in layers)
     start = "value" if field else "" if legend.colors else "rgb" if painted else "plain"
-    direction = (float(up == "x"), float(up == "y"), float(up == "z")) if up else direction
+    if up:
+        x, y, z = (float(up == axis) - float(up == f"-{axis}") for axis in "xyz")
+        direction = x, y, z
     names, palette = list(legend.colors), list(legend.colors.values())
     whole = Scene("", layers, names, palette, value_name or "", direction, start=start)
     views = [replace(whole, total=tuple(np.sum(totals, axis=0).tolist()))]

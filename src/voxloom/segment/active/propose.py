@@ -217,7 +217,7 @@ class _Writer:
             Table("Regions", ("File", "Scan", "Points", "Commonest guess")[: len(self.table[0])], self.table),
             *self.scenes[1:],
         ]
-        write_page(self.folder / "report.html", f"Regions to label: {out.resolve().name}", sections)
+        write_page(self.folder / "report.html", f"Regions to label, in {out.resolve().name}/", sections)
 
 
 def _relative(path: Path, start: Path) -> str:
