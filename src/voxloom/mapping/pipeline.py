@@ -71,7 +71,7 @@ def build_map(
     """Place a run of scans and fuse them. Each is read twice, and only a few are held at a time.
 
     Args:
-        scans: A folder; or files, clouds or (N, 3) arrays, in the order of capture.
+        scans: A folder; or files, clouds or (N, 3) arrays, in the order of capture. Another thread may read them.
         model: A segmentation model from `voxloom.load`, whose labels are voted on in each voxel.
         voxel_size: The spacing of the map's points, in the scans' unit. By default it comes from the data.
         loop_closure: Whether a return to a known place corrects the drift on the way.
