@@ -39,7 +39,7 @@ def map_sections(found: Map, truth: np.ndarray | None = None) -> list[Section]:
     notable = [n for n, status in enumerate(found.statuses) if status != "tracked"]
     rows = [(n, found._names[n], found.statuses[n], found.reasons.get(n, "placed by a global search")) for n in notable]
     table = [Table("Scans that need a look", ("row", "file", "status", "reason"), rows)] if rows else []
-    views = [_scene(found, up), _plan(found, up, truth)]
+    views: list[Section] = [_scene(found, up), _plan(found, up, truth)]
     return [*sections, *table, *views] if found.reasons else [*sections, *views, *table]
 
 
