@@ -105,7 +105,7 @@ class _Follower:
         """The present scale of tracking."""
         return self._odometry.map.surface.voxel if self._odometry else None
 
-    def add(self, index: int, scan: Scan, early: View | None) -> None:
+    def add(self, index: int, scan: Scan, early: View | None = None) -> None:
         """`early` is a view of the scan that was made in advance. It is used if the scale has not changed since."""
         located = self._odometry and self._locate(index, scan, early, self._odometry)
         if self._odometry and located:
