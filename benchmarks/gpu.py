@@ -11,8 +11,8 @@ import importlib.util
 from collections.abc import Callable
 
 import torch
-from harness import best_times, hardware, report
-from minkunet_peers import SpconvUNet, check, plain_pytorch
+from harness import best_times, check, hardware, report
+from minkunet_peers import SpconvUNet, plain_pytorch
 from torch import Tensor, nn
 
 import voxloom

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from harness import DATA, best_times, hardware, report
-from minkunet_peers import SpconvUNet, check, plain_pytorch
+from harness import DATA, best_times, check, hardware, report
+from minkunet_peers import SpconvUNet, plain_pytorch
 from torch import Tensor
 
 import voxloom
