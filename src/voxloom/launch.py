@@ -4,8 +4,12 @@ import os
 
 
 def under_srun() -> bool:
-    """A batch script has SLURM_NTASKS too, but only srun starts that many processes."""
-    return int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1
+    """A batch script has SLURM_NTASKS too, but only srun starts that many processes.
+
+    Under `srun --pty bash`, only the first of them has the terminal, so what is typed there runs alone.
+    """
+    interactive = os.environ.get("SLURM_JOB_NAME") in ("bash", "interactive") or "SLURM_PTY_PORT" in os.environ
+    return not interactive and int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1
 
 
 def launched_ranks() -> int:
@@ -19,4 +23,4 @@ def is_first() -> bool:
 
 def is_first_here() -> bool:
     """Whether this process speaks for its machine."""
-    return os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", "0")) == "0"
+    return os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", "0") if under_srun() else "0") == "0"

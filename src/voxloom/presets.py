@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from voxloom.config import update
+from voxloom.config import flatten, update
+from voxloom.engine.checkpoints import Checkpoints, read_checkpoint
 from voxloom.engine.folder import SETTINGS_FORMAT
+from voxloom.engine.model_file import read_model
 from voxloom.engine.settings import TrainSettings
 from voxloom.engine.task import Task
 from voxloom.errors import InputError, suggest
+from voxloom.io.hub import is_hub_address
 from voxloom.io.yaml_file import read_yaml
 from voxloom.lazy import import_user_code, resolve
 
@@ -46,6 +49,8 @@ class Recipe:
     """The settings before any file or flag changed them."""
     origin: dict[str, str]
     """`{"preset": name}` or `{"task": name or import path}`."""
+    given: frozenset[str] = frozenset()
+    """The dotted names of the settings that a file or a flag has set."""
 
     def changed(self, changes: Mapping[Any, Any], folder: Path = Path()) -> "Recipe":
         """With other settings. Paths that exist relative to `folder`, or to the working folder, become absolute."""
@@ -57,7 +62,17 @@ class Recipe:
             places = [base / Path(given).expanduser() for base in (folder, Path())] if given else []
             found = next((place for place in places if place.exists()), None)
             settings = settings if found is None else update(settings, {name: found.resolve()})
-        return replace(self, settings=settings)
+        names = {str(name).replace("-", "_") for name in flatten(changes)}
+        return replace(self, settings=settings, given=self.given | names)
+
+    def inheriting(self) -> "Recipe":
+        """With the preprocessing of the `init` model, wherever nothing else was given."""
+        init, wanted = self.settings.init, self.task.inherited.keys() - self.given
+        if not (init and wanted and (is_hub_address(init) or Path(init).exists())):
+            return self
+        theirs = read_model(init)[0].get("preprocessing", {})
+        changes = {name: theirs[key] for name, key in self.task.inherited.items() if name in wanted and key in theirs}
+        return replace(self, settings=update(self.settings, changes))
 
 
 def find_recipe(source: str, chain: tuple[Path, ...] = ()) -> Recipe:
@@ -80,7 +95,7 @@ def find_recipe(source: str, chain: tuple[Path, ...] = ()) -> Recipe:
 def _from_file(path: Path, chain: tuple[Path, ...]) -> Recipe:
     if path.resolve() in [each.resolve() for each in chain]:
         raise InputError(f"{path} inherits from itself, through {chain[-1]}. Let one file start from a preset.")
-    values = read_yaml(path)
+    values = _stored_settings(path) if path.name == "config.yaml" and _is_blank(path) else read_yaml(path)
     if (version := values.pop("settings_format", SETTINGS_FORMAT)) not in range(1, SETTINGS_FORMAT + 1):
         raise InputError(f"{path} has format {version}, and this version reads up to {SETTINGS_FORMAT}. Upgrade.")
     parents = [values.pop(key) for key in _PARENTS if key in values]
@@ -93,6 +108,19 @@ def _from_file(path: Path, chain: tuple[Path, ...]) -> Recipe:
         return parent.changed(values, path.parent)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _is_blank(path: Path) -> bool:
+    return path.is_file() and not path.read_bytes().strip(b"\0 \r\n\t")
+
+
+def _stored_settings(config: Path) -> dict[str, Any]:
+    """A run's settings from its checkpoint, where a crash has emptied the file."""
+    newest = Checkpoints(config.parent).newest()
+    state = read_checkpoint(newest) if newest else {}
+    if "recipe" not in state:
+        raise InputError(f"{config} is empty. Repeat the command that started the run, which writes it again.")
+    return {**state["recipe"], **state["settings"]}
 
 
 def _from_import(source: str, folder: Path) -> Recipe:

@@ -108,7 +108,7 @@ def test_install_refuses_to_mix_with_the_real_one(no_spconv):
     [
         (lambda: spconv.SubMConv4d(3, 3, 3), "SubMConv4d"),
         (lambda: spconv.SparseConv3d(4, 4, 3, groups=2), "groups=2"),
-        (lambda: spconv.conv.SparseConvolution(3, 4, 4, act_type="ReLU"), "act_type"),
+        (lambda: spconv.conv.SparseConvolution(3, 4, 4, act_type="Swish"), "act_type"),
         (
             lambda: spconv.SparseConvTensor(torch.ones(1, 1), torch.ones(1, 2).int(), [2], 2, benchmark=True),
             "benchmark",

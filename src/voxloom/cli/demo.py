@@ -3,9 +3,11 @@
 import argparse
 from pathlib import Path
 
+from voxloom.cli.flags import add_overwrite_flag
 from voxloom.lazy import resolve
 
 # Each module has `demo(out)`, which writes `out / "report.html"` and returns what to print.
+# Its `OUTPUTS` is a pattern for the other files that it writes there, outside run folders.
 DEMOS = {
     "segment": "voxloom.segment.demo",
     "label": "voxloom.segment.active.demo",
@@ -20,16 +22,22 @@ DEMOS = {
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", default="segment", choices=DEMOS, help="which one (default: segment)")
     parser.add_argument("--out", type=Path, metavar="DIR", help="where to write (default: runs/demo-NAME)")
+    add_overwrite_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from voxloom.cli.output import print_result
     from voxloom.cli.training import STOPPED_EARLY
+    from voxloom.io.outputs import Outputs
     from voxloom.ops.memory import keep_freed_memory
 
     keep_freed_memory()
     out = arguments.out or Path("runs") / f"demo-{arguments.name}"
-    result = resolve(DEMOS[arguments.name]).demo(out)
+    module = resolve(DEMOS[arguments.name])
+    options = {"overwrite": arguments.overwrite, "others": module.OUTPUTS, "at_once": True}
+    with Outputs(f"demo {arguments.name}", [out / "report.html"], **options) as outputs:
+        outputs.check(*outputs.existing_others())
+        result = module.demo(out)
     if result is None:  # Its training was stopped by a signal.
         return STOPPED_EARLY
     print_result({**result, "report": out / "report.html"}, as_json=False)

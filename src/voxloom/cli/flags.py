@@ -3,9 +3,19 @@
 import argparse
 from typing import Any
 
+AXES = ("x", "y", "z", "-x", "-y", "-z")
 MODEL_HELP = "a run folder, its model.safetensors, or hf://owner/name"
 
 
 def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
     """Those of some flags that the user set."""
     return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
+
+
+def add_overwrite_flag(parser: argparse.ArgumentParser, what: str = "replace files that exist already") -> None:
+    parser.add_argument("--overwrite", action="store_true", help=what)
+
+
+def metres_per_unit(text: str) -> float:
+    """A number, or the name of a foot."""
+    return {"foot": 0.3048, "us-foot": 1200 / 3937}.get(text.lower()) or float(text)

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from voxloom.cli.flags import MODEL_HELP
+from voxloom.cli.flags import MODEL_HELP, add_overwrite_flag
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,6 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--texture", metavar="MODEL", help="a texture model, to paint the maps")
     add("--count", type=int, metavar="N", help="how many people (default: 8, or 1 when editing with nothing held)")
     add("--seed", type=int, default=0, metavar="N")
+    add_overwrite_flag(parser)
     several = {"nargs": "+", "action": "extend", "default": []}
     add("--hold", choices=("pose", "garment", "texture", "view"), help="what all share with the first", **several)  # type: ignore[arg-type]
 
@@ -40,8 +41,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from dataclasses import fields
 
+    from voxloom.engine.model_file import locate_model
     from voxloom.generate.model import LAYOUT, TEXTURE, check_partners, dataset_settings
-    from voxloom.generate.outputs import Request, generate
+    from voxloom.generate.outputs import Request, generate, people_outputs
     from voxloom.models import open_model
 
     if arguments.count is None:
@@ -51,5 +53,6 @@ def run(arguments: argparse.Namespace) -> None:
     texture = None if arguments.texture is None else open_model(arguments.texture, TEXTURE)[0]
     if texture is not None:
         check_partners(layout, texture, (arguments.model, arguments.texture))
-    files = generate(layout, texture, arguments.out, request, dataset_settings(card).palette)
+    with people_outputs(arguments.out, request, locate_model(arguments.model), overwrite=arguments.overwrite):
+        files = generate(layout, texture, arguments.out, request, dataset_settings(card).palette)
     print(f"Wrote {request.count} {'person' if request.count == 1 else 'people'}, in {files} files, to {arguments.out}")

@@ -8,6 +8,8 @@ from typing import Any
 from voxloom.cli.columns import add_columns_flag
 from voxloom.errors import InputError
 
+_FOR_PROGRAMS = ("fingerprints", "sketches", "earlier", "held_out", "digest")
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help="a file, a folder, or a model as hf://owner/name")
@@ -73,5 +75,5 @@ def _for_reading(facts: dict[str, Any]) -> dict[str, Any]:
         counts = facts["class_counts"].items()
         shown["class_counts"] = {f"{key} {names.get(key, '')}".strip(): count for key, count in counts}
     if isinstance(data := facts.get("training_data"), dict):
-        shown["training_data"] = {key: value for key, value in data.items() if key != "fingerprints"}
+        shown["training_data"] = {key: value for key, value in data.items() if key not in _FOR_PROGRAMS}
     return shown

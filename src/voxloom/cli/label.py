@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from voxloom.cli.flags import MODEL_HELP, given
+from voxloom.cli.flags import MODEL_HELP, add_overwrite_flag, given
 from voxloom.cli.training import add_training_flags, run_training
 from voxloom.errors import InputError
 from voxloom.launch import launched_ranks
@@ -45,6 +45,7 @@ def _propose_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", metavar="ply|las|laz", help="of the files to edit (default: as the scans suggest)")
     parser.add_argument("--after", type=Path, nargs="+", default=[], metavar="PATH", help="earlier rounds or datasets")
     parser.add_argument("--afresh", action="store_true", help="do not look for earlier rounds of this pool")
+    add_overwrite_flag(parser, "if ROUND holds a round, rename that one to make way")
     parser.epilog = "Any setting is a flag, such as --seed N, --regions.seed-spacing METRES or --selection.decay 0.9."
     parser.set_defaults(flags=[])
 
@@ -53,7 +54,10 @@ def _merge_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("round", type=Path, metavar="ROUND", help="the folder that `label propose` wrote")
     parser.add_argument("--into", type=Path, required=True, metavar="DATASET", help="made if it does not exist")
     parser.add_argument("--pool", type=Path, metavar="POOL", help="where the scans are, if they have moved")
-    parser.add_argument("--replace", action="store_true", help="correct labels and class names merged before")
+    parser.add_argument(
+        "--replace", "--overwrite", action="store_true", help="correct labels and class names merged before"
+    )
+    parser.add_argument("--label-field", nargs="+", default=[], metavar="NAME", help="the fields that hold labels")
     parser.add_argument("--context", action="store_true", help="also take labels on the context around each region")
 
 
@@ -83,7 +87,7 @@ def _propose(arguments: argparse.Namespace) -> int:
     changes = given(arguments, "budget", "strategy", "format") | parse_flags(arguments.flags)
     settings, classes = update(ProposeSettings(), changes), parse_classes(arguments.classes)
     model = open_model(arguments.model, *SEGMENTERS)[0] if arguments.model else None
-    earlier = {"after": arguments.after, "afresh": arguments.afresh}
+    earlier = {"after": arguments.after, "afresh": arguments.afresh, "overwrite": arguments.overwrite}
     print_result(
         propose(arguments.pool, arguments.out, settings, model=model, classes=classes, **earlier), arguments.json
     )
@@ -95,7 +99,7 @@ def _merge(arguments: argparse.Namespace) -> int:
     from voxloom.segment.active.merge import merge
 
     options = {"pool": arguments.pool, "overrule": arguments.replace, "context": arguments.context}
-    print_result(merge(arguments.round, arguments.into, **options), arguments.json)
+    print_result(merge(arguments.round, arguments.into, fields=arguments.label_field, **options), arguments.json)
     return 0
 
 
@@ -146,10 +150,13 @@ def _result(outcome: "Outcome", full: bool) -> dict[str, Any]:
 def _compare(runs: "dict[str, Recipe]", arguments: argparse.Namespace) -> int:
     """Train one run after another, each in a folder of its own, and draw them together."""
     from voxloom.cli.output import print_result
+    from voxloom.io.outputs import Outputs
     from voxloom.report.page import write_page
     from voxloom.segment.active.results import summary
 
     _check_comparable(runs, arguments)
+    page_output = Outputs("label simulate", [arguments.out / "report.html"], overwrite=arguments.overwrite)
+    page_output.check()
     outcomes: list[Outcome] = []
     started, code = time.monotonic(), 0
     for name, recipe in runs.items():
@@ -161,7 +168,8 @@ def _compare(runs: "dict[str, Recipe]", arguments: argparse.Namespace) -> int:
     results = {name: _result(outcome, arguments.json) for name, outcome in zip(runs, outcomes, strict=False)}
     page = {} if code else {"report": arguments.out / "report.html"}
     if page:
-        write_page(page["report"], "Labelling strategies compared", summary([outcome.state for outcome in outcomes]))
+        with page_output:
+            write_page(page["report"], "Labelling strategies compared", summary([each.state for each in outcomes]))
     if arguments.json:
         by_run = {
             key: {name: each[key] for name, each in results.items()} for key in ("labelled_share", "metrics", "rounds")

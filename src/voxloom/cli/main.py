@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import voxloom
+from voxloom.cli.failures import explained, guarded_streams
 from voxloom.errors import InputError, VoxloomError, suggest
 from voxloom.launch import is_first_here
 from voxloom.lazy import resolve
@@ -70,17 +71,16 @@ def main(words: Sequence[str] | None = None) -> int:
         logger.addHandler(_Messages())
     logger.setLevel(logging.INFO)
     show_progress()
-    try:
-        return _run(words)
-    except VoxloomError as error:
-        if is_first_here() or error.exit_code == 1:
-            print(f"Error: {error}", file=sys.stderr)
-        return error.exit_code
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:  # As in `voxloom ... | head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+    with guarded_streams():
+        try:
+            with explained():
+                return _run(words)
+        except VoxloomError as error:
+            if is_first_here() or error.exit_code == 1:
+                print(f"Error: {error}", file=sys.stderr, flush=True)
+            return error.exit_code
+        except KeyboardInterrupt:
+            return 130
 
 
 def _run(words: list[str]) -> int:

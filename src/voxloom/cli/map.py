@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from voxloom.cli.columns import add_columns_flag
+from voxloom.cli.flags import add_overwrite_flag
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -12,19 +13,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", metavar="MODEL", help="a segmentation model, whose labels are voted across scans")
     parser.add_argument("--mesh", action="store_true", help="write mesh.ply too")
     parser.add_argument("--voxel-size", type=float, metavar="SIZE", help="in the scans' unit (default: from the data)")
-    parser.add_argument("--deskew", action="store_true", help="undo the motion within each sweep, by the points' times")
+    parser.add_argument("--deskew", action="store_true", help="deskew even where the sweeps cannot show the need")
     parser.add_argument("--no-loop-closure", action="store_true", help="leave the drift of odometry as it is")
     parser.add_argument("--keep-moving", action="store_true", help="keep points that other scans saw through")
     parser.add_argument(
         "--drop", nargs="+", default=(), metavar="CLASS", help="classes to leave out, besides what moved"
     )
     add_columns_flag(parser)
+    add_overwrite_flag(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from voxloom.cli.output import print_result
-    from voxloom.mapping.files import PAGE, check_out, write_map
+    from voxloom.mapping.files import PAGE, map_outputs, write_map
     from voxloom.mapping.page import map_sections, summary
     from voxloom.mapping.pipeline import build_map
     from voxloom.mapping.scans import Scans
@@ -33,9 +35,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     keep_freed_memory()
     scans = Scans(arguments.scans, arguments.columns)
-    check_out(arguments.out, scans.paths)
-    model = open_model(arguments.model, *SEGMENTERS)[0] if arguments.model else None
     options = {name: getattr(arguments, name) for name in ("voxel_size", "deskew", "keep_moving", "drop")}
-    found = build_map(scans, model=model, loop_closure=not arguments.no_loop_closure, **options)
-    write_map(arguments.out, found, map_sections(found), mesh=arguments.mesh)
+    with map_outputs(arguments.out, scans.paths, mesh=arguments.mesh, overwrite=arguments.overwrite):
+        model = open_model(arguments.model, *SEGMENTERS)[0] if arguments.model else None
+        found = build_map(scans, model=model, loop_closure=not arguments.no_loop_closure, **options)
+        write_map(arguments.out, found, map_sections(found), mesh=arguments.mesh)
     print_result({**summary(found), "report": arguments.out / PAGE}, arguments.json)

@@ -5,9 +5,12 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from voxloom.cli.flags import MODEL_HELP, given
+from voxloom.cli.flags import MODEL_HELP, add_overwrite_flag, given
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from voxloom.geometry.frame import Frame
     from voxloom.geometry.mesh import Mesh
     from voxloom.io.scenes.scene import Scene
 
@@ -15,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 _SCENE_FLAGS = ("intrinsics", "depth_intrinsics", "distortion", "depth_scale", "axes", "poses", "up")
 _METHOD_FLAGS = {
-    "fusion": ("voxel_size", "truncation", "max_depth", "min_views", "max_frames"),
+    "fusion": ("voxel_size", "truncation", "max_depth", "min_views", "max_frames", "exact_poses"),
     "stereo": ("voxel_size", "max_depth", "min_views", "max_frames", "image_size", "exact_poses"),
     "atlas": ("max_frames", "tile_side", "metres_per_unit"),
 }
@@ -27,7 +30,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", metavar="MODEL", help=f"Atlas, from colour alone: {MODEL_HELP}")
     parser.add_argument("--voxel-size", type=float, metavar="METRES", help="default: from the typical depth")
     parser.add_argument("--no-depth", action="store_true", help="use colour alone, even if there is depth")
-    parser.add_argument("--score", action="store_true", help="compare the mesh with the scene's fused depth")
+    parser.add_argument("--score", action="store_true", help="score the method against depth that it did not use")
+    add_overwrite_flag(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     scene = parser.add_argument_group("what the scene's files lack")
     for flag in ("--intrinsics", "--depth-intrinsics"):
@@ -39,11 +43,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     scene.add_argument("--up", metavar="AXIS", help="such as z, or --up=-y")
     scene.add_argument("--metres-per-unit", type=float, metavar="METRES", help="of the poses, for Atlas")
     tuning = parser.add_argument_group("tuning")
-    tuning.add_argument("--max-depth", type=float, metavar="METRES", help="leave out what is further (fusion: 10)")
+    tuning.add_argument(
+        "--max-depth", type=float, metavar="METRES", help="leave out what is further (default: from the data)"
+    )
     tuning.add_argument("--truncation", type=float, metavar="VOXELS", help="of fusion (default: 3)")
     tuning.add_argument("--min-views", type=int, metavar="N", help="keep what this many frames measured")
     tuning.add_argument("--max-frames", type=int, metavar="N", help="default: all; stereo 200; Atlas 500")
-    tuning.add_argument("--exact-poses", action="store_true", default=None, help="stereo does not adjust the poses")
+    tuning.add_argument("--exact-poses", action="store_true", default=None, help="neither adjust nor check the poses")
     tuning.add_argument("--image-size", type=int, metavar="PIXELS", help="the longer side for stereo (default: 480)")
     tuning.add_argument(
         "--tile-side", type=int, metavar="VOXELS", help="lower it if Atlas runs out of memory (default: 128)"
@@ -52,14 +58,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from voxloom.cli.output import print_result
-    from voxloom.config import require
-    from voxloom.io.files import check_output
-    from voxloom.io.meshes import check_mesh_writable, write_mesh
-    from voxloom.io.scenes.read import read_scene
-    from voxloom.ops.memory import keep_freed_memory
+    from voxloom.io.meshes import check_mesh_writable
+    from voxloom.io.outputs import Outputs
 
     check_mesh_writable(arguments.out)
-    check_output(arguments.out, [arguments.scene])
+    with Outputs("reconstruct", [arguments.out], [arguments.scene], overwrite=arguments.overwrite):
+        result = _reconstruct(arguments)
+    print_result({**result, "mesh": arguments.out}, arguments.json)
+
+
+def _reconstruct(arguments: argparse.Namespace) -> dict[str, Any]:
+    from voxloom.config import require
+    from voxloom.io.meshes import write_mesh
+    from voxloom.io.scenes.read import read_scene
+    from voxloom.ops.memory import keep_freed_memory
+    from voxloom.reconstruct.scoring import reference_mesh, score_held_out, score_mesh
+
     for name in ("min_views", "max_frames"):
         require(given(arguments, name).get(name, 1) >= 1, f"--{name.replace('_', '-')} must be at least 1.")
     settings = given(arguments, *_SCENE_FLAGS)
@@ -75,7 +89,9 @@ def run(arguments: argparse.Namespace) -> None:
     if method != "fusion":
         keep_freed_memory()
     methods: dict[str, Any] = {"fusion": _fuse, "stereo": _match, "atlas": _predict}
-    mesh, details = methods[method](scene, arguments.model, options)
+    if arguments.score and arguments.model:
+        _check_unseen(scene, arguments.model)
+    mesh, details = methods[method](scene, arguments.model, dict(options))
     write_mesh(arguments.out, mesh)
     result = {"method": method, "frames": len(scene), "skipped": sum(scene.skipped.values()), **details}
     result |= {
@@ -84,14 +100,24 @@ def run(arguments: argparse.Namespace) -> None:
         "min": mesh.xyz.amin(0),
         "max": mesh.xyz.amax(0),
     }
-    if arguments.score:
-        from voxloom.reconstruct.scoring import reference_mesh, score_mesh
-
+    if arguments.score and method == "fusion":
+        result["metrics"] = score_held_out(scene, lambda part: _fuse(part, "", dict(options))[0]).metrics
+    elif arguments.score:
         result["metrics"] = score_mesh(mesh, scene, reference_mesh(scene)).metrics
-    print_result({**result, "mesh": arguments.out}, arguments.json)
+    return result
 
 
-def _fuse(scene: "Scene", _: str, options: dict[str, Any]) -> tuple["Mesh", dict[str, Any]]:
+def _check_unseen(scene: "Scene", model: str) -> None:
+    from voxloom.datasets.captures import capture_of
+    from voxloom.datasets.sources import nothing_held_out
+    from voxloom.engine.lineage import trained_on
+    from voxloom.engine.model_file import read_model
+
+    if capture_of(scene).is_among(set(trained_on(read_model(model)[0], "fingerprints"))):
+        raise nothing_held_out(str(scene.path), "frames", "Leave out --score, or give another scene.")
+
+
+def _fuse(scene: "Sequence[Frame]", _: str, options: dict[str, Any]) -> tuple["Mesh", dict[str, Any]]:
     from voxloom.reconstruct.fusion import fuse
 
     min_views, stride = options.pop("min_views", 1), -(-len(scene) // options.pop("max_frames", len(scene)))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from voxloom.cli.columns import add_columns_flag
-from voxloom.cli.flags import MODEL_HELP
+from voxloom.cli.flags import MODEL_HELP, add_overwrite_flag
 from voxloom.errors import InputError, NoResultError
 
 if TYPE_CHECKING:
@@ -16,7 +16,17 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 
-_KEYS = ("ok", "target_from_source", "confidence", "reason", "overlap", "voxel_size", "method", "source_scale")
+_KEYS = (
+    "ok",
+    "target_from_source",
+    "confidence",
+    "reason",
+    "overlap",
+    "voxel_size",
+    "method",
+    "source_scale",
+    "matrix",
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -33,20 +43,36 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--voxel-size", type=float, metavar="SIZE", help="in TARGET's units (default: from the data)")
     parser.add_argument("--drop", nargs="*", metavar="CLASS", help="classes to leave out (default: movable ones)")
     add_columns_flag(parser)
+    add_overwrite_flag(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from voxloom.engine.model_file import locate_model
+    from voxloom.io.outputs import Outputs
+
+    if arguments.drop is not None and not arguments.model:
+        raise InputError("--drop names classes of a segmentation model. Add --model MODEL.")
+    paths = [path for path in (arguments.out, arguments.pose, arguments.report) if path]
+    aids = filter(None, [arguments.initial, arguments.model and locate_model(arguments.model)])
+    clouds = arguments.source, arguments.target
+    with Outputs("register", paths, clouds, overwrite=arguments.overwrite, also_reads=aids):
+        result = _register(arguments)
+    _show(result, arguments.json)
+    if not result.ok:
+        raise NoResultError(result.reason)
+
+
+def _register(arguments: argparse.Namespace) -> "Alignment":
     from voxloom.geometry.mesh import Mesh
     from voxloom.io.points import check_writable, read_geometry, write_geometry
-    from voxloom.io.poses import read_pose, write_pose
+    from voxloom.io.poses import write_pose
     from voxloom.register.alignment import align
-    from voxloom.register.files import aligned, write_result_page
+    from voxloom.register.files import aligned, read_initial_pose, write_result_page
     from voxloom.register.search import FROM_INITIAL
 
-    _check_outputs(arguments)
-    options = {"initial": read_pose(arguments.initial)} if arguments.initial else {}
     source, target = (read_geometry(path, columns=arguments.columns) for path in (arguments.source, arguments.target))
+    options = {"initial": read_initial_pose(arguments.initial, source, target)} if arguments.initial else {}
     if arguments.out:
         check_writable(arguments.out, faces=isinstance(source, Mesh))
     guidance = _guidance(arguments, source, target) if arguments.model else {}
@@ -54,30 +80,14 @@ def run(arguments: argparse.Namespace) -> None:
     if result.ok and result.method != FROM_INITIAL and (arguments.initial or "hint" in guidance):
         _log.warning("%s led nowhere, so this pose comes from the global search.", arguments.initial or "SARNet's pose")
     if result.source_scale != 1:
-        _log.warning("The files are in different units: the pose applies to SOURCE times %.9g.", result.source_scale)
+        _log.info("The files are in different units, so the matrix also scales by %.9g.", result.source_scale)
     if result.ok and arguments.out:
         write_geometry(arguments.out, aligned(source, target, result))
     if result.ok and arguments.pose:
-        write_pose(arguments.pose, result.target_from_source)
+        write_pose(arguments.pose, result.matrix)
     if arguments.report:
         write_result_page(arguments.report, source, target, result)
-    _show(result, arguments.json)
-    if not result.ok:
-        raise NoResultError(result.reason)
-
-
-def _check_outputs(arguments: argparse.Namespace) -> None:
-    from voxloom.engine.model_file import locate_model
-    from voxloom.io.files import check_output
-
-    if arguments.drop is not None and not arguments.model:
-        raise InputError("--drop names classes of a segmentation model. Add --model MODEL.")
-    inputs = [arguments.source, arguments.target, arguments.initial, arguments.model and locate_model(arguments.model)]
-    outputs = [path for path in (arguments.out, arguments.pose, arguments.report) if path]
-    if len({path.resolve() for path in outputs}) < len(outputs):
-        raise InputError("Two of --out, --pose and --report name the same file. Give each its own.")
-    for path in outputs:
-        check_output(path, filter(None, inputs))
+    return result
 
 
 def _guidance(
@@ -112,5 +122,5 @@ def _show(result: "Alignment", as_json: bool) -> None:
     elif result.ok:
         print_result({key: getattr(result, key) for key in ("confidence", "reason", "method")}, as_json=False)
         print("target_from_source")
-        for row in result.target_from_source.tolist():
+        for row in result.matrix.tolist():
             print(" ".join(f"{value!r:>23}" for value in row))

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from voxloom.cli.flags import MODEL_HELP, given
+from voxloom.cli.flags import MODEL_HELP, add_overwrite_flag, given
 from voxloom.cli.training import add_training_flags, run_training
 
 _METHODS = ("polynomial", "autodiff", "averaged", "central", "forward")
@@ -29,6 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     mesh.add_argument("--resolution", type=int, default=256, help="cells along the fitted cube (default: 256)")
     mesh.add_argument("--method", choices=_METHODS, default="polynomial", help="for normals and curvature")
     mesh.add_argument("--radius", type=float, help=_RADIUS)
+    add_overwrite_flag(mesh)
     _configure_render(add("render", "draw the field, with the ways to find its normals side by side"))
     add_training_flags(add("refine", "fine-tune the field until its own autodiff normals are clean"))
     _configure_evolve(add("evolve", "move, smooth or sharpen the surface, and save its meshes and an animation"))
@@ -46,6 +47,7 @@ def _configure_render(render: argparse.ArgumentParser) -> None:
     render.add_argument("--elevation", type=float, metavar="DEGREES", help="of the camera (default: 20)")
     render.add_argument("--up", choices=("x", "y", "z"), help="(default: y)")
     render.add_argument("--environment", metavar="IMAGE", help="a latitude-longitude image for the mirror")
+    add_overwrite_flag(render)
 
 
 def _configure_evolve(evolve: argparse.ArgumentParser) -> None:
@@ -106,8 +108,9 @@ def _mesh(arguments: argparse.Namespace) -> None:
     from voxloom.shape.exports import annotated_mesh
 
     check_mesh_writable(arguments.out)
-    mesh = annotated_mesh(_open(arguments.model, arguments), arguments.resolution, arguments.method, arguments.radius)
-    write_mesh(arguments.out, mesh)
+    with _outputs(arguments):
+        mesh = annotated_mesh(_open(arguments.model), arguments.resolution, arguments.method, arguments.radius)
+        write_mesh(arguments.out, mesh)
     shape = topology(mesh)
     counts = {"vertices": len(mesh.xyz), "triangles": len(mesh.faces), "pieces": shape.pieces, "genus": shape.genus}
     print_result({**counts, "mesh": arguments.out}, as_json=False)
@@ -116,27 +119,33 @@ def _mesh(arguments: argparse.Namespace) -> None:
 def _render(arguments: argparse.Namespace) -> None:
     from voxloom.config import require, update
     from voxloom.datasets.shapes import open_shape
-    from voxloom.io.files import check_output
     from voxloom.io.images import IMAGE_SUFFIXES, write_image
     from voxloom.shape.exports import picture
     from voxloom.shape.render import RenderSettings
 
     require(arguments.out.suffix.lower() in IMAGE_SUFFIXES, f"{arguments.out} is no image. End it with .png or .jpg.")
-    check_output(arguments.out, given(arguments, "environment", "reference").values())
     changes = given(arguments, "methods", "shadings", "size", "radius", "azimuth", "elevation", "up", "environment")
     settings = update(RenderSettings(), changes)
-    reference = open_shape(arguments.reference) if arguments.reference else None
-    refined = _open(arguments.refined, arguments) if arguments.refined else None
-    write_image(arguments.out, picture(_open(arguments.model, arguments), settings, reference, refined))
+    with _outputs(arguments):
+        reference = open_shape(arguments.reference) if arguments.reference else None
+        refined = _open(arguments.refined) if arguments.refined else None
+        write_image(arguments.out, picture(_open(arguments.model), settings, reference, refined))
     print(f"Wrote {arguments.out}")
 
 
-def _open(model: str, arguments: argparse.Namespace) -> Any:
+def _outputs(arguments: argparse.Namespace) -> Any:
     from voxloom.engine.model_file import locate_model
-    from voxloom.io.files import check_output
+    from voxloom.io.outputs import Outputs
+
+    aids = [*given(arguments, "environment", "reference").values()]
+    aids += map(locate_model, given(arguments, "refined").values())
+    command, model = f"shape {arguments.action}", locate_model(arguments.model)
+    return Outputs(command, [arguments.out], [model], overwrite=arguments.overwrite, also_reads=aids)
+
+
+def _open(model: str) -> Any:
     from voxloom.models import open_model
     from voxloom.ops.memory import keep_freed_memory
 
     keep_freed_memory()
-    check_output(arguments.out, [locate_model(model)])
     return open_model(model, "sdf")[0]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from voxloom.cli.flags import add_overwrite_flag
 from voxloom.launch import is_first
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--resume", type=Path, metavar="CHECKPOINT", help="continue from this checkpoint")
     parser.add_argument("--exit-after", type=float, metavar="SECONDS", help="save and exit with 75 after this long")
     parser.add_argument("--dry-run", action="store_true", help="do one step and one validation, and keep nothing")
+    add_overwrite_flag(parser, "start anew if RUN holds something that this run cannot continue")
     parser.add_argument("--show-settings", action="store_true", help="print every setting as YAML, and stop")
     parser.epilog = (
         "Any setting is a flag, such as --steps N, --epochs N, --seed N, --init MODEL, --devices N, --nodes N "
@@ -34,14 +36,14 @@ def run_training(recipe: "Recipe", arguments: argparse.Namespace, show: Callable
     from voxloom.engine.run import train
     from voxloom.ops.memory import keep_freed_memory
 
-    recipe = recipe.changed(parse_flags(arguments.flags))
+    recipe = recipe.changed(parse_flags(arguments.flags)).inheriting()
     if arguments.show_settings:
         print(settings_yaml(recipe.origin, recipe.settings), end="")
         return 0
     (name,) = recipe.origin.values()
     out = arguments.out or default_folder(name.rpartition(":")[2], recipe.defaults, recipe.settings)
     keep_freed_memory()
-    options = {"resume": arguments.resume, "exit_after": arguments.exit_after, "dry_run": arguments.dry_run}
+    options = {name: getattr(arguments, name) for name in ("resume", "exit_after", "dry_run", "overwrite")}
     outcome = train(recipe.task, recipe.settings, out, _origin=recipe.origin, **options)
     if is_first():
         show(outcome)

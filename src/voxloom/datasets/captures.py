@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,9 +17,11 @@ from voxloom.datasets.sources import TEST_FOLDERS, TRAINING_FOLDERS, VALIDATION_
 from voxloom.errors import InputError
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.mesh import Mesh
-from voxloom.io.files import child, subfolders
+from voxloom.geometry.tensors import spread
+from voxloom.io.files import child, file_digest, subfolders
 from voxloom.io.images import read_label_image
 from voxloom.io.palette import distinct_colors
+from voxloom.io.scenes.listing import Entry
 from voxloom.io.scenes.read import is_scene, read_scene
 from voxloom.io.scenes.scene import Scene
 
@@ -27,6 +29,7 @@ NO_CLASSES = Classes((), (), ())
 _SIMULATOR_VERSION = 1
 _SIMULATED_ROOMS, _VALIDATION_ROOMS, _UNSEEN_ROOMS = 64, 4, 8
 _HELD_OUT_EVERY = 5
+_MARKS, _MARKED_BYTES = 64, 16384
 
 
 def _no_mesh() -> None:
@@ -43,6 +46,16 @@ class Capture:
     """Identifies it under any name, so that a model is never scored on what it trained on."""
     reference: Callable[[], Mesh | None] = _no_mesh
     """Its own true mesh, where the dataset has them. Its labels then replace those of the frames."""
+    marks: tuple[str, ...] = ()
+    """Digests of a few of its frames, which a copy that is cut, thinned or under another root still shares."""
+    all_marks: frozenset[str] = frozenset()
+    """Every mark or fingerprint that shows a model to have seen part of it."""
+    content: str = ""
+    """Changes with its labels."""
+
+    def is_among(self, seen: Set[str]) -> bool:
+        """Whether a model with these fingerprints has trained on any of it."""
+        return self.fingerprint in seen or not self.all_marks.isdisjoint(seen)
 
 
 @dataclass(frozen=True)
@@ -60,16 +73,19 @@ def open_captures(data: str) -> CaptureData:
     if (count := simulated_count(data, _SIMULATED_ROOMS)) is not None:
         return _simulated(count)
     root = Path(data)
+    if root.name == "scans" and scannet.is_scannet(root.parent):
+        root = root.parent
     if scannet.is_scannet(root):
         train, validation = ([_scannet(folder) for folder in scannet.split(root, name)] for name in ("train", "val"))
         return CaptureData("ScanNet", scannet.CLASSES, train, validation, validation)
     groups = _splits(root)
-    train, validation, test = ([_own(scene) for scene in scenes] for scenes in groups)
+    train, validation, test = ([capture_of(scene) for scene in scenes] for scenes in groups)
     classes = _own_classes(root, [scene for scenes in groups for scene in scenes])
     test, validation = test or validation or train, validation or train[:0:-_HELD_OUT_EVERY]
-    return CaptureData(
-        root.resolve().name, classes, [each for each in train if each not in validation], validation, test
-    )
+    train = [each for each in train if each not in validation]
+    seen = {mark for each in train for mark in (each.fingerprint, *each.all_marks) if not mark.startswith("scannet-")}
+    validation = [each for each in validation if not each.is_among(seen)]
+    return CaptureData(root.resolve().name, classes, train, validation, test)
 
 
 def _simulated(count: int) -> CaptureData:
@@ -89,13 +105,16 @@ def _rendered(seed: int) -> list[Frame]:
 
 def _scannet(folder: Path) -> Capture:
     reference = functools.partial(scannet.reference_mesh, folder)
-    return Capture(folder.name, functools.partial(_open_scannet, folder), f"scannet-{folder.name}", reference)
+    name = folder.name
+    place = f"scannet-{name.partition('_')[0]}"  # Scans of one place differ in their last number.
+    opened = functools.partial(_open_scannet, folder)
+    return Capture(name, opened, f"scannet-{name}", reference, (place,), frozenset([place]))
 
 
 @functools.lru_cache(maxsize=64)
 def _open_scannet(folder: Path) -> Scene:
     scene = read_scene(folder, up="z", depth_scale=1000, axes="opencv", poses="camera-to-world")
-    return scene.without_labels()  # Its label images hold raw ids, and are projections of the mesh's.
+    return scene.with_color().without_labels()  # Its label images hold raw ids, and are projections of the mesh's.
 
 
 def _splits(root: Path) -> list[list[Scene]]:
@@ -120,13 +139,34 @@ def _read_scenes(paths: list[Path]) -> list[Scene]:
             raise InputError(
                 f"{scene.path} has no {lacking} images. Training and scoring need both: give RGB-D scenes."
             )
-    return scenes
+    return [scene.with_color() for scene in scenes]
 
 
-def _own(scene: Scene) -> Capture:
+def capture_of(scene: Scene) -> Capture:
+    """A scene with depth, and what it is recognised by."""
     digest = hashlib.sha256(np.array([entry.pose for entry in scene.entries]).tobytes())
     digest.update(scene.entries[0].depth.read_bytes() if scene.entries[0].depth else b"")
-    return Capture(scene.path.resolve().name, functools.partial(_same, scene), digest.hexdigest()[:24])
+    name, entries = scene.path.resolve().name, scene.entries
+    marks = [_mark(entry) for entry in entries]
+    labels = "".join(file_digest(entry.labels) for entry in entries if entry.labels)
+    return Capture(
+        name,
+        functools.partial(_same, scene),
+        digest.hexdigest()[:24],
+        marks=tuple(marks[index] for index in spread(len(marks), _MARKS)),
+        all_marks=frozenset([*marks, f"scannet-{name}", f"scannet-{name.partition('_')[0]}"]),
+        content=hashlib.sha256(labels.encode()).hexdigest(),
+    )
+
+
+def _mark(entry: Entry) -> str:
+    """From the size of a depth image and some bytes in its middle, so that little is read."""
+    assert entry.depth is not None
+    size = entry.depth.stat().st_size
+    with entry.depth.open("rb") as file:
+        file.seek(size // 2)
+        middle = file.read(_MARKED_BYTES)
+    return hashlib.sha256(str(size).encode() + middle).hexdigest()[:12]
 
 
 def _same(scene: Scene) -> Scene:

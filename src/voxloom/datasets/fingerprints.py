@@ -6,12 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from voxloom.geometry.cloud import PointCloud
-from voxloom.io.files import existing_file
+from voxloom.io.files import file_digest
 
 
 def file_fingerprint(path: Path) -> str:
-    with existing_file(path).open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()[:16]
+    return file_digest(path)[:16]
 
 
 def cloud_fingerprint(cloud: PointCloud) -> str:
@@ -20,8 +19,19 @@ def cloud_fingerprint(cloud: PointCloud) -> str:
     It is of the count, the rough position, and which of some far-apart rows lies further along each axis. Models and
     datasets store it, so it must never change.
     """
-    rows = np.flatnonzero(cloud.valid.numpy())
+    rows = np.flatnonzero(cloud.located.numpy())
     some = cloud.xyz.numpy()[rows[:: len(rows) // 32 + 1]]
     order = np.sign(some - np.roll(some, len(some) // 2, axis=0)).astype(np.int8)
     place = np.round(some[:1] + 0.123).astype("<i8")  # The offset keeps round numbers away from the steps.
     return hashlib.sha256(len(rows).to_bytes(8, "little") + order.tobytes() + place.tobytes()).hexdigest()[:16]
+
+
+def side_mark(axis: str, side: str, at: float) -> str:
+    """Names one side of a cut through a cloud. It keeps 16 bits of the cut's place: too few to locate the site."""
+    return f"{axis}{side}#{hashlib.sha256(repr(at).encode()).hexdigest()[:4]}"
+
+
+def upgraded(fingerprint: str) -> str:
+    """A stored fingerprint. Those of voxloom 0.1 give a cut's coordinate, as in `1f…/x<12.5`."""
+    content, _, side = fingerprint.partition("/")
+    return fingerprint if not side or "#" in side else f"{content}/{side_mark(side[0], side[1], float(side[2:]))}"

@@ -1,7 +1,7 @@
 """What every segmentation dataset comes down to: classes, and scans that can be read with their labels."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -88,7 +88,23 @@ class Scan:
     fingerprint: str | None = None
     """Identifies the content where no official split does, so that a model is never scored on what it trained on."""
     whole: "Scan | None" = None
-    """The cloud that this is one side of. The fingerprint is then that cloud's and the side, as in `1f…/x<12.5`."""
+    """The cloud that this is one side of. The fingerprint is then that cloud's and the side, as in `1f…/x<#3a0c`."""
+    guessed_by: str | None = None
+    """The checksum of the model whose predictions its labels started as, before a person corrected them."""
+
+    def is_new_to(self, seen: Mapping[str, Set[str]]) -> bool:
+        """Whether a model has not trained on it, given the sides of each cloud that it did train on."""
+        content, _, side = (self.fingerprint or "").partition("/")
+        return content not in seen or bool(side and seen[content] == {side.translate(str.maketrans("<>", "><"))})
+
+
+def sides_by_cloud(fingerprints: Iterable[str]) -> dict[str, set[str]]:
+    """For each cloud, the sides that some fingerprints name; the whole of it is ""."""
+    seen: dict[str, set[str]] = {}
+    for fingerprint in fingerprints:
+        content, _, side = fingerprint.partition("/")
+        seen.setdefault(content, set()).add(side)
+    return seen
 
 
 @dataclass(frozen=True)
@@ -104,20 +120,17 @@ class SegmentationData:
     """The customary voxel edge for this dataset, in metres."""
     official_split: bool = True
     """False where voxloom chose the split, so that any scan may be scored if the model has not seen it."""
+    published: bool = False
+    """Whether it is a download in its standard layout, whose training and validation scans share no points."""
+    simulated: bool = False
 
     def unseen_by(self, trained_on: Iterable[str]) -> list[Scan]:
         """The scans on which a model may be scored, given the fingerprints of those that it trained on."""
-        seen: dict[str, set[str]] = {}
-        for fingerprint in trained_on:
-            content, _, side = fingerprint.partition("/")
-            seen.setdefault(content, set()).add(side)
-        unseen: dict[int, Scan] = {}
+        seen, unseen = sides_by_cloud(trained_on), dict[int, Scan]()
         for scan in self.validation if self.official_split else [*self.train, *self.validation]:
-            content, _, side = (scan.fingerprint or "").partition("/")
-            if content not in seen:
-                unseen[id(scan.whole or scan)] = scan.whole or scan
-            elif side and seen[content] == {side.translate(str.maketrans("<>", "><"))}:
-                unseen[id(scan)] = scan
+            chosen = scan.whole if scan.whole and scan.whole.is_new_to(seen) else scan
+            if chosen.is_new_to(seen):
+                unseen[id(chosen)] = chosen
         return list(unseen.values())
 
 
@@ -130,7 +143,9 @@ class DatasetSettings:
     classes: dict[int, str] = field(default_factory=dict)
     """Names by label value; other values are ignored, and values with one name are merged. By default, all found."""
     ignore: tuple[int, ...] = (255,)
-    """Label values that mean unlabelled, besides negative ones."""
+    """Label values that mean unlabelled, besides negative ones. 255 is a class where the data shows it to be one."""
+    checked: bool = False
+    """Whether a person has checked every prediction in files that `segment` wrote, so that all count as labels."""
     holdout: float = 0.2
     """The share of the files, or of a single file's points, that validates where there is no `val` folder."""
     columns: tuple[str, ...] | None = None

@@ -4,25 +4,42 @@ import functools
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from voxloom.datasets.fingerprints import cloud_fingerprint
+from voxloom.datasets.fingerprints import cloud_fingerprint, side_mark
 from voxloom.datasets.labelled import IGNORED, DatasetSettings, LabelledCloud, Scan, SegmentationData
-from voxloom.datasets.own_labels import Value, choose_field, find_classes, take_labels
-from voxloom.datasets.sources import TRAINING_FOLDERS, VALIDATION_FOLDERS, held_out_count, is_held_out
+from voxloom.datasets.own_labels import Value, find_classes, read_file_labels
+from voxloom.datasets.sources import TEST_FOLDERS, VALIDATION_FOLDERS, held_out_count
 from voxloom.errors import InputError
-from voxloom.io.fields import is_asprs
 from voxloom.io.files import subfolders
-from voxloom.io.points import READERS, list_clouds, read_points
+from voxloom.io.hub import MODEL_NAME
+from voxloom.io.points import READERS, list_clouds
+from voxloom.io.predictions import UNCLASSIFIED
 from voxloom.progress import track
 
 _log = logging.getLogger(__name__)
 
-_DEEPEST = 3
+_LEAST_IN_TRAINING = 0.1
+"""The share of each class that an automatic split leaves to learn from."""
+_NOT_DATA = (MODEL_NAME, "checkpoint.pt", "round.json", "partial-labels.json")
+"""A subfolder with one of these is a run, a labelling round or a dataset of its own."""
+
+
+class _Facts(NamedTuple):
+    """What one reading of a file tells."""
+
+    counts: Counter[Value]
+    asprs: bool
+    points: str
+    """The fingerprint of its points."""
+    labelling: str
+    """A digest of how they are grouped."""
+    guessed_by: str | None
 
 
 def open_own_folder(path: Path, settings: DatasetSettings) -> SegmentationData:
@@ -31,100 +48,127 @@ def open_own_folder(path: Path, settings: DatasetSettings) -> SegmentationData:
     if not train and not validation:
         raise InputError(f"{path} holds no clouds ({', '.join(READERS)}) and no known dataset layout. Check --data.")
     folder = path if path.is_dir() else path.parent
-    counts, asprs, fingerprints = _survey([*train, *validation], settings)
-    classes, label_of = find_classes(folder, counts, asprs, settings)
+    facts = _with_labels(_survey([*train, *validation], settings), path)
+    counts = sum((each.counts for each in facts.values()), Counter[Value]())
+    classes, label_of = find_classes(folder, counts, all(each.asprs for each in facts.values()), settings)
+    # Different scans on one fixed grid can have points that look alike. Their labels tell them apart.
+    alike = Counter(points for points, _ in {(each.points, each.labelling) for each in facts.values()})
+    sizes: dict[str, np.ndarray] = {}
 
     def scan(file: Path) -> Scan:
-        read = functools.partial(_read, file, settings, label_of)
-        return Scan(file.relative_to(folder).as_posix(), read, fingerprints[file])
+        found, name = facts[file], file.relative_to(folder).as_posix()
+        known = {value: count for value, count in found.counts.items() if value in label_of}
+        sizes[name] = np.bincount([label_of[value] for value in known], list(known.values()), len(classes))
+        fingerprint = f"{found.points}-{found.labelling}" if alike[found.points] > 1 else found.points
+        return Scan(name, functools.partial(_read, file, settings, label_of), fingerprint, guessed_by=found.guessed_by)
 
-    scans, held = [scan(file) for file in train], [scan(file) for file in validation]
-    if not held and settings.holdout:
-        scans, held = _hold_out(list({each.fingerprint: each for each in scans}.values()), settings.holdout)
+    scans, held = ([scan(file) for file in files if file in facts] for files in (train, validation))
+    if scans and not held and settings.holdout:
+        scans, held = _hold_out(list({each.fingerprint: each for each in scans}.values()), sizes, settings.holdout)
     trained_on = {each.fingerprint for each in scans}
     if copies := [each.name for each in held if each.fingerprint in trained_on]:
-        _log.warning("These are copies of training files, so they are not scored: %s.", ", ".join(copies))
+        _log.info("These are copies of training files, so they are not scored: %s.", ", ".join(copies))
     held = [each for each in held if each.fingerprint not in trained_on]
     return SegmentationData(path.resolve().name, classes, scans, held, official_split=bool(validation))
 
 
 def _find_files(path: Path) -> tuple[list[Path], list[Path]]:
+    """Every cloud under a folder: those that train, and those that validate. Tests do neither, unless alone."""
     if not path.is_dir():
         return [path], []
-    folders = subfolders(path)
-
-    def clouds_in(chosen: Iterable[Path], depth: int = _DEEPEST) -> list[Path]:
-        return [file for folder in chosen for file in _clouds_under(folder, depth)]
-
-    train, validation = (
-        clouds_in(each for each in folders if each.name.lower() in names)
-        for names in (TRAINING_FOLDERS, VALIDATION_FOLDERS)
-    )
-    others = (each for each in folders if not is_held_out(each))
-    train = train or list_clouds(path) or clouds_in(others, _DEEPEST - 1)
-    return train, validation if train or validation else clouds_in(filter(is_held_out, folders))
+    train, validation, test = list[Path](), list[Path](), list[Path]()
+    for file in _clouds_under(path, set()):
+        folders = {name.lower() for name in file.relative_to(path).parts[:-1]}
+        if folders & set(TEST_FOLDERS):
+            test.append(file)
+        else:
+            (validation if folders & set(VALIDATION_FOLDERS) else train).append(file)
+    return train, validation if train or validation else test
 
 
-def _clouds_under(folder: Path, depth: int) -> list[Path]:
-    """A folder's own clouds or, if it has none, those of its subfolders."""
-    deeper = (file for each in subfolders(folder) if depth for file in _clouds_under(each, depth - 1))
-    return list_clouds(folder) or list(deeper)
+def _clouds_under(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    visited.add(folder.resolve())
+    yield from list_clouds(folder)
+    for inner in subfolders(folder):
+        if inner.resolve() not in visited and not any((inner / name).exists() for name in _NOT_DATA):
+            yield from _clouds_under(inner, visited)
 
 
-def _survey(files: list[Path], settings: DatasetSettings) -> tuple[Counter[Value], bool, dict[Path, str]]:
-    """How often each label occurs, whether all are ASPRS classes, and each file's fingerprint.
-
-    A bad file is found now, not while training.
-    """
-    keys = {}
-    counts: Counter[Value] = Counter()
-    fields, asprs = set(), True
+def _survey(files: list[Path], settings: DatasetSettings) -> dict[Path, _Facts]:
+    """A bad file is found now, not while training."""
+    facts, sources = {}, set()
     for file in track(files, "Finding classes"):
-        cloud = read_points(file, columns=settings.columns)
-        field = choose_field(file, cloud, settings)
-        asprs &= field is not None and is_asprs(cloud, field)
-        fields.add("the last column" if field and cloud.metadata.get("headerless") else repr(field or ".label"))
-        labels = take_labels(file, cloud, field)[1][cloud.valid.numpy()]
+        found = read_file_labels(file, settings)
+        labels = found.values[found.cloud.valid.numpy()]
         values, numbers = np.unique(labels, return_counts=True)
-        ranks = np.searchsorted(values, labels).astype("<u2")
-        keys[file] = cloud_fingerprint(cloud), hashlib.sha256(ranks.data).hexdigest()[:8]
-        counts.update(dict(zip(values.tolist(), numbers.tolist(), strict=True)))
+        labelling = hashlib.sha256(np.searchsorted(values, labels).astype("<u2").data).hexdigest()[:8]
+        counts = Counter(dict(zip(values.tolist(), numbers.tolist(), strict=True)))
+        facts[file] = _Facts(counts, found.asprs, cloud_fingerprint(found.cloud), labelling, found.guessed_by)
+        sources.add(found.source)
     if settings.label_field is None:
-        _log.info("The labels are read from %s.", " and ".join(sorted(fields)))
-    # Different scans on one fixed grid can have points that look alike. Their labels tell them apart.
-    alike = Counter(points for points, _ in set(keys.values()))
-    return counts, asprs, {file: "-".join(key) if alike[key[0]] > 1 else key[0] for file, key in keys.items()}
+        _log.info("The labels are read from %s.", " and ".join(sorted(sources)))
+    return facts
+
+
+def _with_labels(facts: dict[Path, _Facts], path: Path) -> dict[Path, _Facts]:
+    """Without the files that have no labels, and those of which a corrected version is among them."""
+    corrected = {each.points for each in facts.values() if each.guessed_by is not None}
+    kept = {}
+    for file, found in facts.items():
+        values = set(found.counts) - {IGNORED}
+        if found.counts and (not values or (found.asprs and values in ({0}, {UNCLASSIFIED}))):
+            _log.info("Passing over %s, which has no labels, or only a model's predictions.", file)
+        elif found.guessed_by is None and found.points in corrected:
+            _log.info("Passing over %s, since a corrected version of it is here too.", file)
+        else:
+            kept[file] = found
+    if not kept:
+        raise InputError(
+            f"{path} has no labelled points: it is unclassified, or holds only a model's predictions. Label or correct "
+            "it first; or, if you have checked every prediction, add --dataset.checked."
+        )
+    return kept
 
 
 def _read(file: Path, settings: DatasetSettings, label_of: Mapping[Value, int]) -> LabelledCloud:
-    cloud = read_points(file, columns=settings.columns)
-    cloud, raw = take_labels(file, cloud, choose_field(file, cloud, settings))
-    values = np.unique(raw)
+    found = read_file_labels(file, settings)
+    values = np.unique(found.values)
     labels = np.array([label_of.get(value, IGNORED) for value in values.tolist()], np.int64)
-    return LabelledCloud(cloud, labels[np.searchsorted(values, raw)])
+    return LabelledCloud(found.cloud, labels[np.searchsorted(values, found.values)])
 
 
-def _hold_out(scans: list[Scan], share: float) -> tuple[list[Scan], list[Scan]]:
-    if len(scans) > 1:
-        kept = len(scans) - held_out_count(len(scans), share)
-        return scans[:kept], scans[kept:]
-    (whole,) = scans
+def _hold_out(scans: list[Scan], sizes: Mapping[str, np.ndarray], share: float) -> tuple[list[Scan], list[Scan]]:
+    """The last files that training can spare; failing any, a strip of the last one.
+
+    Corrected files train while there are others: their corrections are to be learnt, and the rest of them is a model's.
+    """
+    candidates = [scan for scan in scans if scan.guessed_by is None] or scans
+    total = left = np.sum([sizes[scan.name] for scan in scans], axis=0)
+    held: list[Scan] = []
+    for scan in reversed(candidates):
+        spare = (left - sizes[scan.name] >= _LEAST_IN_TRAINING * total).all()
+        if spare and sizes[scan.name].any() and len(held) < held_out_count(len(scans), share):
+            held.insert(0, scan)
+            left = left - sizes[scan.name]
+    if held:
+        return [scan for scan in scans if scan not in held], held
+    whole = candidates[-1]
     cut = _choose_cut(whole.read(), share)
     if cut is None:
         return scans, []
     axis, at, held_side = cut
     sides = {
-        side: Scan(
-            f"{whole.name}, {'xy'[axis]} {side} {at:.10g}",
-            functools.partial(_read_side, whole, axis, at, side),
-            f"{whole.fingerprint}/{'xy'[axis]}{side}{at!r}",
+        side: replace(
             whole,
+            name=f"{whole.name}, {'a strip' if side == held_side else 'the part'} at {end} {'xy'[axis]}",
+            read=functools.partial(_read_side, whole, axis, at, side),
+            fingerprint=f"{whole.fingerprint}/{side_mark('xy'[axis], side, at)}",
+            whole=whole,
         )
-        for side in "<>"
+        for side, end in (("<", "low"), (">", "high"))
     }
-    held = sides.pop(held_side)
-    _log.info("There is one cloud, so a strip of it is held out: %s.", held.name)
-    return list(sides.values()), [held]
+    strip = sides.pop(held_side)
+    return [*(scan for scan in scans if scan is not whole), *sides.values()], [strip]
 
 
 def _choose_cut(scan: LabelledCloud, share: float) -> tuple[int, float, str] | None:
@@ -141,7 +185,8 @@ def _choose_cut(scan: LabelledCloud, share: float) -> tuple[int, float, str] | N
         held = (xy[:, axis] < at) == (side == "<")
         if held.any() and not held.all():
             shares = np.bincount(labels[held], minlength=len(totals))[totals > 0] / totals[totals > 0]
-            options[axis, at, side] = np.sqrt(np.minimum(shares / share, (1 - shares) / (1 - share))).sum()
+            balance = np.sqrt(np.minimum(shares / share, (1 - shares) / (1 - share))).sum()
+            options[axis, at, side] = balance - len(shares) * np.count_nonzero(1 - shares < _LEAST_IN_TRAINING)
     return max(options, key=options.__getitem__, default=None)
 
 

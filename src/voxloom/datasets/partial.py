@@ -39,7 +39,10 @@ class StoredScan:
 
 @dataclass(frozen=True)
 class Merge:
-    """One merge. For each scan's fingerprint, its file has `/proposed` rows, and `/rows` with their class `/ids`."""
+    """One merge. For each scan's fingerprint, its file has `/proposed` rows, and `/rows` with their class `/ids`.
+
+    An id of -1 withdraws a label. `/files` names the file in the round that each came from.
+    """
 
     file: str
     round: str
@@ -103,6 +106,7 @@ def open_partial(path: PathLike, settings: DatasetSettings | None = None) -> Seg
     classes, label_of = find_classes(dataset.folder, {}, False, named)
     train: list[Scan] = []
     validation: list[Scan] = []
+    learnt: set[int] = set()  # A scan with a class that no earlier one trains does not validate.
     sides: dict[str, list[Scan]] = {}  # Two files of the same points must be on the same side.
     for count, (fingerprint, stored) in enumerate(dataset.scans.items(), start=1):
         if file_fingerprint(dataset.folder / stored.file) != fingerprint:
@@ -111,7 +115,11 @@ def open_partial(path: PathLike, settings: DatasetSettings | None = None) -> Seg
                 f"Copy {stored.name} over it, as it was in the pool."
             )
         scan = Scan(stored.name, functools.partial(_read, dataset, fingerprint, label_of), stored.content)
-        due = validation if len(validation) + 1 <= count * settings.holdout + 1e-9 else train
+        present = set(np.unique(dataset.labels(fingerprint, stored.points)).tolist()) - {IGNORED}
+        if not present:  # Its labels have all been withdrawn.
+            continue
+        due = validation if len(validation) + 1 <= count * settings.holdout + 1e-9 and present <= learnt else train
+        learnt |= present if sides.get(stored.content, due) is train else set()
         sides.setdefault(stored.content, due).append(scan)
     data = SegmentationData(dataset.folder.resolve().name, classes, train, validation, official_split=False)
     return replace(data, sensor_frame=True, voxel_size=0.05) if dataset.sensor_frame else data

@@ -5,8 +5,8 @@ import hashlib
 import logging
 import math
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -87,6 +87,11 @@ class People:
     names: dict[int, str]
     """The name of each label value that has one."""
     official_split: bool
+
+    def without(self, trained_on: Iterable[str]) -> "People":
+        """With nobody to validate on whom a model with these fingerprints has seen."""
+        seen = set(trained_on)
+        return replace(self, validation=[person for person in self.validation if person.fingerprint not in seen])
 
     def frame(self, resolution: int) -> tuple[int, int]:
         """The height and width of these pictures, with the longer side at `resolution` pixels."""

@@ -1,5 +1,6 @@
 """Recognising a segmentation dataset from its path."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from voxloom.datasets.labelled import DatasetSettings, SegmentationData
@@ -16,7 +17,7 @@ from voxloom.datasets.streets import simulated_streets
 def open_segmentation(data: str, settings: DatasetSettings | None = None) -> SegmentationData:
     """The dataset at a path; or, for `simulated` and `simulated:N`, generated streets with N training scans."""
     if count := simulated_count(data, 64):
-        return simulated_streets(count)
+        return replace(simulated_streets(count), simulated=True)
     path, settings = Path(data), settings or DatasetSettings()
     return open_known_layout(path, settings) or open_own_folder(path, settings)
 
@@ -25,6 +26,11 @@ def open_known_layout(path: Path, settings: DatasetSettings) -> SegmentationData
     """The dataset at a path, if it is laid out as a published one or by `voxloom label merge`."""
     if is_partial(path):
         return open_partial(path, settings)
+    data = _open_published(path, settings)
+    return None if data is None else replace(data, published=True)
+
+
+def _open_published(path: Path, settings: DatasetSettings) -> SegmentationData | None:
     if find_sequences(path):
         return open_semantickitti(path)
     if find_tables(path):

@@ -4,6 +4,7 @@ import functools
 from pathlib import Path
 
 from voxloom.datasets.labelled import Classes, LabelledCloud, Scan, SegmentationData, label_table
+from voxloom.datasets.own_labels import refuse_predictions
 from voxloom.errors import InputError
 from voxloom.io.files import list_files
 from voxloom.io.lidar_bin import read_labels
@@ -51,6 +52,7 @@ def find_sequences(path: Path) -> list[Path]:
 def read_scan(path: Path) -> LabelledCloud:
     """A `velodyne/*.bin` scan, with its labels from `labels/`."""
     cloud = read_points(path)
+    refuse_predictions(_label_path(path))
     ids, _ = read_labels(_label_path(path), cloud)
     return LabelledCloud(cloud, _LABEL_OF_ID[ids])
 

@@ -23,9 +23,10 @@ from torch import Tensor, nn
 from voxloom.engine.ranks import Ranks, Value
 from voxloom.engine.settings import TrainSettings
 from voxloom.errors import InputError, VoxloomError
-from voxloom.launch import under_srun
+from voxloom.launch import is_first_here, under_srun
 
 _PARENT = "VOXLOOM_PARENT_PID"
+_LOOPBACK = "127.0.0.1"
 _SECONDS_TO_FOLLOW = 60
 _retired_groups: list[Any] = []
 """If DDP held the last reference to a group, it would join gloo's threads while holding the GIL that they wait for."""
@@ -82,7 +83,10 @@ def launch(settings: TrainSettings) -> Iterator[Ranks]:
     joined, orderly = threading.Event(), False
     try:
         if local_ranks * nodes > 1:
+            listener = _keep_to_loopback(environment) if nodes == 1 else None
             children = _start_ranks(environment, local_ranks, nodes, joined)
+            if nodes == 1 and not isinstance(environment, TorchElasticEnvironment):
+                _meet_on_loopback(listener, local_ranks, accelerator)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="lightning_fabric")
             many = local_ranks * nodes > 1
@@ -114,7 +118,7 @@ def launch(settings: TrainSettings) -> Iterator[Ranks]:
             if orderly:  # Otherwise NCCL would wait for ranks that are inside a collective.
                 dist.destroy_process_group()
         _wait_for(children, _SECONDS_TO_FOLLOW if orderly else 1)
-        if children:
+        if local_ranks * nodes > 1:
             os.environ.clear()
             os.environ.update(before)
 
@@ -161,6 +165,28 @@ def _layout(settings: TrainSettings) -> tuple[Any, int | list[int], int]:
     return environment, devices if settings.local_ranks == world // nodes else world // nodes, nodes
 
 
+def _keep_to_loopback(environment: Any) -> socket.socket | None:
+    """Keep the ranks of one machine off the network. The first gets the socket on which they will meet."""
+    loopback = next((name for _, name in socket.if_nameindex() if name in ("lo", "lo0")), None)
+    for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if loopback else ():
+        os.environ.setdefault(variable, str(loopback))
+    if isinstance(environment, TorchElasticEnvironment):  # torchrun holds the meeting point itself.
+        return None
+    port = environment.main_port if isinstance(environment, SLURMEnvironment) else os.environ.get("MASTER_PORT", 0)
+    listener = socket.create_server((_LOOPBACK, int(port))) if is_first_here() else None
+    port = listener.getsockname()[1] if listener else port
+    os.environ.update(MASTER_ADDR=_LOOPBACK, MASTER_PORT=str(port), NODE_RANK="0")
+    return listener
+
+
+def _meet_on_loopback(listener: socket.socket | None, size: int, accelerator: str) -> None:
+    """Left to itself, torch's store listens on every address, whatever MASTER_ADDR says."""
+    rank = int(os.environ.get("LOCAL_RANK") or os.environ["SLURM_LOCALID"])
+    descriptor = listener.detach() if listener else None
+    store = dist.TCPStore(_LOOPBACK, int(os.environ["MASTER_PORT"]), size, rank == 0, master_listen_fd=descriptor)
+    dist.init_process_group("nccl" if accelerator == "cuda" else "gloo", store=store, rank=rank, world_size=size)
+
+
 def _start_ranks(environment: Any, local_ranks: int, nodes: int, joined: threading.Event) -> list[Any]:
     """Fabric's own launcher is not used: it kills every rank, mid-save, once any exits with a code such as 75."""
     if not isinstance(environment, LightningEnvironment):
@@ -178,11 +204,6 @@ def _start_ranks(environment: Any, local_ranks: int, nodes: int, joined: threadi
         )
     if not getattr(sys.modules["__main__"], "__file__", None):
         raise InputError("Several devices need a script or the voxloom command, which each process runs again.")
-    if nodes == 1:
-        os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(environment.main_port), NODE_RANK="0")
-        loopback = next((name for _, name in socket.if_nameindex() if name in ("lo", "lo0")), None)
-        if loopback:
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", loopback)
     os.environ.update({"LOCAL_RANK": "0", "WORLD_SIZE": str(local_ranks * nodes)})
     command = [sys.executable, *sys.orig_argv[1:]]
     children = [

@@ -13,9 +13,14 @@ import torch
 
 from voxloom.engine import seeds
 from voxloom.engine.ranks import Ranks
+from voxloom.errors import VoxloomError
 from voxloom.progress import track
 
 Value = TypeVar("Value")
+
+
+class Stopped(VoxloomError):
+    """A signal arrived during work that follows a checkpoint, and that the next start will do again."""
 
 
 class Stopwatch:
@@ -52,6 +57,7 @@ class Cursor:
     """The run folder. Write to it inside `on_first`."""
     _ranks: Ranks = field(default_factory=Ranks, repr=False)
     _stopwatch: Stopwatch = field(default_factory=Stopwatch, repr=False)
+    _signalled: Callable[[], bool] = field(default=lambda: False, repr=False)
 
     @property
     def device(self) -> torch.device:
@@ -70,6 +76,8 @@ class Cursor:
         ranks = self._ranks
 
         def call(index: int) -> Value:
+            if self._signalled():
+                raise Stopped
             seeds.reseed(self.seed, seeds.Stream.ITEM, index)
             return function(index)
 

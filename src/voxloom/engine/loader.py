@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 from voxloom.engine import seeds
 from voxloom.engine.cursor import Cursor
 from voxloom.engine.settings import TrainSettings
+from voxloom.engine.stopping import SIGNALS
 from voxloom.engine.task import Samples
 from voxloom.errors import VoxloomError
 
@@ -85,8 +86,8 @@ def _unchanged(batch: Any) -> Any:
 
 def _leave_signals_to_the_trainer(worker: int) -> None:
     """Ctrl-C and schedulers signal the whole process group, and the trainer needs its workers to finish the step."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for number in SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
 
 
 def _on_device(batch: Batch, device: torch.device) -> Batch:

@@ -4,14 +4,15 @@ import logging
 import math
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from voxloom.config import to_plain
 from voxloom.engine import seeds
 from voxloom.engine.checkpoints import Checkpoints
-from voxloom.engine.cursor import Cursor, Stopwatch
+from voxloom.engine.cursor import Cursor, Stopped, Stopwatch
+from voxloom.engine.folder import own_file
 from voxloom.engine.journal import Journal
 from voxloom.engine.loader import Batch, load_steps
 from voxloom.engine.model_file import MODEL_NAME, write_model
@@ -19,6 +20,7 @@ from voxloom.engine.optimizers import Average, evaluating, learning_rate
 from voxloom.engine.ranks import Ranks
 from voxloom.engine.settings import OptimizerSettings, TrainSettings
 from voxloom.engine.stepper import Stepper
+from voxloom.engine.stopping import StopRequests
 from voxloom.engine.task import Samples, Task
 from voxloom.errors import InputError, NoResultError, suggest
 from voxloom.progress import progress
@@ -57,8 +59,10 @@ class Progress:
 class Loop:
     """Drives one task on one rank. Every rank takes the same path through it."""
 
-    def __init__(self, task: Task, ranks: Ranks, folder: Path, should_stop: Callable[[], bool]) -> None:
-        self.task, self.ranks, self.folder, self.should_stop = task, ranks, folder, should_stop
+    def __init__(self, task: Task, ranks: Ranks, folder: Path, stop: StopRequests, recipe: Mapping[str, str]) -> None:
+        self.task, self.ranks, self.folder, self.stop = task, ranks, folder, stop
+        self.recipe = recipe
+        """The line that `config.yaml` starts from."""
         self.settings: TrainSettings = task.settings
         self.stepper = Stepper(task, ranks)
         self.average = Average(task.model, self.settings.average)
@@ -73,7 +77,12 @@ class Loop:
 
     def cursor(self) -> Cursor:
         at = self.at
-        place = {"seed": self.settings.seed, "round": at.round, "step": at.step, "round_step": at.round_step}
+        place: dict[str, Any] = {
+            "seed": self.settings.seed,
+            "round": at.round,
+            "step": at.step,
+            "round_step": at.round_step,
+        }
         return Cursor(**place, folder=self.folder, _ranks=self.ranks, _stopwatch=self.stopwatch)
 
     def seeded_cursor(self) -> Cursor:
@@ -81,10 +90,16 @@ class Loop:
         seeds.reseed(self.settings.seed, seeds.Stream.HOOK, self.at.round, self.at.step, 0)
         return self.cursor()
 
+    def _stoppable_cursor(self) -> Cursor:
+        return replace(self.seeded_cursor(), _signalled=self.stop.signalled)
+
     def card(self) -> dict[str, Any]:
         model = getattr(self.settings, "model", {})
         card = {"architecture": "custom", "settings": model, "training_data": {"name": Path(self.settings.data).name}}
-        return to_plain({**card, **self.task.card(), "step": self.at.step})
+        card = to_plain({**card, **self.task.card(), "step": self.at.step})
+        if self.task.earlier_data:
+            card["training_data"]["earlier"] = self.task.earlier_data
+        return card
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self.stepper.load_state_dict(state["learning"])
@@ -95,9 +110,20 @@ class Loop:
         self.task.state.update(state["task"])
         self.at = Progress(**state["progress"])
         self.stopwatch.seconds.update(self.at.seconds)
+        before, now = state["settings"]["keep"], self.settings.keep
+        if not now.all and (
+            before["all"] or before["last"] > now.last
+        ):  # What an earlier start was told to keep stays.
+            self.at.milestones = sorted({*self.at.milestones, *self.checkpoints.numbered()})
 
     def run(self, *, dry: bool = False) -> bool:
         """Train to the end and return True, or stop early at a saved step boundary and return False."""
+        try:
+            return self._run_rounds(dry)
+        except Stopped:
+            return False
+
+    def _run_rounds(self, dry: bool) -> bool:
         while not self.at.ended:
             if not self.at.started:
                 self._start_round()
@@ -111,7 +137,7 @@ class Loop:
 
     def _start_round(self) -> None:
         with self.stopwatch.phase("starting rounds"):
-            self.at.ended = self.task.advance(self.seeded_cursor()) is False
+            self.at.ended = self.task.advance(self._stoppable_cursor()) is False
         self.at.started = True
         if not self.at.ended:
             self.at.best = {}
@@ -161,7 +187,7 @@ class Loop:
         for batch in batches:
             if batch.error is not None:
                 raise batch.error
-        return self.should_stop()
+        return self.stop.due()
 
     def _step(
         self, batches: list[Batch], samples: Samples, rate_of: Callable[[OptimizerSettings], float]
@@ -233,7 +259,7 @@ class Loop:
         if at.validated == at.step or not (last or (self._due("validate", per_epoch) and not at.bad_steps)):
             return
         with self.stopwatch.phase("validating"), evaluating(self.task.model, self.average.weights):
-            scores = self.task.evaluate(self.seeded_cursor())
+            scores = self.task.evaluate(self._stoppable_cursor())
             metrics = self.ranks.gather({name: float(value) for name, value in scores.items()})[0]
         self._record("validation", metrics)
         headline = ", ".join(f"{name} {value:.4g}" for name, value in metrics.items() if "/" not in name)
@@ -244,8 +270,12 @@ class Loop:
             at.best = {name: value for name, value in metrics.items() if math.isfinite(value)}
             card, weights = {**self.card(), "metrics": at.best}, self.average.shared_weights()
             with self.stopwatch.phase("saving"):
-                self.ranks.on_first(lambda: write_model(self.folder / MODEL_NAME, weights, card))
+                self.ranks.on_first(lambda: self._write_model(weights, card))
         self.save(best=best)
+
+    def _write_model(self, weights: Mapping[str, Any], card: Mapping[str, Any]) -> None:
+        with own_file(self.folder, MODEL_NAME) as path:
+            write_model(path, weights, card)
 
     def _is_best(self, metrics: Mapping[str, float]) -> bool:
         name, sign = self.settings.best.metric, 1 if self.settings.best.mode == "max" else -1
@@ -272,6 +302,7 @@ class Loop:
             at.milestones.append(at.step)
             at.milestone_hours = hours
         state = {
+            "recipe": dict(self.recipe),
             "settings": to_plain(self.settings),
             "card": self.card(),
             "progress": asdict(at),

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,7 +23,7 @@ from voxloom.io.hub import fetch_model, is_hub_address
 _log = logging.getLogger(__name__)
 
 MODEL_FORMAT = 1
-_CARD_KEY = "voxloom"
+_CARD_KEY, _CHECKSUM_KEY = "voxloom", "voxloom_checksum"
 
 Restored = TypeVar("Restored")
 Restore = Callable[[Mapping[str, Any], Mapping[str, Tensor], torch.device], Restored]
@@ -37,7 +38,17 @@ def write_model(path: Path, weights: Mapping[str, Tensor], card: Mapping[str, An
     """Write weights and their card, whole or not at all."""
     full = {"format": MODEL_FORMAT, "voxloom": voxloom.__version__, **to_plain(card)}
     tensors = {name: value.detach().to("cpu", copy=True).contiguous() for name, value in weights.items()}
-    write_atomically(path, safetensors.torch.save(tensors, {_CARD_KEY: json.dumps(full)}))
+    write_atomically(
+        path, safetensors.torch.save(tensors, {_CARD_KEY: json.dumps(full), _CHECKSUM_KEY: checksum(tensors)})
+    )
+
+
+def checksum(weights: Mapping[str, Tensor]) -> str:
+    """The CRC-32 of some weights' bytes, in the order of their names."""
+    value = 0
+    for name in sorted(weights):
+        value = zlib.crc32(weights[name].detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data, value)
+    return f"{value:08x}"
 
 
 def locate_model(model: PathLike) -> Path:
@@ -56,7 +67,8 @@ def read_model(model: PathLike) -> tuple[dict[str, Any], dict[str, Tensor]]:
     path = model if is_hub_address(model) else local
     try:
         with safetensors.safe_open(local, "pt") as file:
-            card = json.loads((file.metadata() or {}).get(_CARD_KEY, "null"))
+            header = file.metadata() or {}
+            card = json.loads(header.get(_CARD_KEY, "null"))
             weights = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, ValueError, OSError) as error:
         raise InputError(f"{path} is damaged or is not a model ({error}). Name a run's {MODEL_NAME}.") from None
@@ -64,6 +76,12 @@ def read_model(model: PathLike) -> tuple[dict[str, Any], dict[str, Tensor]]:
         raise InputError(f"{path} has no voxloom card. Name the {MODEL_NAME} that `voxloom train` wrote.")
     if card["format"] > MODEL_FORMAT:
         raise InputError(f"{path} has format {card['format']}, and this version reads up to {MODEL_FORMAT}. Upgrade.")
+    if _CHECKSUM_KEY in header:
+        sound = header[_CHECKSUM_KEY] == checksum(weights)
+    else:
+        sound = all(bool(each.isfinite().all()) for each in weights.values())
+    if not sound:
+        raise InputError(f"{path} is damaged: its weights are not those that were written. Copy the file again.")
     return card, weights
 
 

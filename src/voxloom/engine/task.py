@@ -57,9 +57,14 @@ class Task(ABC):
 
     defaults: ClassVar[TrainSettings] = TrainSettings()
     """The settings that files and flags start from when the task is named by its import path."""
+    inherited: ClassVar[Mapping[str, str]] = {}
+    """Settings that follow the `init` model unless they are given, each with its key in that card's `preprocessing`."""
+
     model: nn.Module
     """What is averaged, validated and written to `model.safetensors`."""
     rounds: int = 1
+    files: tuple[str, ...] = ()
+    """The names of the files and folders that it writes in the run folder."""
     heads: tuple[str, ...] = ()
     """Prefixes of the weights that depend on the classes. `init` leaves them new when the classes differ."""
 
@@ -67,6 +72,14 @@ class Task(ABC):
         self.settings = settings
         self.state: dict[str, Any] = {}
         """Tensors and primitives that outlive a step. Rank 0's are saved, and they are restored on the CPU."""
+        self.earlier_data: dict[str, list[Any]] = {}
+        """The `fingerprints` and `sketches` of other data that the weights have trained on, as under `init`."""
+
+    def inherit(self, card: Mapping[str, Any], *, continuing: bool) -> None:  # noqa: B027
+        """Take over what the weights depend on, from the card of the run's checkpoint or of the `init` model.
+
+        It is called before any other method but `card`, with `earlier_data` set, and may replace `model`.
+        """
 
     @abstractmethod
     def objectives(self) -> Sequence[Objective]:

@@ -22,6 +22,8 @@ from voxloom.generate.surface import figure_mesh
 from voxloom.report.page import write_page
 from voxloom.report.sections import Picture, Scene, Section, Table, Text, mesh_layer
 
+OUTPUTS = r"samples/(\d{4}\..+|classes\.txt)"
+
 _BRIEF = {"optimizer.warmup": 0.05, "every.validate": 0}
 _FRAMES = 16
 _SCORES = {

@@ -11,6 +11,7 @@ from torch import Tensor
 from voxloom.config import require, update
 from voxloom.datasets.people import SIMULATED, Loaded, People, Person, open_people
 from voxloom.datasets.sources import nothing_held_out
+from voxloom.engine.lineage import trained_on
 from voxloom.engine.model_file import open_as
 from voxloom.errors import InputError
 from voxloom.generate import scores
@@ -65,7 +66,7 @@ def evaluate(
     reading = update(dataset_settings(card), settings.dataset, prefix="dataset.")
     people = open_people(data, reading, max(model.frame), model.parts)
     _check_names(people, card, data)
-    seen = set(card["training_data"]["fingerprints"])
+    seen = set(trained_on(card, "fingerprints"))
     texture = model if isinstance(model, TextureModel) else None
     if settings.texture is not None:
         texture, also_seen = _open_partner(model, settings.texture)
@@ -110,7 +111,7 @@ def _open_partner(model: LayoutModel | TextureModel, path: str) -> tuple[Texture
     texture, card = open_as(path, restore, TEXTURE, device=model.network.device)
     assert isinstance(texture, TextureModel)
     check_partners(model, texture, ("The layout model", path))
-    return texture, set(card["training_data"]["fingerprints"])
+    return texture, set(trained_on(card, "fingerprints"))
 
 
 def _layout_metrics(

@@ -108,6 +108,10 @@ class LayoutTask(Task):
         self.adversary = Adversary(critic, settings.critic, colors=False)
         _log.info("Taking the people to turn up to %.0f degrees either way (--model.turn-degrees).", math.degrees(turn))
 
+    def inherit(self, card: Mapping[str, Any], *, continuing: bool) -> None:
+        self.data = data = self.data.without(self.earlier_data.get("fingerprints", ()))
+        self.validation = Loaded(data.validation, data.parts, data.frame(self.settings.model.resolution), photos=False)
+
     def objectives(self) -> list[Objective]:
         learners = nn.ModuleDict({"generator": self.model, **({"encoder": self.encoder} if self.encoder else {})})
         return [

@@ -1,7 +1,6 @@
 """`voxloom generate`: choosing the people to draw, and writing their pictures, animations and geometry."""
 
 import io
-import logging
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -10,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, PngImagePlugin
+from PIL import Image
 from torch import Tensor
 
 from voxloom.config import require
+from voxloom.datasets.class_list import CLASSES_FILE
 from voxloom.datasets.people import photo_planes, read_person, read_planes, whiten
 from voxloom.datasets.people_files import Pair
 from voxloom.errors import InputError
@@ -26,14 +26,12 @@ from voxloom.generate.model import LayoutModel, TextureModel
 from voxloom.generate.pictures import color_labels, to_pixels
 from voxloom.generate.rendering import Figures
 from voxloom.generate.surface import depth_maps, figure_mesh, normal_maps
-from voxloom.io.files import check_folder, refuse_overwrite, write_atomically
+from voxloom.io.files import write_atomically
 from voxloom.io.images import read_image, write_gif, write_image
 from voxloom.io.meshes import write_mesh
+from voxloom.io.outputs import Outputs
 from voxloom.progress import track
 
-_log = logging.getLogger(__name__)
-
-_MAKER = ("Software", "voxloom generate")
 _OUTPUT = re.compile(r"classes\.txt|[0-9]{4,}\.((\w+\.)?png|ply|depth\.npy|\w+(\.labels)?\.gif)")
 
 
@@ -79,46 +77,30 @@ def generate(
     layout: LayoutModel, texture: TextureModel | None, out: Path, request: Request, palette: Sequence[str] = ()
 ) -> int:
     """Write what was asked for under `out`, and return the number of files. `palette` decodes colour-coded maps."""
-    _check(texture, out, request)
+    _check(texture, request)
     figures, codes = _choose(layout, texture, request, palette)
-    earlier, written = _outputs_in(out), [out / "classes.txt"]
+    written = [out / CLASSES_FILE]
     for index in track(range(request.count), "Drawing"):
         pair = figures[[index, request.count + index]], None if codes is None else codes[[index, request.count + index]]
         written += _Sample(layout, texture, out / f"{index:04d}", *pair).write(request)
-    write_atomically(out / "classes.txt", "".join(f"{name}\n" for name in layout.parts.names))
-    if left := sorted(set(earlier) - set(written)):
-        _log.warning("%d files in %s are from an earlier run, such as %s.", len(left), out, left[0].name)
+    write_atomically(out / CLASSES_FILE, "".join(f"{name}\n" for name in layout.parts.names))
     return len(written)
 
 
-def _outputs_in(folder: Path) -> list[Path]:
-    """The files whose names are like those that are written."""
-    return sorted(path for path in folder.iterdir() if _OUTPUT.fullmatch(path.name)) if folder.is_dir() else []
+def people_outputs(out: Path, request: Request, model: Path, *, overwrite: bool) -> Outputs:
+    """The claim on a folder of people. Datasets name their files just so, so they are looked for before any work."""
+    inputs = [model, *request.inputs]
+    outputs = Outputs("generate", [out / CLASSES_FILE], inputs, overwrite=overwrite, others=_OUTPUT.pattern)
+    numbers = {f"{index:04d}" for index in range(request.count)}
+    outputs.check(*(path for path in outputs.existing_others() if path.name.partition(".")[0] in numbers))
+    return outputs
 
 
-def _is_drawn(path: Path) -> bool:
-    try:
-        with Image.open(path) as image:
-            return image.info.get(_MAKER[0]) == _MAKER[1]
-    except OSError:
-        return False
-
-
-def _check(texture: TextureModel | None, out: Path, request: Request) -> None:
+def _check(texture: TextureModel | None, request: Request) -> None:
     painting = {"--reference": request.reference, "--edit": request.edit, "--morph texture": "texture" in request.morph}
     for flag, given in painting.items():
         if given and texture is None:
             raise InputError(f"{flag} needs a texture model. Add --texture MODEL.")
-    check_folder(out)
-    for path in request.inputs:
-        number = path.name.partition(".")[0]
-        if number.isdecimal() and number == f"{int(number):04d}" and int(number) < request.count:
-            refuse_overwrite(out / path.name, [path])
-    # Datasets name their files just so. A drawn map vouches for the files of its number, and the first for the classes.
-    for path in _outputs_in(out):
-        number = path.name.partition(".")[0].replace("classes", "0000")
-        if int(number) < request.count and not _is_drawn(out / f"{number}.labels.png"):
-            raise InputError(f"{path} is not from voxloom generate, and could be replaced. Choose another --out.")
 
 
 def _choose(
@@ -237,7 +219,5 @@ def _write_labels(path: Path, labels: Tensor, palette: np.ndarray) -> None:
     """A palette PNG: its values are the class indices, and it shows in colour."""
     image, content = Image.fromarray(labels.byte().numpy()), io.BytesIO()
     image.putpalette(palette.tobytes())
-    text = PngImagePlugin.PngInfo()
-    text.add_text(*_MAKER)
-    image.save(content, "PNG", pnginfo=text)
+    image.save(content, "PNG")
     write_atomically(path, content.getvalue())

@@ -90,6 +90,10 @@ class TextureTask(Task):
         source = settings.backbone_weights if settings.losses.perceptual else "none"
         self.backbone = pretrained_resnet(source, stages=2, purpose="the perceptual loss")
 
+    def inherit(self, card: Mapping[str, Any], *, continuing: bool) -> None:
+        self.data = data = self.data.without(self.earlier_data.get("fingerprints", ()))
+        self.validation = Loaded(data.validation, data.parts, data.frame(self.settings.model.resolution), photos=True)
+
     def objectives(self) -> list[Objective]:
         return [
             Objective("painter", self.model, self.painter_loss, self.settings.optimizer, {"class_colors": 0.3}),

@@ -69,6 +69,14 @@ class PointCloud:
 
     @cached_property
     def valid(self) -> Tensor:
+        """(N,) bool: rows that take part in computations. They have a position, and are not flagged as withheld."""
+        withheld = self.fields.get("withheld")
+        if withheld is None or withheld.ndim != 1 or withheld.dtype.kind not in "biuf":
+            return self.located
+        return self.located & torch.from_numpy(withheld != 1)
+
+    @cached_property
+    def located(self) -> Tensor:
         """(N,) bool: rows that are measurements, as against NaN, infinity and the (0, 0, 0) of a missing return."""
         xyz = self.xyz.numpy()
         x, y, z = xyz.T

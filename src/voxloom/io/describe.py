@@ -74,13 +74,13 @@ def _cloud_warnings(cloud: PointCloud, xyz: np.ndarray) -> Iterator[str]:
     finite = sum(int(np.isfinite(cloud.xyz.numpy()[rows]).all(axis=1).sum()) for rows in blocks(len(cloud)))
     if finite < len(cloud):
         yield f"{len(cloud) - finite:,} rows are NaN or infinite, and take no part in any computation."
-    if len(xyz) < finite:
-        yield f"{finite - len(xyz):,} rows are (0, 0, 0), which is taken to mean no return."
+    if zeros := finite - int(cloud.located.sum()):
+        yield f"{zeros:,} rows are (0, 0, 0), which is taken to mean no return."
     for name, values in cloud.fields.items():
         if values.dtype.kind == "f" and not np.isfinite(values[cloud.valid.numpy()]).all():
             yield f"The field '{name}' is NaN or infinite at some valid points."
-    if "withheld" in cloud.fields and (withheld := np.count_nonzero(cloud.fields["withheld"][cloud.valid.numpy()])):
-        yield f"{withheld:,} points are flagged as withheld, and are used like the rest."
+    if "withheld" in cloud.fields and (withheld := np.count_nonzero(cloud.fields["withheld"][cloud.located.numpy()])):
+        yield f"{withheld:,} points are flagged as withheld, and take no part."
     if cloud.colors is not None and len(cloud) > 1 and not cloud.colors.any():
         yield "Every colour is black."
     if len(xyz) > 1:

@@ -2,10 +2,11 @@
 
 import contextlib
 import errno
+import hashlib
 import os
 import re
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from voxloom.errors import InputError
@@ -13,6 +14,11 @@ from voxloom.errors import InputError
 PathLike = str | os.PathLike[str]
 
 PARTIAL_SUFFIX = ".partial"
+_ROOT = re.compile(r"""(?<![^\s'"(=,])(?:/|[A-Za-z]:[/\\])""")
+_FOLDER_NAME = re.compile(r"[^/\\\n]{1,255}[/\\](?=\S)")
+
+claims: list[Callable[[Path], contextlib.AbstractContextManager[Path] | None]] = []
+"""For each `outputs.Outputs` that is open, the way to write a path that it has claimed."""
 
 
 def existing_file(path: PathLike) -> Path:
@@ -86,26 +92,55 @@ def check_output(path: Path, inputs: Iterable[PathLike]) -> None:
     check_folder(path.parent)
 
 
-@contextlib.contextmanager
-def atomic_path(path: PathLike) -> Iterator[Path]:
+def atomic_path(path: PathLike) -> contextlib.AbstractContextManager[Path]:
     """A temporary path to fill, which then replaces `path` in one step. On any failure, `path` is untouched.
 
-    The temporary file lies beside the target, because a move from another disk is a copy, which a full disk can cut.
+    A path that a command has claimed is put in place when that claim says so.
     """
-    path = Path(path)
-    temporary = path.parent / f".{path.name[:100]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}"
+    for claim in tuple(claims):
+        if (staged := claim(Path(path))) is not None:
+            return staged
+    return _replacing(Path(path))
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    temporary = hidden_beside(path, f".{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield temporary
-        with temporary.open("rb+") as written:
-            os.fsync(written.fileno())
+        with filling(temporary, path):
+            yield temporary
         temporary.replace(path)
-        _sync_folder(path.parent)
+        sync_folder(path.parent)
     except OSError as error:
         raise write_failure(path, error) from None
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
+
+
+def hidden_beside(path: Path, ending: str) -> Path:
+    """A temporary name. It lies beside the target, because a move from another disk is a copy, which can be cut."""
+    name = os.fsencode(path.name)
+    short = path.name if len(name) <= 200 else hashlib.sha256(name).hexdigest()
+    return path.parent / f".{short}{ending}"
+
+
+@contextlib.contextmanager
+def filling(temporary: Path, path: Path) -> Iterator[None]:
+    """A block that writes the temporary file of `path`, which is on the disk when the block ends."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+        with temporary.open("rb+") as written:
+            os.fsync(written.fileno())
+    except OSError as error:
+        raise write_failure(path, error) from None
+
+
+def file_digest(path: Path) -> str:
+    """The SHA-256 of a file's bytes."""
+    with existing_file(path).open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def write_atomically(path: PathLike, content: bytes | memoryview | str) -> None:
@@ -114,7 +149,7 @@ def write_atomically(path: PathLike, content: bytes | memoryview | str) -> None:
         temporary.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     with contextlib.suppress(OSError):  # Windows and some network file systems cannot.
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -133,3 +168,18 @@ def subfolders(folder: Path) -> list[Path]:
     """In numeric order, without hidden ones or those that macOS adds to archives."""
     visible = (each for each in folder.iterdir() if not each.name.startswith((".", "__MACOSX")))
     return sorted((each for each in visible if each.is_dir()), key=natural_key)
+
+
+def without_folders(text: str) -> str:
+    """Text to be shared, in which the absolute paths on this machine are cut down to their last name."""
+    pieces, done = [], 0
+    for root in _ROOT.finditer(text):
+        if root.start() < done:
+            continue
+        end = root.end()
+        while (name := _FOLDER_NAME.match(text, end)) and os.path.isdir(text[root.start() : name.end()]):  # noqa: PTH112
+            end = name.end()
+        if end > root.end():
+            pieces.append(text[done : root.start()])
+            done = end
+    return "".join(pieces) + text[done:]

@@ -3,14 +3,14 @@
 import contextlib
 import errno
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from voxloom.io.files import write_failure
+from voxloom.io.files import hidden_beside, write_failure
+from voxloom.io.locks import LOCK_SUFFIX, holding
 
-_UNFINISHED = ".unfinished"
+_STAGE, _UNFINISHED = "voxloom", ".unfinished"
 
 
 def is_vacant(path: Path) -> bool:
@@ -19,7 +19,8 @@ def is_vacant(path: Path) -> bool:
 
 
 def _contents(folder: Path) -> list[Path]:
-    return [each for each in folder.iterdir() if each.name != ".DS_Store" and each.suffix != _UNFINISHED]
+    clutter = (".DS_Store", f".{_STAGE}{_UNFINISHED}", f".{_STAGE}{LOCK_SUFFIX}")
+    return [each for each in folder.iterdir() if each.name not in clutter]
 
 
 @contextlib.contextmanager
@@ -30,20 +31,23 @@ def atomic_folder(path: Path, last: str) -> Iterator[Path]:
     """
     path = path.resolve()
     fixed = path.is_dir() and (os.path.ismount(path) or path.samefile(".") or any(path.iterdir()))
-    temporary = (path if fixed else path.parent) / f".{path.name[:50]}.{secrets.token_hex(4)}{_UNFINISHED}"
-    try:
-        temporary.mkdir(parents=True)
-        yield temporary
-        if fixed:
-            _move_in(temporary, path, last)
-        else:
-            if path.is_dir():
-                path.rmdir()  # It fails unless the folder is still empty.
-            temporary.rename(path)
-    except OSError as error:
-        raise write_failure(path, error) from None
-    finally:
-        shutil.rmtree(temporary, ignore_errors=True)
+    anchor = path / _STAGE if fixed else path
+    temporary = hidden_beside(anchor, _UNFINISHED)
+    with holding(anchor):
+        shutil.rmtree(temporary, ignore_errors=True)  # That of a process that was killed.
+        try:
+            temporary.mkdir()
+            yield temporary
+            if fixed:
+                _move_in(temporary, path, last)
+            else:
+                if path.is_dir():
+                    path.rmdir()  # It fails unless the folder is still empty.
+                temporary.rename(path)
+        except OSError as error:
+            raise write_failure(path, error) from None
+        finally:
+            shutil.rmtree(temporary, ignore_errors=True)
 
 
 def _move_in(source: Path, folder: Path, last: str) -> None:

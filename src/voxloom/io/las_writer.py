@@ -1,11 +1,13 @@
 """Writing LAS and LAZ. A cloud that came from such a file keeps its header, grid and coordinate system."""
 
+import contextlib
 import copy
 import logging
 import math
 import struct
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -54,13 +56,25 @@ def write_las(path: Path, cloud: PointCloud, *, compress: bool = False) -> list[
         header.vlrs.append(laspy.VLR(*NOTES_RECORD, "Names and units", content))
     later = [each for each in header.evlrs or () if each.user_id not in _STALE_RECORDS]
     options = {"laz_backend": laz_backend(parallel=True), "closefd": False, "encoding_errors": "replace"}
-    with path.open("wb+") as file, laspy.LasWriter(file, header, do_compress=compress, **options) as writer:
+    with _opened(path) as file, laspy.LasWriter(file, header, do_compress=compress, **options) as writer:
         for rows in blocks(len(cloud), CHUNK):
             placed = np.where(missing[rows, None], stand_in, xyz[rows])
             writer.write_points(_records(header, cloud, layout, placed, rows))
         if later:
             writer.write_evlrs(laspy.vlrs.vlrlist.VLRList(later))
     return layout.lost
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    """The compressor hides a failed write inside an error of its own."""
+    import lazrs
+
+    with path.open("wb+") as file:
+        try:
+            yield file
+        except lazrs.LazrsError as error:
+            raise OSError(f"the disk refused the compressed points ({error})") from None
 
 
 def _records(header: Any, cloud: PointCloud, layout: Layout, xyz: np.ndarray, rows: slice) -> Any:
@@ -167,7 +181,7 @@ def _as_intensity(values: np.ndarray) -> np.ndarray:
 
 def _rows_without_a_place(cloud: PointCloud) -> np.ndarray:
     """Rows that are not finite; and the (0, 0, 0) of missing returns too, where the cloud is too far from it."""
-    xyz, valid = cloud.xyz.numpy(), cloud.valid.numpy()
+    xyz, valid = cloud.xyz.numpy(), cloud.located.numpy()
     if valid.all() or (valid.any() and np.abs(xyz[valid.argmax()]).max() > 1e5):
         return ~valid
     return ~np.isfinite(xyz).all(axis=1)

@@ -1,6 +1,5 @@
 """The headerless float32 scans of KITTI and nuScenes, and SemanticKITTI's `.label` files."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,8 +10,6 @@ from voxloom.geometry.cloud import PointCloud
 from voxloom.io.columns import name_columns, to_cloud
 from voxloom.io.files import existing_file, write_atomically
 from voxloom.io.limits import check_limit
-
-_log = logging.getLogger(__name__)
 
 _KITTI = ("x", "y", "z", "intensity")
 _NUSCENES = (*_KITTI, "ring")
@@ -27,10 +24,9 @@ def read_bin(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
     names = columns or (_NUSCENES if nuscenes else _KITTI)
     rows = _read_records(path, np.dtype(("<f4", (len(names),))), f"{', '.join(names)} as float32")
     if names is _KITTI and (rows[:10_000, 3] < 0).any():
-        _log.warning(
-            "%s is read as x, y, z, intensity, but then has negative intensities. If its layout is another, "
-            "give it, as in --columns x,y,z,intensity,ring.",
-            path,
+        raise InputError(
+            f"{path} has negative intensities if it is read as KITTI's x, y, z, intensity, so its layout is in doubt. "
+            "Give it, as in --columns x,y,z,intensity,ring."
         )
     return to_cloud(path, name_columns(path, list(rows.T), names), {"zero_is_missing": True})
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from voxloom.geometry.cloud import PointCloud
+from voxloom.io.predictions import Provenance
 
 _PREFIX = "voxloom 1 "
 _LONGEST = 900
@@ -26,6 +27,7 @@ def write_notes(cloud: PointCloud, renamed: Mapping[str, tuple[str, int]]) -> li
         notes.append(("metres_per_unit", [cloud.metres_per_unit, *cloud.unit_lengths.tolist()]))
     if "prediction" in cloud.fields:
         notes += [("class", [index, *entry]) for index, entry in cloud.metadata.get("legend", {}).items()]
+        notes += [("provenance", cloud.metadata["provenance"])] if "provenance" in cloud.metadata else []
     lines = (f"{_PREFIX}{key} {json.dumps(value)}" for key, value in notes)
     return [line for line in lines if len(line) <= _LONGEST]
 
@@ -46,6 +48,10 @@ def apply_notes(cloud: PointCloud, comments: Iterable[str]) -> PointCloud:
             elif key == "metres_per_unit" and len(value) == 4 and all(0 < each < math.inf for each in value):
                 unit, *axes = map(float, value)
                 metadata |= {"unit_lengths": tuple(axes)} if set(axes) != {unit} else {}
+            elif key == "provenance":
+                model, points, (indices, ids), numbers = value
+                sums = int(indices), int(ids)
+                metadata["provenance"] = Provenance(str(model), int(points), sums, tuple(map(int, numbers)))
             elif key == "class":
                 index, name, (red, green, blue) = value
                 metadata.setdefault("legend", {})[int(index)] = str(name), (int(red), int(green), int(blue))

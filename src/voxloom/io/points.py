@@ -1,6 +1,7 @@
 """Point clouds in any format, chosen by the file's suffix."""
 
 import logging
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -81,16 +82,26 @@ def read_geometry(path: PathLike, *, columns: Sequence[str] | None = None) -> Po
 
 def list_clouds(folder: Path) -> list[Path]:
     """A folder's cloud files in numeric order, without hidden files, or text such as notes and lists of names."""
+    files = [each for each in list_files(folder, READERS) if not _is_text(each) or each.stem.lower() not in _COMPANIONS]
+    tables = {path for path in files if not _is_text(path) or holds_points(existing_file(path))}
+    series, suffixes = {_series(path) for path in tables}, {path.suffix for path in tables}
     clouds = []
-    for path in list_files(folder, READERS):
-        is_text = path.suffix.lower() in _ANY_TEXT
-        if is_text and path.stem.lower() in _COMPANIONS:
-            continue
-        if is_text and not holds_points(existing_file(path)):
-            _log.info("Passing over %s, which is not a table of points.", path)
-        else:
+    for path in files:
+        # A scan that is empty or damaged is still one, and whoever reads it says so.
+        if path in tables or _series(path) in series or (not path.stat().st_size and path.suffix in suffixes):
             clouds.append(path)
+        else:
+            _log.info("Passing over %s, which is not a table of points.", path)
     return clouds
+
+
+def _is_text(path: Path) -> bool:
+    return path.suffix.lower() in _ANY_TEXT
+
+
+def _series(path: Path) -> str:
+    """What the names of files like this one have in common."""
+    return re.sub(r"[0-9]+", "0", path.name.lower())
 
 
 def clouds_at(path: Path) -> list[Path]:

@@ -31,17 +31,22 @@ def as_pose(values: object, name: str) -> np.ndarray:
 
 def read_pose(path: PathLike) -> np.ndarray:
     """One (4, 4) pose: 16 or 12 numbers row by row, or what `voxloom register --json` printed."""
+    return as_pose(read_matrix(path), str(path))
+
+
+def read_matrix(path: PathLike) -> np.ndarray:
+    """The (4, 4) or (3, 4) numbers of such a file, as they are."""
     text = read_text(path)
     if text.lstrip().startswith("{"):
         try:
-            values = json.loads(text)["target_from_source"]
-        except (ValueError, KeyError):
+            numbers = np.array(json.loads(text)["target_from_source"], np.float64).ravel().tolist()
+        except (ValueError, KeyError, TypeError):
             raise InputError(f"{path} is not JSON with a `target_from_source`. Give a 4x4 pose as text.") from None
-        return as_pose(values, str(path))
-    numbers = [value for _, row in _rows(path, text) for value in row]
+    else:
+        numbers = [value for _, row in _rows(path, text) for value in row]
     if len(numbers) not in (12, 16):
         raise InputError(f"{path} holds {len(numbers)} numbers, and a pose has 16 or 12. Give one matrix, row by row.")
-    return as_pose(np.reshape(numbers, (-1, 4)), str(path))
+    return np.reshape(numbers, (-1, 4))
 
 
 def write_pose(path: PathLike, pose: np.ndarray) -> None:

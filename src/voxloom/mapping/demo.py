@@ -7,7 +7,7 @@ import numpy as np
 
 from voxloom.datasets.drive import Drive, Sweep
 from voxloom.io.points import write_points
-from voxloom.mapping.files import CLOUD, POSES, check_out, write_map
+from voxloom.mapping.files import CLOUD, POSES, write_map
 from voxloom.mapping.page import map_sections
 from voxloom.mapping.pipeline import build_map
 from voxloom.mapping.scores import label_scores, trajectory_error
@@ -15,9 +15,10 @@ from voxloom.progress import track
 from voxloom.report.sections import Text
 from voxloom.segment.demo import train_on_streets
 
+OUTPUTS = r"poses\.txt|scans\.csv|map\.ply|simulated-scans/\d{4}\.ply"
+
 
 def demo(out: Path, steps: int = 160, scans: int = 104) -> dict[str, Any] | None:
-    check_out(out, [])
     model = train_on_streets(out / "run", steps)
     if model is None:
         return None

@@ -10,15 +10,16 @@ import numpy as np
 from voxloom.errors import InputError, NoResultError
 from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.rigid import move
-from voxloom.io.fields import find_field
+from voxloom.io.fields import find_field, find_label_field, is_asprs
+from voxloom.io.predictions import CLASSIFICATION, true_classes
 from voxloom.mapping.moving import Placed, with_motion
 from voxloom.mapping.scans import Scan, Scans
 from voxloom.mapping.trajectory import Trajectory
-from voxloom.mapping.voting import VoxelVotes
+from voxloom.mapping.voting import LabelTally, VoxelVotes
 from voxloom.ops.threads import ahead
 from voxloom.progress import progress
 from voxloom.register.classes import movable_classes
-from voxloom.segment.files import with_prediction
+from voxloom.segment.fields import with_prediction
 from voxloom.segment.segmenter import Segmenter
 
 _log = logging.getLogger(__name__)
@@ -57,6 +58,7 @@ def fuse(
     checked = ((scan, None) for scan in stream) if keep_moving else with_motion(stream, trajectory.voxel, movable)
     origin = np.round(np.median(first.xyz, axis=0) / (1024 * voxel_size)) * (1024 * voxel_size)
     votes = VoxelVotes(voxel_size, origin, 3 + sum(_CARRIED[name] + 1 for name in carried), len(names))
+    tally = LabelTally(voxel_size, origin)
     points = left_out = unchecked = 0
     title = "Labelling and fusing scans" if model else "Fusing scans"
     with progress(title, len(placed)) as bar, nullcontext(checked) if model else ahead(checked) as ready:
@@ -67,6 +69,8 @@ def fuse(
             rays = (scan.viewpoint - xyz).astype(np.float32)
             rays /= np.sqrt(np.einsum("ij,ij->i", rays, rays))[:, None] + 1e-30
             votes.add(xyz, np.concatenate([rays, scan.values], axis=1), scan.labels, moving)
+            if scan.own_labels is not None:
+                tally.add(xyz[~moving], scan.own_labels[~moving])
             points, left_out = points + len(xyz), left_out + int(moving.sum())
             bar.advance()
     if votes.out_of_reach:
@@ -75,11 +79,14 @@ def fuse(
         )
     xyz, counts, values, tallies = votes.result()
     cloud = _cloud(xyz, counts, values[:, 3:], carried, first.cloud)
+    if tally.has_votes:
+        name = (own_labels(first.cloud) or ("label",))[0]
+        cloud = cloud.with_fields(**{name: tally.winners(xyz, votes.table.size)})
     kept = np.ones(len(xyz), bool)
     if model:
         labels = np.where(tallies.any(axis=1), tallies.argmax(axis=1), -1).astype(np.int32)
         agreement = (tallies.max(axis=1) / np.maximum(tallies.sum(axis=1), 1)).astype(np.float32)
-        cloud = with_prediction(cloud.with_fields(agreement=agreement), labels, model.classes)
+        cloud = with_prediction(cloud.with_fields(agreement=agreement), labels, model)
         kept = ~np.r_[dropped, False][labels]
     if not kept.any():
         raise NoResultError("No point is left for the map. Drop fewer classes, or use larger voxels.")
@@ -94,10 +101,23 @@ def _placed_scans(
         scan = trajectory.deskewed(index, scan) if deskew else scan
         if model:
             try:
-                labels = model.predict(scan.cloud).numpy()[scan.cloud.valid.numpy()]
+                labels = model.predict(scan.cloud).numpy()[scan.rows]
             except InputError as error:
                 _log.warning("%s It is in the map, but has no vote on the labels.", error)
-        yield Placed(trajectory.poses[index], trajectory.viewpoints[index], scan.xyz, _values(scan, carried), labels)
+        place = trajectory.poses[index], trajectory.viewpoints[index]
+        own = own_labels(scan.cloud)
+        yield Placed(*place, scan.xyz, _values(scan, carried), labels, own and own[1][scan.rows])
+
+
+def own_labels(cloud: PointCloud) -> tuple[str, np.ndarray] | None:
+    """The name and the (N,) values of a scan's true labels, if it has any."""
+    if (truth := true_classes(cloud)) is not None:
+        return (CLASSIFICATION, truth.values) if (truth.values >= 0).any() else None
+    name = find_label_field(cloud)
+    if name is None or (is_asprs(cloud, name) and not cloud.fields[name].any()):
+        return None
+    values = cloud.fields[name]
+    return name, values.astype(str) if values.dtype.kind in "US" else np.nan_to_num(values, nan=-1).astype(np.int64)
 
 
 def _values(scan: Scan, carried: list[str]) -> np.ndarray:
@@ -106,7 +126,7 @@ def _values(scan: Scan, carried: list[str]) -> np.ndarray:
     for name in carried:
         block = np.zeros((len(scan.xyz), 1 + _CARRIED[name]), np.float32)
         if (found := find_field(scan.cloud, name)) is not None:
-            block[:, 0], block[:, 1:] = 1, found.reshape(len(found), -1)[scan.cloud.valid.numpy()]
+            block[:, 0], block[:, 1:] = 1, found.reshape(len(found), -1)[scan.rows]
             block[~np.isfinite(block.sum(axis=1))] = 0
         columns.append(block)
     return np.concatenate(columns, axis=1)

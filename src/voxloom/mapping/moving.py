@@ -9,14 +9,11 @@ from functools import cached_property
 import numpy as np
 
 from voxloom.ops.neighbours.cpu import Tree
-from voxloom.ops.sight.cpu import count_sightings, range_bounds
 from voxloom.ops.voxel_table.cpu import VoxelTable
+from voxloom.register.visibility import RangeImage, range_image
 
 _HORIZON, _HELD_POINTS = 16, 8_000_000
 """A scan is compared with those up to this many before and after it, or fewer if they would hold more points."""
-_FINEST = math.radians(0.15)
-_HIDDEN = 0.3
-"""If more of a cloud than this lies behind the rest, seen from its origin, no scanner stood there."""
 _MOST_MOVING = 0.3
 """If more of a scan seems to have moved, its pose or its origin is the likelier cause."""
 _CELL, _MARGIN, _TOUCHING, _NEAR = 0.5, 0.5, 0.9, 2.5
@@ -34,23 +31,13 @@ class Placed:
     values: np.ndarray
     """(N, C) to be averaged in the map."""
     labels: np.ndarray | None
+    """(N,) a model's."""
+    own_labels: np.ndarray | None = None
+    """(N,) those in the scan's file."""
 
     @cached_property
-    def sight(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """`image_from_map` and the range image, unless the points are not what a scanner sees from the origin."""
-        if not np.allclose(self.viewpoint, self.pose[:3, 3]):
-            return None
-        sample = self.xyz[:: len(self.xyz) // 4000 + 1]
-        ranges = np.linalg.norm(sample, axis=1, keepdims=True)
-        # The image's poles go where the scanner looks least.
-        rays, image_from_scan = sample / (ranges + 1e-300), np.eye(4)
-        image_from_scan[:3, :3] = axes = np.linalg.eigh(rays.T @ rays)[1].T[::-1]
-        covered = len(np.unique(VoxelTable(0.1).rows(rays))) * 0.1**2 / 1.5
-        pixel = max(math.sqrt(covered / len(self.xyz)), _FINEST)
-        bounds = range_bounds(self.xyz @ axes.T, math.ceil(2 / pixel), math.ceil(math.tau / pixel))
-        behind = np.zeros((len(sample), 2), np.int32)
-        count_sightings(0.7 * sample, image_from_scan, bounds, 0.0, behind)
-        return None if behind[:, 1].mean() > _HIDDEN else (image_from_scan @ np.linalg.inv(self.pose), bounds)
+    def range_image(self) -> RangeImage | None:
+        return range_image(self.xyz) if np.allclose(self.viewpoint, self.pose[:3, 3]) else None
 
 
 def with_motion(
@@ -88,15 +75,15 @@ def _witnesses(window: deque[Placed], position: int, horizon: int) -> list[Place
 
 
 def _moving(scan: Placed, witnesses: list[Placed], voxel: float, movable: np.ndarray) -> np.ndarray | None:
-    sights = [each.sight for each in witnesses if each.sight is not None]
-    if len(sights) < 2:
+    images = [(each.range_image, each.pose) for each in witnesses if each.range_image is not None]
+    if len(images) < 2:
         return None
     table = VoxelTable(_CELL * voxel)
     cells, rows = table.rows(scan.xyz), np.zeros(len(table) + 1, np.int64)
     rows[cells] = np.arange(len(cells))
     xyz, counts = scan.xyz.take(rows[:-1], axis=0), np.zeros((len(table), 2), np.int32)
-    for image_from_map, bounds in sights:
-        count_sightings(xyz, image_from_map @ scan.pose, bounds, _MARGIN * voxel, counts)
+    for image, pose in images:
+        counts += image.sightings(xyz, np.linalg.solve(pose, scan.pose), _MARGIN * voxel)
     (through, at), moving = counts.T, np.zeros(len(table) + 1, bool)
     may_move = np.zeros(len(xyz), bool) if scan.labels is None else movable[scan.labels[rows[:-1]]]
     seeds = (through >= np.where(may_move, 1, 2)) & (2 * through >= at)

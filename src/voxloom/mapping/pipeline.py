@@ -12,6 +12,7 @@ from voxloom.errors import InputError, NoResultError
 from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.grid import round_size
 from voxloom.geometry.mesh import Mesh
+from voxloom.mapping.deskewing import needs_deskewing
 from voxloom.mapping.fusing import Fused, fuse
 from voxloom.mapping.meshing import mesh_of
 from voxloom.mapping.scans import Scans
@@ -75,7 +76,8 @@ def build_map(
         model: A segmentation model from `voxloom.load`, whose labels are voted on in each voxel.
         voxel_size: The spacing of the map's points, in the scans' unit. By default it comes from the data.
         loop_closure: Whether a return to a known place corrects the drift on the way.
-        deskew: Undo the sensor's motion during each sweep, by the points' times.
+        deskew: Sweeps with times on their points are deskewed if they show that they need it. With this they must have
+            times, and are deskewed unless they show that they do not.
         keep_moving: Keep points that other scans saw through.
         drop: Classes of the model to leave out, whether they moved or not.
         columns: As for `read_points`.
@@ -88,7 +90,8 @@ def build_map(
         raise InputError("Classes can be dropped only with a segmentation model. Give one.")
     drop = movable_classes(model.classes.names, drop) if model else ()
     source = scans if isinstance(scans, Scans) else Scans(scans, columns)
-    _check_first(source, model, deskew)
+    timed = _check_first(source, model, deskew)
+    deskew = timed and needs_deskewing(source, default=deskew)
     trajectory = find_trajectory(source, loop_closure=loop_closure, deskew=deskew)
     _report(trajectory, source.names)
     first = source.read(trajectory.statuses.index("tracked")).cloud.metres_per_unit
@@ -110,8 +113,8 @@ def _check_size(size: float | None) -> None:
         raise InputError(f"A voxel size must be positive, not {size}.")
 
 
-def _check_first(scans: Scans, model: Segmenter | None, deskew: bool) -> None:
-    """Find out now, and not after the first pass, whether the scans have the fields that are needed."""
+def _check_first(scans: Scans, model: Segmenter | None, deskew: bool) -> bool:
+    """Find out now, and not after the first pass, whether the scans have what is needed. Returns if they have times."""
     errors = []
     for index in range(len(scans)):
         try:
@@ -120,12 +123,10 @@ def _check_first(scans: Scans, model: Segmenter | None, deskew: bool) -> None:
             errors.append(str(error))
             continue
         if model:
-            model.preprocessing.fields_of(scan.cloud)
+            model.conform(scan.cloud)
         if deskew and scan.times is None:
             raise InputError(f"{scans.names[index]} has no time for each point, which deskewing needs. Do without it.")
-        if not deskew and scan.times is not None and len(scans) > 1:
-            _log.info("The points have times. If these are uncorrected sweeps of a moving sensor, deskew them.")
-        return
+        return scan.times is not None
     raise InputError(errors[0] + (" None of the other scans can be used either." if errors[1:] else ""))
 
 
@@ -139,7 +140,7 @@ def _report(trajectory: Trajectory, names: list[str]) -> None:
         _log.warning("%s%s", subject, trajectory.reasons[index])
     if len(troubled) > len(named):
         _log.warning("In all, %d of %d scans are unreadable, unplaced or uncertain.", len(troubled), len(names))
-    if len(names) - len(troubled) < 2 <= len(names) - statuses.count("unreadable"):
+    if not trajectory.firm_links and len(names) - statuses.count("unreadable") >= 2:
         raise NoResultError(
             f"No two of the scans, {names[0]} to {names[-1]}, fix each other's pose. Check that they are in the order "
             "of capture, in one unit, and that each overlaps another in more than a plane or a bare corridor."

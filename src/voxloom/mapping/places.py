@@ -11,14 +11,18 @@ from voxloom.mapping.odometry import View, view_of
 from voxloom.register.alignment import align
 from voxloom.register.gicp import refine
 from voxloom.register.reasons import judge
+from voxloom.register.repeats import has_rival
 from voxloom.register.search import from_guess, search
 from voxloom.register.surface import Surface, prepare
 from voxloom.register.verify import verify
+from voxloom.register.visibility import ANOTHER_PLACE
 
 DRIFT = 0.03
 """The most that odometry is expected to be off, as a share of the way travelled."""
 _BASIN = 6.0
 """How many voxels off a guess may be, for a local fit to find the pose."""
+_TRAFFIC = 2.0
+"""A local map holds the trails of what moved, and so lies in free space this many times more than a scan does."""
 _RINGS = np.arange(-40, 41) / 2.5
 
 
@@ -36,6 +40,10 @@ class Place:
     """Each neighbour, with `here_from_there` and the length of the way to it."""
     nearest_miss: float = np.inf
     """The least unlike signature that a search has failed on."""
+    first_view: View | None = None
+    """Kept where a run begins, which a global search may have to place."""
+    extended: bool = False
+    """Whether further scans went into its surface."""
     _packed: tuple[np.ndarray, np.ndarray, float] | None = None
 
     def keep(self, surface: Surface, here_from_surface: np.ndarray) -> None:
@@ -49,6 +57,10 @@ class Place:
         offsets, planes, voxel = self._packed[0] + self.centre, self._packed[1].astype(np.float64), self._packed[2]
         normals = planes[:, :3] / np.linalg.norm(planes[:, :3], axis=1, keepdims=True)
         return Surface(offsets, normals, planes[:, 3], planes[:, 4], voxel)
+
+    def points(self) -> np.ndarray:
+        """(N, 3) what a global search takes: the scan itself where that is all there is, since it shows more."""
+        return self.first_view.xyz if self.first_view and not self.extended else self.surface().xyz
 
     def link(self, other: "Place", here_from_other: np.ndarray, way: float) -> None:
         if other is not self and all(other is not known for known, _, _ in self.links):
@@ -100,20 +112,39 @@ def revisit(view: View, place: Place, route: Route) -> np.ndarray | None:
             pose = recognise(view, place) if DRIFT * route.way > _BASIN * target.voxel else None
     if pose is None or view.travel(pose, view, route.place_from_here) > allowed:
         return None
-    return refine(source, target, pose, reaches=(1.0,))
+    pose = refine(source, target, pose, reaches=(1.0,))
+    if has_rival(source, target, pose, verify(source, target, pose, both_ways=False)):
+        return None
+    surprising = view.travel(pose, view, route.place_from_here) > _BASIN * target.voxel
+    return None if surprising and violation(view, place, pose) > ANOTHER_PLACE else pose
 
 
 def recognise(view: View, place: Place) -> np.ndarray | None:
     """`place_from_scan` by a quick global search."""
     target = place.surface()
-    best, *rivals = search(prepare(view.xyz, target.voxel), target, quick=True)
-    return best.pose if judge(best, rivals, ("", ""))[0] >= 0.5 else None
+    source = prepare(view.xyz, target.voxel)
+    best, *rivals = search(source, target, quick=True)
+    trusted = judge(best, rivals, ("", ""))[0] >= 0.5 and not has_rival(
+        source, target, best.pose, best.verdict, both_ways=True
+    )
+    return best.pose if trusted and violation(view, place, best.pose) < ANOTHER_PLACE else None
 
 
-def register(xyz: np.ndarray, place: Place) -> np.ndarray | None:
-    """`place_from_xyz` by the full global search, which takes seconds to fail."""
-    found = align(xyz, place.surface().xyz)
-    return found.target_from_source if found.ok else None
+def register(ours: View | Place, place: Place) -> np.ndarray | None:
+    """`place_from_ours` by the full global search, which takes seconds to fail."""
+    view = ours if isinstance(ours, View) else ours.first_view
+    found = align(ours.xyz if isinstance(ours, View) else ours.points(), place.points())
+    if not found.ok or (view and violation(view, place, found.target_from_source) > ANOTHER_PLACE):
+        return None
+    return found.target_from_source
+
+
+def violation(view: View, place: Place, place_from_scan: np.ndarray) -> float:
+    """How much of a scan or of a place lies in the other's free space."""
+    if place.first_view is None:
+        return view.violation(place.surface(), np.linalg.inv(place_from_scan)) / _TRAFFIC
+    ahead = place.first_view.violation(view.surface, place_from_scan)
+    return max(ahead, view.violation(place.first_view.surface, np.linalg.inv(place_from_scan)))
 
 
 def _fits(source: Surface, target: Surface, pose: np.ndarray | None) -> bool:

@@ -14,6 +14,7 @@ from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud, as_cloud
 from voxloom.io.fields import find_field
 from voxloom.io.points import clouds_at, read_points
+from voxloom.register.sensor import without_misses
 
 _FEWEST_POINTS = 50
 _TIMES = ("t", "time", "times", "timestamp", "timestamps", "stamp", "stamps", "offset_time", "gps_time", "point_time")
@@ -23,15 +24,17 @@ _TIMES = ("t", "time", "times", "timestamp", "timestamps", "stamp", "stamps", "o
 class Scan:
     cloud: PointCloud
     xyz: np.ndarray
-    """(N, 3) the cloud's valid points, in the map's unit."""
+    """(N, 3) the cloud's real returns, in the map's unit."""
+    rows: np.ndarray
+    """(N,) their rows in the cloud."""
 
     @cached_property
     def times(self) -> np.ndarray | None:
         """(N,) when each point was measured, in the file's own unit."""
         for name in _TIMES:
             if (times := find_field(self.cloud, name)) is not None:
-                times = times[self.cloud.valid.numpy()]
-                if np.isfinite(times).all() and times.max() > times.min():
+                times = _within_one_sweep(times[self.rows])
+                if times.max() > times.min():
                     return times
         return None
 
@@ -77,12 +80,27 @@ class Scans:
         cloud = read_points(item, columns=self._columns) if _is_path(item) else as_cloud(item)
         if cloud.metadata.get("geographic"):
             raise InputError(f"{name} is in degrees, in which a pose means nothing. Project it first, as to UTM.")
-        xyz, valid = cloud.xyz.numpy(), cloud.valid.numpy()
-        if (count := int(valid.sum())) < _FEWEST_POINTS:
-            raise InputError(f"{name} has {count} valid points, and a scan needs {_FEWEST_POINTS}. Export it again.")
+        xyz, rows = cloud.xyz.numpy(), np.flatnonzero(cloud.valid.numpy())
+        xyz = xyz if len(rows) == len(xyz) else xyz[rows]
+        if (returns := without_misses(xyz)) is not None:
+            xyz, rows = xyz[returns], rows[returns]
+        if len(rows) < _FEWEST_POINTS:
+            raise InputError(
+                f"{name} has {len(rows)} valid points, and a scan needs {_FEWEST_POINTS}. Export it again."
+            )
         self.metres_per_unit = self.metres_per_unit or cloud.metres_per_unit
-        xyz, scale = xyz if count == len(xyz) else xyz[valid], cloud.unit_lengths / self.metres_per_unit
-        return Scan(cloud, xyz if (scale == 1).all() else xyz * scale)
+        scale = cloud.unit_lengths / self.metres_per_unit
+        return Scan(cloud, xyz if (scale == 1).all() else xyz * scale, rows)
+
+
+def _within_one_sweep(times: np.ndarray) -> np.ndarray:
+    """(N,) times, in which stray and missing ones are taken for the middle of the sweep."""
+    finite = np.isfinite(times)
+    if not finite.any():
+        return np.zeros(len(times))
+    early, middle, late = np.quantile(times[finite][:: len(times) // 2000 + 1], [0.05, 0.5, 0.95], method="lower")
+    slack = 0.5 * (float(late) - float(early))
+    return np.where((times >= float(early) - slack) & (times <= float(late) + slack), times, middle)
 
 
 def _is_path(item: Any) -> bool:

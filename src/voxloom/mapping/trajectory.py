@@ -6,7 +6,9 @@ never join the largest are left unplaced.
 
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -32,6 +34,7 @@ _NOISE = 0.05
 """A fit's deviation, in voxels."""
 _LAST_TRIES = 6
 _UNCERTAIN = "Its surroundings do not fix the pose: they are bare, as in a corridor, or they repeat."
+_BEYOND_A_DOUBT = "It fits its neighbours, but is tied to the first scan only through one whose pose is uncertain."
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ class Trajectory:
     """The usual scale of tracking."""
     shares: np.ndarray
     """(N,) how much of the time since the scan before each sweep took."""
+    firm_links: int
+    """How many pairs of placed scans fix each other's pose."""
 
     def scaled(self, factor: float) -> "Trajectory":
         poses = self.poses.copy()
@@ -89,6 +94,10 @@ class _Follower:
         self.steps, self.closures, self.places = list[Edge](), list[Edge](), list[Place]()
         self._loop_closure, self._deskew, self._last, self._travelled = loop_closure, deskew, -1, 0.0
         self.shares, self._failures = np.ones(count), dict[int, str]()
+        self.firm_links = list[tuple[int, int]]()
+        """The pairs of scans whose relative pose odometry has checked."""
+        self._firm_scan: tuple[int, int]
+        """The last scan that the local map is firmly tied to, and the odometry's count of doubts then."""
         self._last_scan: Scan
         self._odometry: Odometry | None = None
         self._unfinished: Place | None = None
@@ -145,7 +154,13 @@ class _Follower:
         self.statuses[index] = fit.how
         if fit.how == "uncertain":
             self.reasons[index] = _UNCERTAIN
+        else:
+            if self._firm_scan[1] == odometry.doubts:
+                self.firm_links.append((self._firm_scan[0], index))
+            self._firm_scan = index, odometry.doubts
         odometry.accept(view, fit, index - self._last)
+        if fit.how == "uncertain" and odometry.doubts > self._firm_scan[1]:
+            self._firm_scan = index, odometry.doubts
         self._way += way / places.DRIFT if fit.how == "uncertain" else 0.0
         if (stretch := view.travel(odometry.pose, *self._stop)) > spacing:
             self._way, self._travelled = self._way + stretch, self._travelled + stretch
@@ -161,8 +176,9 @@ class _Follower:
             self._lost_at = searched
         self._odometry, self.statuses[index] = Odometry(view), "recovered" if self.places else "tracked"
         new = self._add_place(index, view, np.eye(4))
+        new.first_view, self._firm_scan = view.thinned(), (index, 0)
         for place in dict.fromkeys([self._lost_at, *ranked[:2]]):
-            if place and place is not searched and (pose := places.register(view.xyz, place)) is not None:
+            if place and place is not searched and (pose := places.register(view, place)) is not None:
                 self._close(place, index, pose, view, doubtful=False)
                 place.link(new, pose, 0.0)
                 break
@@ -225,6 +241,7 @@ class _Follower:
     def _finish_place(self) -> None:
         if self._unfinished and self._odometry:
             self._unfinished.keep(self._odometry.map.surface, self._anchor_from_run)
+            self._unfinished.extended = self._last > self._unfinished.scan
         self._unfinished = None
 
     def _close(self, place: Place, index: int, pose: np.ndarray, view: View, *, doubtful: bool) -> None:
@@ -243,11 +260,14 @@ class _Follower:
         poses = np.full((len(self.statuses), 4, 4), np.nan)
         poses[members] = solved
         self._settle_statuses(set(number))
+        steps = sum(edge.a in number for edge in self.steps)
+        closed = [edge for edge, kept in zip(edges[steps:], believed[steps:], strict=True) if kept]
+        links = self._mark_doubts([(members[edge.a], members[edge.b]) for edge in closed], members)
         loops = [(edge.a, edge.b) for edge, kept in zip(edges, believed, strict=True) if edge.doubtful and kept]
         pairs = [(int(members[a]), int(members[b])) for a, b in loops]
         viewpoints = move(poses, self.viewpoints[:, None])[:, 0]
         return Trajectory(
-            poses, viewpoints, self.statuses, self.reasons, pairs, float(np.median(self.voxels)), self.shares
+            poses, viewpoints, self.statuses, self.reasons, pairs, float(np.median(self.voxels)), self.shares, links
         )
 
     def _settle_statuses(self, placed: set[int]) -> None:
@@ -261,6 +281,16 @@ class _Follower:
                 )
                 self.reasons[index] = alone if len(run) == 1 else f"{apart} Map those on their own."
         self.statuses[min(placed)] = "tracked"
+
+    def _mark_doubts(self, closures: list[tuple[int, int]], placed: np.ndarray) -> int:
+        """A pose is only as sure as its chain of links to the first scan. Returns how many firm links the map has."""
+        links = [link for link in (*self.firm_links, *closures) if self.statuses[link[0]] != "unplaced"]
+        groups = connected_components(_adjacency(len(self.statuses), links), directed=False)[1]
+        for index in placed.tolist():
+            if groups[index] != groups[placed[0]] and self.statuses[index] != "uncertain":
+                self.statuses[index], self.reasons[index] = "uncertain", _BEYOND_A_DOUBT
+        self.reasons.pop(int(placed[0]), None)
+        return len(links)
 
     def _groups(self) -> np.ndarray:
         """(N,) a number for each set of scans that are tied together."""
@@ -283,9 +313,9 @@ class _Follower:
                 pairs.sort(key=lambda pair: (_unlike(pair[1], pair[0].signature), pair[0].scan))
                 for ours, theirs in (pair for pair in pairs[:_LAST_TRIES] if pair not in tried):
                     tried.add((ours, theirs))
-                    surface = ours.surface()
-                    if (pose := places.register(surface.xyz, theirs)) is not None:
-                        self.closures.append(Edge(theirs.scan, ours.scan, pose, _NOISE * surface.voxel, ours.radius))
+                    if (pose := places.register(ours, theirs)) is not None:
+                        deviation = _NOISE * ours.surface().voxel
+                        self.closures.append(Edge(theirs.scan, ours.scan, pose, deviation, ours.radius))
                         theirs.link(ours, pose, 0.0)
                         grown = True
                         break
@@ -299,8 +329,8 @@ def _distance(view: View, place: Place, place_from_scan: np.ndarray) -> float:
     return float(np.linalg.norm(move(place_from_scan, view.centre[None]) - place.centre))
 
 
-def _adjacency(count: int, edges: list[Edge]) -> sparse.csr_array:
-    pairs = np.array([(edge.a, edge.b) for edge in edges], np.int32).reshape(-1, 2)
+def _adjacency(count: int, edges: Sequence[tuple[Any, ...]]) -> sparse.csr_array:
+    pairs = np.array([edge[:2] for edge in edges], np.int32).reshape(-1, 2)
     return sparse.csr_array((np.ones(len(pairs)), tuple(pairs.T)), (count, count))
 
 

@@ -55,3 +55,47 @@ class VoxelVotes:
         self._sums = np.zeros((len(self.table), sums.shape[1]), np.float32)
         add_rows(self._sums, rows, sums)
         _log.warning("The map has outgrown this machine's memory, so its voxels are now %g wide.", self.table.size)
+
+
+class LabelTally:
+    """The votes of the scans' own labels, which may be any numbers or words. Each value has a table of its voxels."""
+
+    def __init__(self, size: float, origin: np.ndarray) -> None:
+        self._size, self._origin = size, origin
+        self._tables: dict[int | str, tuple[VoxelTable, np.ndarray]] = {}
+
+    @property
+    def has_votes(self) -> bool:
+        return bool(self._tables)
+
+    def add(self, xyz: np.ndarray, labels: np.ndarray) -> None:
+        """Count (N, 3) points with their (N,) labels. Negative and empty ones are no vote."""
+        values, sizes = np.unique(labels, return_counts=True)
+        groups = np.split(np.argsort(labels, kind="stable"), sizes.cumsum()[:-1])
+        for value, members in zip(values.tolist(), groups, strict=False):
+            if value == "" or (isinstance(value, int) and value < 0):
+                continue
+            table, counts = self._tables.get(value) or (VoxelTable(self._size), np.zeros((0, 1), np.float32))
+            rows = table.rows(xyz[members] - self._origin)
+            if len(counts) < len(table):
+                counts = np.r_[counts, np.zeros((2 * len(table) - len(counts), 1), np.float32)]
+            add_rows(counts, rows, np.ones((len(rows), 1), np.float32))
+            self._tables[value] = table, counts
+
+    def winners(self, xyz: np.ndarray, size: float) -> np.ndarray:
+        """(M,) the commonest label in the voxel of each of (M, 3) points, at a multiple of the first voxel size."""
+        voxels = VoxelTable(size)
+        row_of_point = voxels.rows(xyz - self._origin)
+        count = len(voxels)
+        most, winner = np.zeros(count), np.full(count, -1)
+        for index, (table, counts) in enumerate(self._tables.values()):
+            rows = voxels.rows((table.cells() + 0.5) * self._size)
+            present, place = np.unique(rows, return_inverse=True)
+            votes = np.bincount(place, counts[: len(table), 0])
+            inside = (present >= 0) & (present < count)
+            present, votes = present[inside], votes[inside]
+            ahead = votes > most[present]
+            most[present[ahead]], winner[present[ahead]] = votes[ahead], index
+        words = any(isinstance(value, str) for value in self._tables)
+        values = np.array([*self._tables, ""], str) if words else np.array([*self._tables, -1], np.int32)
+        return values[winner[row_of_point]]

@@ -18,10 +18,9 @@ def confusion_matrix(truth: Tensor, prediction: Tensor, classes: int) -> Tensor:
 
 
 def class_iou(confusion: Tensor) -> Tensor:
-    """(classes,) intersection over union; NaN for a class that is absent from the truth."""
+    """(classes,) intersection over union; NaN for a class that is neither true nor predicted anywhere."""
     hits, truths = confusion.diagonal().double(), confusion.sum(dim=1)
-    iou = hits / (truths + confusion.sum(dim=0)[: len(hits)] - hits)
-    return iou.where(truths > 0, torch.nan)
+    return hits / (truths + confusion.sum(dim=0)[: len(hits)] - hits)
 
 
 def class_metrics(confusion: Tensor, names: Sequence[str]) -> dict[str, float]:

@@ -19,6 +19,8 @@ from typing import Any, TypeVar
 import numba
 import torch
 
+from voxloom.ops.kernel_cache import attach_cache
+
 _PIECES_PER_THREAD = 8
 _Body = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _FIRST_PROCESS = os.getpid()
@@ -32,10 +34,9 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     if function is None:
         return functools.partial(kernel, **options)
     options = {"nogil": True, "error_model": "numpy", **options}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # Neither the package's folder nor the user's cache is writable.
-        return numba.njit(**options)(function)
+    dispatcher = numba.njit(**options)(function)
+    attach_cache(dispatcher, function)
+    return dispatcher
 
 
 def parallel_for(body: Callable[..., Any], count: int, *args: Any, grain: int = 1) -> None:

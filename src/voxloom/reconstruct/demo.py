@@ -22,6 +22,8 @@ from voxloom.reconstruct.stereo import stereo_mesh
 from voxloom.report.page import write_page
 from voxloom.report.sections import Picture, Scene, Section, Table, Text, mesh_layer
 
+OUTPUTS = r"(fused|stereo)\.ply|scene/(intrinsics|classes)\.txt|scene/(color|depth|label|pose)/\d+\.(png|txt)"
+
 _SHOWN = ("f_score", "precision", "recall", "accuracy_metres", "completeness_metres", "abs_rel", "coverage")
 _CUT = 1.3
 _STORY = (

@@ -12,6 +12,7 @@ from voxloom.config import require
 from voxloom.datasets.captures import Capture, open_captures
 from voxloom.datasets.labelled import translation
 from voxloom.datasets.sources import nothing_held_out
+from voxloom.engine.lineage import trained_on
 from voxloom.errors import NoResultError
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.mesh import Mesh
@@ -34,8 +35,8 @@ class EvaluateSettings:
 
 def evaluate(model: Reconstructor, card: Mapping[str, Any], data: str, settings: EvaluateSettings) -> dict[str, Any]:
     """Scores of meshes predicted from colour alone, against the scenes' depth."""
-    dataset, seen = open_captures(data), set(card["training_data"]["fingerprints"])
-    captures = [each for each in dataset.test if each.fingerprint not in seen][: settings.max_scenes]
+    dataset, seen = open_captures(data), set(trained_on(card, "fingerprints"))
+    captures = [each for each in dataset.test if not each.is_among(seen)][: settings.max_scenes]
     if not captures:
         raise nothing_held_out(data, "scenes", "Give other RGB-D scenes.")
     scores, empty, table = [], [], translation(dataset.classes, model.classes)

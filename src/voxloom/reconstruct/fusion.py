@@ -22,15 +22,18 @@ from voxloom.ops.tsdf.search import REACH, BlockTable, touched_boxes
 from voxloom.ops.tsdf.storage import SIDE, View, Voxels
 from voxloom.progress import progress
 from voxloom.reconstruct import budget
+from voxloom.reconstruct.consistency import agreeing
 
 _SURVEYED_FRAMES = 8
 _MOST_READERS = 8
+_ALWAYS_BELIEVED = 10.0
+"""Metres: the reach of the best depth cameras."""
 
 
 class Volume:
     """Distances, colours and labels in blocks of 8x8x8 voxels, which exist only near a measured surface."""
 
-    def __init__(self, voxel_size: float, *, truncation: float = 3.0, max_depth: float = 10.0) -> None:
+    def __init__(self, voxel_size: float, *, truncation: float = 3.0, max_depth: float | None = None) -> None:
         _check(voxel_size, truncation, max_depth)
         self.voxel_size, self.truncation, self.max_depth = voxel_size, truncation, max_depth
         self.frames = 0
@@ -51,7 +54,7 @@ class Volume:
         self._grid = self._grid or Grid(corner, self.voxel_size, (1, 1, 1))
         if (corner - self._grid.origin).abs().max() > REACH / 2 * SIDE * self.voxel_size:
             raise InputError(f"{frame.name} is millions of voxels from the first frame. Check its pose, and the unit.")
-        view = view_of(frame, self._grid, self.truncation, self.max_depth)
+        view = view_of(frame, self._grid, self.truncation, self.max_depth or depth_limit(frame))
         touched = self._table.touch(touched_boxes(view), self._most)
         if touched is None:
             fitting = round_size(2 * self.voxel_size, up=True)
@@ -84,12 +87,27 @@ class Volume:
                 f"the scene is too small for voxels of {self.voxel_size:g}, or its views contradict each other. "
                 "Use a smaller --voxel-size, and check --depth-scale and the poses."
             )
-        if self._nearest < math.inf:
+        if self._nearest < math.inf and self.max_depth:
             return (
                 f"the nearest depth is {self._nearest:g} m, beyond the limit of {self.max_depth:g} m. "
                 "Check --depth-scale, or raise --max-depth."
             )
         return "every depth is zero or marked missing. Check the depth images, or use --no-depth."
+
+
+def depth_limit(frame: Frame) -> float:
+    """How far a frame's depths are believed: past all but its stray ones, and short of a renderer's far plane."""
+    depth = np.zeros((1, 1)) if frame.depth is None else frame.depth.numpy()
+    stride = max(1, max(depth.shape) // 40)
+    sample = depth[::stride, ::stride]
+    top = float(sample.max())
+    if top < _ALWAYS_BELIEVED / 1.5:
+        return _ALWAYS_BELIEVED
+    nearer = sample[(sample > 0) & (sample < top)]
+    far = float(np.quantile(nearer, 0.99)) if len(nearer) else top
+    if top > 2 * far and np.count_nonzero(sample == top) > 0.01 * sample.size:
+        return max(min(_ALWAYS_BELIEVED, 0.99 * top), 1.5 * far)
+    return max(_ALWAYS_BELIEVED, 1.5 * float(np.quantile(sample[sample > 0], 0.99)))
 
 
 def view_of(frame: Frame, grid: Grid, truncation: float, max_depth: float, free_weight: float = 1.0) -> View:
@@ -106,7 +124,12 @@ def view_of(frame: Frame, grid: Grid, truncation: float, max_depth: float, free_
 
 
 def fuse(
-    frames: Iterable[Frame], voxel_size: float | None = None, *, truncation: float = 3.0, max_depth: float = 10.0
+    frames: Iterable[Frame],
+    voxel_size: float | None = None,
+    *,
+    truncation: float = 3.0,
+    max_depth: float | None = None,
+    exact_poses: bool = False,
 ) -> Volume:
     """Fuse frames one at a time. Memory follows the area of the surface, whatever their number.
 
@@ -114,7 +137,9 @@ def fuse(
         frames: With depth, and perhaps colour and labels.
         voxel_size: In metres. By default, about a hundredth of the typical depth.
         truncation: Half the width of the band around surfaces, in voxels.
-        max_depth: Depths beyond this many metres are left out.
+        max_depth: Depths beyond this many metres are left out. By default each frame's own depths set the limit.
+        exact_poses: Fuse every frame as it is. Otherwise one that contradicts its neighbours is left out, and if many
+            do, there is no result.
     """
     _check(1.0 if voxel_size is None else voxel_size, truncation, max_depth)
     total = len(frames) if isinstance(frames, Sequence) else None
@@ -126,11 +151,11 @@ def fuse(
         stream = itertools.chain(sample, stream)
     if not sample:
         raise InputError("There are no frames to fuse. Give at least one.")
-    survey = budget.survey(sample, max_depth)
+    survey = budget.survey(sample, max_depth or max(map(depth_limit, sample)))
     size = survey.choose_voxel_size(voxel_size) if survey else voxel_size or 0.02
     volume = Volume(size, truncation=truncation, max_depth=max_depth)
     with progress("Fusing", total) as bar:
-        for frame in stream:
+        for frame in stream if exact_poses else agreeing(stream, getattr(frames, "path", "these frames")):
             volume.add(frame)
             bar.advance()
     return volume
@@ -152,10 +177,10 @@ def read_ahead(frames: Iterable[Frame]) -> Iterator[Frame]:
         yield from (future.result() for future in pending)
 
 
-def _check(voxel_size: float, truncation: float, max_depth: float) -> None:
+def _check(voxel_size: float, truncation: float, max_depth: float | None) -> None:
     require(0 < voxel_size < math.inf, f"The voxel size must be positive, in metres, not {voxel_size}.")
     require(1 <= truncation <= 64, f"The truncation is a number of voxels from 1 to 64, not {truncation}.")
-    require(max_depth > 0, f"The largest depth must be positive, not {max_depth}.")
+    require(max_depth is None or max_depth > 0, f"The largest depth must be positive, not {max_depth}.")
 
 
 def _vertex_colors(sums: np.ndarray, surface: BlockSurface) -> np.ndarray:

@@ -1,6 +1,5 @@
 """A trained Atlas with all that it needs to mesh a scene."""
 
-import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from voxloom.config import require, to_plain, update
 from voxloom.datasets.labelled import Classes
-from voxloom.errors import NoResultError
+from voxloom.errors import InputError, NoResultError
 from voxloom.geometry.camera import Camera
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.grid import Grid
@@ -25,8 +24,6 @@ from voxloom.reconstruct.network import MULTIPLE, Atlas, NetworkSettings
 from voxloom.reconstruct.survey import Survey, survey
 from voxloom.reconstruct.tiles import Views, predict_mesh
 from voxloom.reconstruct.views import color_frame, resized, upright_from_world
-
-_log = logging.getLogger(__name__)
 
 _MARGIN = torch.tensor([[-0.7, -0.7, -0.35], [0.7, 0.7, 0.35]], dtype=torch.float64)
 _INDOOR_DEPTH = 2.0
@@ -84,13 +81,13 @@ class Reconstructor:
             frames: With colour. Their depth is not used.
             max_frames: Of a longer capture, this many evenly spaced frames are used.
             tile_side: Of the pieces that the volume is computed in, in voxels. It bounds the memory.
-            metres_per_unit: Of the poses. By default 1, or a guess where the layout has no unit.
+            metres_per_unit: Of the poses. It must be given where the layout has no unit.
         """
         require(max_frames >= 1, f"max_frames must be at least 1, not {max_frames}.")
         require(tile_side >= MULTIPLE, f"tile_side must be at least {MULTIPLE}, not {tile_side}.")
         require(metres_per_unit is None or 0 < metres_per_unit < math.inf, "metres_per_unit must be positive.")
         look = survey(frames, _SURVEYED_FRAMES)
-        unit = 1 / (metres_per_unit or _guess_scale(look))
+        unit = 1 / (metres_per_unit or _stated_scale(look))
         upright = upright_from_world(look.frames)
         views = self.preprocessing.views(look.frames, upright, max_frames)
         reach = _frusta(views.cameras, self.preprocessing.max_depth * unit)
@@ -114,18 +111,16 @@ def _camera(frames: Sequence[Frame], index: int) -> Camera:
     return frames.camera(index) if isinstance(frames, Scene) else frames[index].camera
 
 
-def _guess_scale(look: Survey) -> float:
+def _stated_scale(look: Survey) -> float:
     if not look.spans or not isinstance(look.frames, Scene):
         return 1.0
     depth = float(np.median([span.typical for span in look.spans]))
     if look.frames.listing.metric and depth < 20 * _INDOOR_DEPTH:
         return 1.0
-    _log.warning(
-        "The poses of %s seem not to be in metres, so its typical depth of %.3g is taken as %g m. "
-        "If you know better, give --metres-per-unit.",
-        *(look.frames.path, depth, _INDOOR_DEPTH),
+    raise InputError(
+        f"The poses of {look.frames.path} are not known to be in metres, which Atlas needs. Give --metres-per-unit: "
+        f"it is {_INDOOR_DEPTH / depth:.3g} if the surfaces are about {_INDOOR_DEPTH:g} m from the camera."
     )
-    return _INDOOR_DEPTH / depth
 
 
 def _box(points: Tensor) -> Tensor:

@@ -1,27 +1,29 @@
 """Scoring a mesh against a scene's measured depth. The manual states the protocol."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from voxloom.errors import InputError
 from voxloom.geometry.curvature import area_vectors
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.mesh import Mesh
 from voxloom.geometry.sampling import sample_surface
 from voxloom.io.fields import shown_labels
+from voxloom.io.scenes.scene import Scene
 from voxloom.metrics.confusion import class_metrics, confusion_matrix
 from voxloom.metrics.depth import depth_metrics
 from voxloom.metrics.surface import Matches, match_points, nearest_points
 from voxloom.ops.raster.function import rasterize
-from voxloom.reconstruct.fusion import fuse, read_ahead
+from voxloom.reconstruct.fusion import depth_limit, fuse, read_ahead
 
 THRESHOLD = 0.05
 _SPACING = 0.02
 _MOST_POINTS = 1_000_000
-_MAX_DEPTH = 10.0
+_BLOCKS, _HELD_OUT_EVERY = 9, 3
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,22 @@ def reference_mesh(frames: Sequence[Frame]) -> Mesh:
     return fuse(frames, _SPACING).mesh()
 
 
+def score_held_out(frames: Sequence[Frame], mesh_of: Callable[[Sequence[Frame]], Mesh]) -> Score:
+    """For a method that reads depth: a mesh from two thirds of the frames, against the depth of the other third.
+
+    Frames are held out in runs, since one frame of a video is nearly a copy of the next.
+    """
+    if len(frames) < _HELD_OUT_EVERY:
+        raise InputError(f"Fusion is scored on frames that it did not use, which takes {_HELD_OUT_EVERY} or more.")
+    held = np.arange(len(frames)) * min(_BLOCKS, len(frames)) // len(frames) % _HELD_OUT_EVERY == 1
+    used, unseen = (_subset(frames, np.flatnonzero(each).tolist()) for each in (~held, held))
+    return score_mesh(mesh_of(used), unseen, fuse(unseen, _SPACING, exact_poses=True).mesh())
+
+
+def _subset(frames: Sequence[Frame], indices: list[int]) -> Sequence[Frame]:
+    return frames.select(indices) if isinstance(frames, Scene) else [frames[index] for index in indices]
+
+
 def score_mesh(
     mesh: Mesh, frames: Sequence[Frame], reference: Mesh, classes: int = 0, threshold: float = THRESHOLD
 ) -> Score:
@@ -45,8 +63,9 @@ def score_mesh(
     for frame in read_ahead(frames):
         assert frame.depth is not None
         rendered, _ = rasterize(mesh.xyz, mesh.faces, frame.depth_camera)
-        by_frame.append(depth_metrics(rendered, frame.depth, _MAX_DEPTH))
-        limit = (rendered.maximum(frame.depth) + threshold).where((frame.depth > 0) & (frame.depth < _MAX_DEPTH), 0)
+        reach = depth_limit(frame)
+        by_frame.append(depth_metrics(rendered, frame.depth, reach))
+        limit = (rendered.maximum(frame.depth) + threshold).where((frame.depth > 0) & (frame.depth < reach), 0)
         waiting = (~observed).nonzero()[:, 0]
         furthest, depth, seen = frame.depth_camera.look_up(limit, points[waiting])
         observed[waiting] = seen & (depth <= furthest)

@@ -72,7 +72,7 @@ def stereo_mesh(
     measured = [Frame(view.camera, view.color, each, view.labels) for view, each in zip(views, depths, strict=True)]
     band = min(3 * matching.tolerance * depth, _WIDEST_BAND * footprint)
     truncation = float(np.clip(band / size, 3, 16))
-    volume = fuse(measured, size, truncation=truncation, max_depth=max_depth)
+    volume = fuse(measured, size, truncation=truncation, max_depth=max_depth, exact_poses=True)
     mesh = drop_specks(volume.mesh(min_views=min_views or (2 if len(views) > 2 else 1)), _SMALLEST_PIECE)
     return replace(mesh, metadata={"voxel_size": size, "keyframes": len(views)})
 

@@ -41,6 +41,7 @@ class Survey:
 
 def survey(frames: Sequence[Frame], most: int) -> Survey:
     """Match at most `most` keyframes at a low resolution."""
+    frames = frames.with_color() if isinstance(frames, Scene) else frames
     chosen = keyframes(poses_of(frames), most)
     small = [shrunk(color_frame(frames, index), _SIZE) for index in track(chosen, "Reading")]
     sparse = frames.listing.points if isinstance(frames, Scene) else None

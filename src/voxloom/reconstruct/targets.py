@@ -14,6 +14,7 @@ import torch
 from scipy.spatial import cKDTree
 from torch import Tensor
 
+from voxloom.cache import cache_folder
 from voxloom.datasets.captures import Capture
 from voxloom.errors import InputError
 from voxloom.geometry.frame import Frame
@@ -21,7 +22,6 @@ from voxloom.geometry.grid import Grid
 from voxloom.geometry.mesh import Mesh
 from voxloom.geometry.rigid import transform_points
 from voxloom.geometry.tensors import spread
-from voxloom.io.cache import cache_folder
 from voxloom.io.files import atomic_path
 from voxloom.io.limits import check_limit
 from voxloom.io.scenes.scene import Scene
@@ -59,7 +59,7 @@ class Targets:
 
 
 def default_cache() -> Path:
-    return cache_folder() / "targets"
+    return cache_folder("targets")
 
 
 def cached_targets(

@@ -1,10 +1,11 @@
 """Training Atlas."""
 
+import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -80,6 +81,7 @@ class AtlasSettings(TrainSettings):
 
 class AtlasTask(Task):
     defaults = AtlasSettings()
+    inherited: ClassVar = {name: name for name in ("voxel_size", "image_size", "max_depth")}
     heads = ("classes.", "image_classes.")
     settings: AtlasSettings
     model: Atlas
@@ -104,6 +106,10 @@ class AtlasTask(Task):
         )
         processes = settings.local_ranks * (1 + settings.workers)
         self.store = Store(min(settings.memory_cache * 1e9, available_memory() / 2 / processes))
+
+    def inherit(self, card: Mapping[str, Any], *, continuing: bool) -> None:
+        seen = set(self.earlier_data.get("fingerprints", ()))
+        self.validation = [capture for capture in self.validation if not capture.is_among(seen)]
 
     def objectives(self) -> list[Objective]:
         rates = {"encoder.": self.settings.encoder_rate}
@@ -187,8 +193,10 @@ class AtlasTask(Task):
         return {"photograph and prediction": np.vstack([pair for pair in pairs if pair.shape == pairs[0].shape])}
 
     def card(self) -> dict[str, Any]:
-        fingerprints = [capture.fingerprint for capture in self.data.train]
-        training = {"name": self.data.name, "scenes": len(fingerprints), "fingerprints": fingerprints}
+        captures = self.data.train
+        fingerprints = [each for capture in captures for each in (capture.fingerprint, *capture.marks)]
+        digest = hashlib.sha256("".join(each.fingerprint + each.content for each in captures).encode()).hexdigest()
+        training = {"name": self.data.name, "scenes": len(captures), "fingerprints": fingerprints, "digest": digest}
         return {
             **describe(self.settings.model, self.preprocessing, self.classes),
             "training_data": training,

@@ -16,8 +16,12 @@ from voxloom.geometry.tensors import as_tensor
 from voxloom.io.poses import as_pose
 from voxloom.register import reasons
 from voxloom.register.gicp import polish
-from voxloom.register.search import Candidate, Proposal, from_guess, search
+from voxloom.register.repeats import has_rival
+from voxloom.register.scale import scale_mismatch
+from voxloom.register.search import FROM_INITIAL, Candidate, Proposal, from_guess, search
+from voxloom.register.sensor import without_misses
 from voxloom.register.surface import Surface, Survey, downsample, surface_of
+from voxloom.register.visibility import ANOTHER_PLACE, is_enclosed, mutual_violation
 
 _FEWEST_POINTS = 50
 _VOXELS = 4000
@@ -27,6 +31,9 @@ _FINER, _POLISHED_POINTS = 2.5, 1500
 _SETTLED, _DENSE, _SECOND_LOOK = 0.8, 10_000, 0.6
 """Below this confidence, clouds of this many points are searched again, with voxels this share of the size."""
 _VAST = 30.0
+_DOUBTED = 0.4
+_FINEST = 1e-4
+"""The smallest voxel, as a share of a cloud's radius."""
 _MESH_POINTS = 100_000
 
 
@@ -48,13 +55,20 @@ class Alignment:
     """What proposed the pose."""
     source_scale: float = 1.0
     """What the source's coordinates are multiplied by before the pose, where the files declare different units."""
+    ambiguous: bool = False
+    """Whether the best guess fits well, and is not `ok` only because another pose would too."""
     _heights: tuple[float, float] = field(default=(1.0, 1.0), repr=False)
     """Each cloud's unit of height over its unit of length, which differ in some survey files."""
 
+    @property
+    def matrix(self) -> np.ndarray:
+        """(4, 4) from the source's file to the target's: the pose, with any change of units."""
+        before = np.diag([*(self.source_scale * np.array([1, 1, self._heights[0]])), 1])
+        return np.diag([1, 1, 1 / self._heights[1], 1]) @ self.target_from_source @ before
+
     def apply(self, xyz: Any) -> np.ndarray:
         """(N, 3) points of the source's file, in the coordinates of the target's."""
-        scaled = as_tensor(xyz, torch.float64).cpu().numpy() * self.source_scale * [1, 1, self._heights[0]]
-        return move(self.target_from_source, scaled) / [1, 1, self._heights[1]]
+        return move(self.matrix, as_tensor(xyz, torch.float64).cpu().numpy())
 
 
 @dataclass(frozen=True)
@@ -167,6 +181,8 @@ def _scan(cloud: PointCloud, labels: Any, role: str, scale: float) -> _Scan | st
         used = used & (labels >= 0)
         labels = labels[used]
     xyz = xyz if used.all() else xyz.compress(used, axis=0)
+    if (returns := without_misses(xyz)) is not None:
+        xyz, labels = xyz[returns], None if labels is None else labels[returns]
     if scale != 1 or _height_unit(cloud) != 1:
         xyz = xyz * scale * [1, 1, _height_unit(cloud)]
     survey = Survey(xyz) if len(xyz) >= _FEWEST_POINTS else None
@@ -197,7 +213,11 @@ def _surfaces(source: _Scan, target: _Scan, voxel: float | None) -> list[Surface
 
 def _attempt(source: _Scan, target: _Scan, guess: _Guess | None = None, voxel: float | None = None) -> Alignment:
     """Look at a coarse scale and, if that leaves doubt, at a finer one, where posts and kerbs hold a pose too."""
-    scans, surfaces, names = [source, target], _surfaces(source, target, voxel), (source.name, target.name)
+    scans, names = [source, target], (source.name, target.name)
+    if voxel and voxel < _FINEST * min(scan.survey.radius for scan in scans):
+        suitable = min(scan.survey.voxel_for(_VOXELS) for scan in scans)
+        return Alignment(False, guess.pose if guess else np.eye(4), 0.0, reasons.too_fine(voxel, suitable))
+    surfaces = _surfaces(source, target, voxel)
     if problem := reasons.unusable(surfaces, names):
         return Alignment(False, guess.pose if guess else np.eye(4), 0.0, problem)
     swapped = len(surfaces[0]) > len(surfaces[1])  # The smaller surface moves, so that most of its points can match.
@@ -218,12 +238,24 @@ def _attempt(source: _Scan, target: _Scan, guess: _Guess | None = None, voxel: f
         blurred = closer.found[0].verdict.plausible and not closer.found[0].verdict.trusted
         look = look if blurred and look.confidence > closer.confidence else closer
     (moving, fixed), best = look.surfaces, look.found[0]
-    pose, ok = best.pose, look.confidence >= 0.5
-    if ok:
+    pose, confidence, reason = best.pose, look.confidence, look.reason
+    chosen_by_caller = guess is not None and guess.settles and best.method == FROM_INITIAL
+    ambiguous = best.verdict.trusted and confidence < 0.5
+    if best.verdict.plausible and (factor := scale_mismatch(moving, fixed, pose)):
+        confidence, reason = min(_DOUBTED, confidence), reasons.other_scale(names, 1 / factor if swapped else factor)
+    elif confidence >= 0.5 and not chosen_by_caller:
+        enclosed = all(is_enclosed(scan.xyz) for scan in scans)
+        violation = mutual_violation([scan.xyz for scan in scans], look.surfaces, pose) if enclosed else 0.0
+        if violation > ANOTHER_PLACE:
+            confidence, reason = _DOUBTED, reasons.built_alike(names, violation)
+        elif ambiguous := has_rival(moving, fixed, pose, best.verdict, both_ways=True):
+            confidence, reason = _DOUBTED, reasons.repeating(names)
+    if ok := confidence >= 0.5:
         near = fixed.tree.query(move(pose, moving.xyz), 1, fixed.voxel)[1][:, 0] >= 0
         places = moving.select(np.flatnonzero(near)).informative(_POLISHED_POINTS).xyz
         pose = polish(scans[0].xyz, scans[1].xyz, pose, surfaces[0].voxel / _FINER, places)
-    return Alignment(ok, oriented(pose), look.confidence, look.reason, best.verdict.overlap, fixed.voxel, best.method)
+    evidence = best.verdict.overlap, fixed.voxel, best.method
+    return Alignment(ok, oriented(pose), confidence, reason, *evidence, ambiguous=ambiguous)
 
 
 def _look(

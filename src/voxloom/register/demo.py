@@ -16,6 +16,8 @@ from voxloom.register.files import aligned, result_sections
 from voxloom.report.page import write_page
 from voxloom.report.sections import Text
 
+OUTPUTS = r"demo-(source|target|aligned)\.ply"
+
 
 def demo(out: Path) -> dict[str, Any]:
     seen, fixed, truth = street_pair(UNSEEN_SEED, apart=10.0)

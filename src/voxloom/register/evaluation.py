@@ -15,7 +15,7 @@ from voxloom.config import require
 from voxloom.datasets.pairs import open_pairs
 from voxloom.datasets.sources import nothing_held_out
 from voxloom.geometry.rigid import pose_errors
-from voxloom.io.files import check_output
+from voxloom.io.outputs import Outputs
 from voxloom.io.table import write_rows
 from voxloom.progress import track
 from voxloom.register.gicp import refine
@@ -43,6 +43,8 @@ class EvaluateSettings:
     seed: int = 0
     csv: str | None = None
     """A file for each pair's errors and poses."""
+    overwrite: bool = False
+    """Replace that file, whatever it holds."""
 
     def __post_init__(self) -> None:
         degrees, metres = self.threshold_degrees, self.threshold_metres
@@ -103,8 +105,12 @@ def summarise(
 
 def evaluate(model: Registrar, card: Mapping[str, Any], data: str, settings: EvaluateSettings) -> dict[str, Any]:
     """Metrics without a prefix are those of predicted labels and no refinement."""
-    if settings.csv:
-        check_output(Path(settings.csv), [])
+    paths = [Path(settings.csv)] if settings.csv else []
+    with Outputs("evaluate", paths, [data], overwrite=settings.overwrite):
+        return _evaluate(model, card, data, settings)
+
+
+def _evaluate(model: Registrar, card: Mapping[str, Any], data: str, settings: EvaluateSettings) -> dict[str, Any]:
     maker = _held_out(model, card, data, settings)
     same_classes = maker.data.classes == model._classes
     if not same_classes:

@@ -9,6 +9,7 @@ import numpy as np
 from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.mesh import Mesh, with_faces
 from voxloom.io.columns import NORMALS
+from voxloom.io.poses import as_pose, read_matrix
 from voxloom.register.alignment import Alignment, points_of
 from voxloom.register.page import before_and_after
 from voxloom.report.page import write_page
@@ -19,6 +20,15 @@ _OF_THE_FRAME = ("crs", "unit_lengths")
 """Metadata that says what coordinates mean, and so comes from the target."""
 
 
+def read_initial_pose(path: Path, source: PointCloud | Mesh, target: PointCloud | Mesh) -> np.ndarray:
+    """A rigid (4, 4) pose from a file, which may hold the change of units too, as one from `--pose` does."""
+    matrix = read_matrix(path)
+    ours, theirs = (points_of(each, vertices=True).unit_lengths / target.metres_per_unit for each in (source, target))
+    rigid = np.diag([*theirs, 1][: len(matrix)]) @ matrix @ np.diag([*(1 / ours), 1])
+    holds_units = np.allclose(np.linalg.norm(rigid[:3, :3], axis=0), 1, atol=0.01)
+    return as_pose(rigid if holds_units else matrix, str(path))
+
+
 def aligned(source: PointCloud | Mesh, target: PointCloud | Mesh, result: Alignment) -> PointCloud | Mesh:
     """Every row, field and face of the source, in the target's coordinates. Normals turn, and invalid rows stay."""
     if isinstance(source, Mesh):
@@ -27,7 +37,7 @@ def aligned(source: PointCloud | Mesh, target: PointCloud | Mesh, result: Alignm
 
 
 def _aligned_cloud(source: PointCloud, target: PointCloud | Mesh, result: Alignment) -> PointCloud:
-    valid, xyz, fields = source.valid.numpy(), source.xyz.numpy().copy(), dict(source.fields)
+    valid, xyz, fields = source.located.numpy(), source.xyz.numpy().copy(), dict(source.fields)
     xyz[valid] = result.apply(xyz[valid])
     if all(name in fields and fields[name].dtype.kind == "f" for name in NORMALS):
         turned = result.target_from_source[:3, :3] @ np.stack([fields[name] for name in NORMALS])
@@ -59,7 +69,7 @@ def result_sections(source: PointCloud | Mesh, target: PointCloud | Mesh, result
         return [verdict]
     caption = f"Confidence {result.confidence:.2f}. Proposed by: {result.method}."
     title = "After" if result.ok else "The best guess, which is not trusted"
-    rows = [[f"{value:.12g}" for value in row] for row in result.target_from_source]
+    rows = [[f"{value:.12g}" for value in row] for row in result.matrix]
     views = before_and_after(ours * result.source_scale, theirs, result.apply(ours), caption, title)
     return [verdict, *views, Table("target_from_source", ("x", "y", "z", "1"), rows)]
 

@@ -15,7 +15,7 @@ from voxloom.io.palette import Color, class_color
 from voxloom.report.sections import Layer, Scene, Section, Table
 from voxloom.report.thinning import MOST_FACES, MOST_POINTS, thin
 
-_MOST_CLASSES = 256
+_MOST_CLASSES = 1000
 _MOST_VIEWS = 8
 _VALUE_FIELDS = ("error", "distance", "intensity")
 _APART = 20

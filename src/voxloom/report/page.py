@@ -14,7 +14,7 @@ from PIL import Image
 
 import voxloom
 from voxloom.geometry.tensors import spread
-from voxloom.io.files import PathLike, write_atomically
+from voxloom.io.files import PathLike, without_folders, write_atomically
 from voxloom.report.scene_data import scene_data
 from voxloom.report.sections import Confusion, Curves, Line, Picture, Scene, Section, Table, Text
 
@@ -45,7 +45,7 @@ def write_page(path: PathLike, title: str, sections: Sequence[Section]) -> None:
 
 
 def _text(value: object) -> str:
-    return html.escape(str(value))
+    return html.escape(without_folders(str(value)))
 
 
 def _card(section: Section) -> str:

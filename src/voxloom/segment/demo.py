@@ -21,6 +21,8 @@ from voxloom.segment.files import label_file
 from voxloom.segment.presets import PRESETS
 from voxloom.segment.segmenter import Segmenter, restore
 
+OUTPUTS = r"(scan|labelled)\.ply"
+
 
 def train_on_streets(run: Path, steps: int) -> Segmenter | None:
     """A model of simulated streets, or None if a signal stopped its training."""

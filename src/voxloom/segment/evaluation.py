@@ -1,7 +1,8 @@
 """Scoring a segmenter on the original points of held-out scans."""
 
+import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,28 +11,43 @@ from torch import Tensor
 
 from voxloom.config import update
 from voxloom.datasets.labelled import IGNORED, DatasetSettings, LabelledCloud, Scan, translation
+from voxloom.datasets.record import unseen_parts
 from voxloom.datasets.segmentation import open_segmentation
 from voxloom.datasets.sources import nothing_held_out
 from voxloom.engine.cursor import Cursor
+from voxloom.engine.lineage import trained_on
 from voxloom.errors import InputError
+from voxloom.io.columns import plain_name
+from voxloom.io.predictions import PREDICTION
 from voxloom.metrics.confusion import class_iou, class_metrics, confusion_matrix
 from voxloom.report.sections import Confusion, Layer, Scene, Section, Table
+from voxloom.segment.conformity import Stated
 from voxloom.segment.segmenter import Segmenter
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateSettings:
+class EvaluateSettings(Stated):
     dataset: dict[str, Any] = field(default_factory=dict)
     """Changes to how a folder of your own clouds was read in training."""
 
 
 def evaluate(model: Segmenter, card: Mapping[str, Any], data: str, settings: EvaluateSettings) -> dict[str, Any]:
     """Scores on a dataset's validation split, or on those clouds of a plain folder that the model has not seen."""
-    training = card["training_data"]
-    dataset = open_segmentation(
-        data, update(update(DatasetSettings(), training["settings"]), settings.dataset, prefix="dataset.")
-    )
-    scans = dataset.unseen_by(training["fingerprints"])
+    reading = update(DatasetSettings(), {**card["training_data"]["settings"], "checked": False})
+    if plain_name(reading.label_field or "").startswith(PREDICTION):
+        reading = replace(reading, label_field=None)
+    reading = update(reading, settings.dataset, prefix="dataset.")
+    dataset = open_segmentation(data, reading)
+    scans = dataset.unseen_by(trained_on(card, "fingerprints"))
+    scans = scans if dataset.simulated else unseen_parts(scans, trained_on(card, "sketches"))
+    own = [scan for scan in scans if scan.guessed_by == model.checksum and not reading.checked]
+    if own:
+        raise InputError(
+            f"The labels of {own[0].name} in {data} are this model's own predictions, wherever nobody corrected them. "
+            "If you have checked every point, add --dataset.checked; otherwise score on other data."
+        )
     if not scans:
         raise nothing_held_out(
             data,
@@ -42,7 +58,9 @@ def evaluate(model: Segmenter, card: Mapping[str, Any], data: str, settings: Eva
     if (table == IGNORED).all():
         theirs, ours = dataset.classes.names, model.classes.names
         raise InputError(f"{data} has the classes {theirs}, and the model {ours}. Use data that matches.")
-    confusion = score(model, scans, Cursor(), table)
+    if strips := [scan.name for scan in scans if scan.whole]:
+        _log.info("The rest trained the model, so only this is scored: %s.", "; ".join(strips))
+    confusion = score(model, scans, Cursor(), table, settings)
     if not confusion.any():
         raise InputError(
             f"The held-out scans of {data} have no labelled points. Check the label field and the classes."
@@ -52,14 +70,29 @@ def evaluate(model: Segmenter, card: Mapping[str, Any], data: str, settings: Eva
     return {"metrics": metrics, "undefined": undefined, "scans": len(scans), "points": int(confusion.sum())}
 
 
-def score(model: Segmenter, scans: Sequence[Scan], cursor: Cursor, table: np.ndarray | None = None) -> Tensor:
-    """The confusion matrix over the valid, labelled points of some scans."""
+def score(
+    model: Segmenter,
+    scans: Sequence[Scan],
+    cursor: Cursor,
+    table: np.ndarray | None = None,
+    stated: Stated | None = None,
+) -> Tensor:
+    """The confusion matrix over the valid, labelled points of some scans.
+
+    Args:
+        model: What labels them.
+        scans: The scans.
+        cursor: Spreads the work over a run's ranks.
+        table: The model's label for each of the scans' own.
+        stated: What is known of scans from another source. Without it, they are of the model's own dataset.
+    """
     classes = len(model.classes)
 
     def one(index: int) -> np.ndarray:
         scan = scans[index].read()
         truth = torch.from_numpy(scan.labels if table is None else table[scan.labels])
-        return confusion_matrix(truth.where(scan.cloud.valid, IGNORED), model.predict(scan.cloud), classes).numpy()
+        predicted = model.predict_as_given(model.conform(scan.cloud, stated) if stated else scan.cloud)
+        return confusion_matrix(truth.where(scan.cloud.valid, IGNORED), predicted, classes).numpy()
 
     return torch.from_numpy(sum(cursor.map(one, len(scans)), np.zeros((classes, classes + 1), np.int64)))
 
@@ -68,7 +101,7 @@ def prediction_scene(model: Segmenter, scan: LabelledCloud, name: str, caption: 
     """A scan in 3D, with its predicted labels and its true ones."""
     valid = scan.cloud.valid.numpy()
     colors = None if scan.cloud.colors is None else scan.cloud.colors.numpy()[valid]
-    labels = model.predict(scan.cloud).numpy()[valid]
+    labels = model.predict_as_given(scan.cloud).numpy()[valid]
     layer = Layer(name, scan.cloud.xyz.numpy()[valid], labels=labels, truth=scan.labels[valid], colors=colors)
     return Scene(f"Prediction for {name}", [layer], model.classes.names, model.classes.palette, caption=caption)
 

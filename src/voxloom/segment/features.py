@@ -1,6 +1,5 @@
 """From a cloud to a network's input. Training and prediction share this, and the model's card records it."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,16 +12,15 @@ from voxloom.geometry.cloud import PointCloud
 from voxloom.io.columns import blocks
 from voxloom.io.fields import find_field
 from voxloom.ops.point_voxel import points_to_voxels
+from voxloom.ops.scale import voxel_size_holding, without_strays
 from voxloom.ops.voxelization import Voxelization, voxelize
 from voxloom.segment.networks import STAGES
-
-_log = logging.getLogger(__name__)
 
 GEOMETRIC = ("xyz", "z", "range", "height")
 _WIDTHS = {"xyz": 3, "colors": 3}
 _GROUND_CELL = 32
 """The width, in voxels, of the columns in which the ground is looked for."""
-_UNUSUAL = 4.0
+_SIZED_POINTS = 200_000
 _OPTIONAL = ("intensity", "colors", "return_number", "number_of_returns")
 
 
@@ -74,7 +72,7 @@ class Preprocessing:
                 )
             local[part] = offsets
             for name in spans.keys() - {"height"}:
-                feature = _from_position(name, metres) if name in GEOMETRIC else fields[name].take(rows, axis=0)
+                feature = position_feature(name, metres) if name in GEOMETRIC else fields[name].take(rows, axis=0)
                 values[part, spans[name]] = feature.reshape(len(rows), -1)
         if "height" in spans:
             values[:, spans["height"].start] = height_above_ground(local, _GROUND_CELL * self.voxel_size)
@@ -101,19 +99,8 @@ class Preprocessing:
         rows = [standard.nan_to_num(0.0).clamp(-10, 10), 4 * (xyz - xyz.floor() - 0.5), torch.ones(len(xyz), 1)]
         return cells, points_to_voxels(torch.cat(rows, dim=1), cells.inverse, len(cells.coords))
 
-    def warn_if_unusual(self, points: Points, name: str) -> None:
-        """Say so when a scan's features lie far from what the model trained on, as in another unit or frame."""
-        for feature, span in self.columns().items() if len(points.xyz) else ():
-            typical = np.median(np.nan_to_num(points.values[:: len(points.xyz) // 10_000 + 1, span]), axis=0)
-            if (np.abs(typical - self.mean[span]) > _UNUSUAL * np.array(self.std[span])).any():
-                _log.warning(
-                    "%s: '%s' is around %.4g, but was around %.4g in training, so the labels may be poor. "
-                    "Check its scale, and that scans for a model of single sweeps have the scanner at the origin.",
-                    *(name, feature, typical[0], self.mean[span][0]),
-                )
 
-
-def _from_position(name: str, metres: np.ndarray) -> np.ndarray:
+def position_feature(name: str, metres: np.ndarray) -> np.ndarray:
     return np.hypot(metres[:, 0], metres[:, 1]) if name == "range" else metres if name == "xyz" else metres[:, 2]
 
 
@@ -166,17 +153,12 @@ def choose_voxel_size(clouds: Sequence[PointCloud]) -> float:
     """The round size at which a voxel holds about 1.4 distinct points, as 5 cm does in a LiDAR sweep."""
     sizes = []
     for cloud in clouds[:: len(clouds) // 3 + 1]:
-        xyz = cloud.xyz[cloud.valid] * torch.from_numpy(cloud.unit_lengths)
-        xyz = xyz - xyz.median(dim=0).values if len(xyz) else xyz
-        if len(xyz) > 200_000:  # A patch, not a thinning, which would change the density.
-            xyz = xyz[(xyz - xyz[len(xyz) // 2]).norm(dim=1).topk(200_000, largest=False).indices]
-        if len(xyz) and (extent := float(xyz.abs().max())) > 0:
-            low, high = extent * 1e-6, extent
-            distinct = len(voxelize(xyz, low).coords)
-            for _ in range(10):
-                size = (low * high) ** 0.5
-                low, high = (size, high) if distinct < 1.4 * len(voxelize(xyz, size).coords) else (low, size)
-            sizes.append(high)
+        xyz = without_strays(cloud.xyz[cloud.valid].numpy() * cloud.unit_lengths)
+        if len(xyz) > _SIZED_POINTS:  # A patch, not a thinning, which would change the density.
+            distances = np.linalg.norm(xyz - xyz[len(xyz) // 2], axis=1)
+            xyz = xyz[np.argpartition(distances, _SIZED_POINTS)[:_SIZED_POINTS]]
+        if xyz.any():
+            sizes.append(voxel_size_holding(xyz, 1.4))
     return float(f"{np.median(sizes):.1g}") if sizes else 0.05
 
 
@@ -184,6 +166,9 @@ def fit_preprocessing(clouds: Sequence[PointCloud], voxel_size: float, features:
     """Measure the mean and spread of the features of some training clouds."""
     plain = Preprocessing(voxel_size=voxel_size, features=tuple(features))
     values = np.ma.masked_invalid(np.concatenate([plain.points(c).values[:: len(c) // 20_000 + 1] for c in clouds]))
+    low, high = np.nanquantile(np.r_[values.filled(np.nan), np.zeros((1, values.shape[1]))], [0.001, 0.999], axis=0)
+    reach = 10 * (high - low) + np.where(high > low, 0, np.inf)
+    values = np.ma.masked_where((values < low - reach) | (values > high + reach), values)  # One wild value would rule.
     mean, std = np.ma.filled(values.mean(axis=0, dtype=float), 0.0), np.ma.filled(values.std(axis=0, dtype=float), 1.0)
     std = np.where(std > 1e-6, std, 1.0)
     return Preprocessing(

@@ -1,26 +1,26 @@
 """Labelling files: where the outputs go, and what they hold."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from voxloom.datasets.labelled import IGNORED, Classes
 from voxloom.errors import InputError
-from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.mesh import Mesh, with_faces
-from voxloom.io.fields import ASPRS, ORIGINAL_CLASSES
-from voxloom.io.files import check_output, existing_file
+from voxloom.io.files import existing_file
 from voxloom.io.lidar_bin import write_labels
+from voxloom.io.outputs import Outputs, receipt_for
 from voxloom.io.points import READERS, WRITERS, check_writable, clouds_at, read_geometry, read_points, write_geometry
 from voxloom.progress import track
+from voxloom.segment.conformity import Stated
+from voxloom.segment.fields import with_prediction
 from voxloom.segment.segmenter import Segmenter
 
 _LAS = (".las", ".laz")
 
 
-def plan_outputs(inputs: Sequence[Path], out: Path) -> list[tuple[Path, Path]]:
+def plan_outputs(inputs: Sequence[Path], out: Path, *, overwrite: bool = False) -> list[tuple[Path, Path]]:
     """Each scan with its output, checked before any is written. In a folder, a scan keeps its format if it can."""
     scans = list(dict.fromkeys(existing_file(scan) for path in inputs for scan in clouds_at(path)))
     names_a_file = out.suffix.lower() in (*READERS, ".label") or (len(scans) == 1 and not inputs[0].is_dir())
@@ -40,7 +40,8 @@ def plan_outputs(inputs: Sequence[Path], out: Path) -> list[tuple[Path, Path]]:
         _protect_true_labels(scan, output)
         if output.suffix.lower() != ".label":
             check_writable(output)
-        check_output(output, [by_identity.get(_identity(output), scan)] if output.exists() else [])
+        inputs = [by_identity[_identity(output)]] if output.exists() and _identity(output) in by_identity else []
+        Outputs("segment", [output], [scan], overwrite=overwrite, also_reads=inputs).check()
     return list(zip(scans, outputs, strict=True))
 
 
@@ -50,7 +51,7 @@ def _protect_true_labels(scan: Path, output: Path) -> None:
     target = output.resolve()
     if target == beside.resolve() and scan.suffix.lower() != ".bin":
         raise InputError(f"{output} would be read as the true labels of {scan}. Write it to another folder.")
-    if output.exists() and target in (beside.resolve(), in_kitti.resolve()):
+    if output.exists() and target in (beside.resolve(), in_kitti.resolve()) and not receipt_for(output):
         raise InputError(f"{output} may hold the true labels of {scan}. Write to another folder, or remove it.")
 
 
@@ -65,52 +66,43 @@ def _output_name(scan: Path) -> str:
     return scan.name if scan.suffix.lower() in WRITERS else f"{scan.stem}.ply"
 
 
-def label_files(
-    model: Segmenter,
-    jobs: Sequence[tuple[Path, Path]],
-    *,
-    columns: Sequence[str] | None = None,
-    tile_voxels: int | None = None,
-) -> np.ndarray:
+@dataclass(frozen=True, kw_only=True)
+class Labelling:
+    """How files are read, labelled and written."""
+
+    columns: Sequence[str] | None = None
+    tile_voxels: int | None = None
+    stated: Stated = field(default_factory=Stated)
+    overwrite: bool = False
+
+
+def label_files(model: Segmenter, jobs: Sequence[tuple[Path, Path]], options: Labelling) -> np.ndarray:
     """Segment each scan into its output, and count as `label_file` does. One bad scan stops all before any work."""
     for scan, _ in track(jobs, "Checking") if len(jobs) > 1 else ():
         try:
-            model.preprocessing.fields_of(read_points(scan, columns=columns))
+            model.conform(read_points(scan, columns=options.columns), options.stated)
         except InputError as error:
             raise InputError(f"{error} No file was written.") from None
     counts = np.zeros(len(model.classes) + 1, np.int64)
     for done, (scan, out) in enumerate(track(jobs, "Segmenting", quiet=len(jobs) == 1)):
         try:
-            counts += label_file(model, scan, out, columns=columns, tile_voxels=tile_voxels)
+            with Outputs("segment", [out], [scan], overwrite=options.overwrite):
+                counts += label_file(model, scan, out, options)
         except InputError as error:
             state = f" The first {done} of {len(jobs)} outputs are complete, up to {jobs[done - 1][1]}."
             raise InputError(f"{error}{state if done else ''}") from None
     return counts
 
 
-def label_file(
-    model: Segmenter, scan: Path, out: Path, *, columns: Sequence[str] | None = None, tile_voxels: int | None = None
-) -> np.ndarray:
+def label_file(model: Segmenter, scan: Path, out: Path, options: Labelling | None = None) -> np.ndarray:
     """Segment one file. Returns the number of points in each class, and then of unlabelled ones."""
-    geometry = read_geometry(scan, columns=columns)
+    options, classes = options or Labelling(), model.classes
+    geometry = read_geometry(scan, columns=options.columns)
     cloud = geometry.vertices() if isinstance(geometry, Mesh) else geometry
-    labels, classes = model.predict(cloud, tile_voxels=tile_voxels).numpy().astype(np.int32), model.classes
+    labels = model.predict_as_given(model.conform(cloud, options.stated), options.tile_voxels).numpy().astype(np.int32)
     if out.suffix.lower() == ".label":
         write_labels(out, classes.to_ids(labels, unlabelled=0))
     else:
-        cloud = with_prediction(cloud, labels, classes, for_las=out.suffix.lower() in _LAS)
+        cloud = with_prediction(cloud, labels, model, for_las=out.suffix.lower() in _LAS)
         write_geometry(out, with_faces(cloud, geometry.faces) if isinstance(geometry, Mesh) else cloud)
     return np.bincount(labels % (len(classes) + 1), minlength=len(classes) + 1)
-
-
-def with_prediction(cloud: PointCloud, labels: np.ndarray, classes: Classes, *, for_las: bool = False) -> PointCloud:
-    """The cloud with (N,) labels as `prediction`, their ids in the dataset where those differ, and a legend."""
-    fields = {name: values for name, values in cloud.fields.items() if name != "prediction_id"} | {"prediction": labels}
-    if classes.ids != tuple(range(len(classes))):
-        fields["prediction_id"] = classes.to_ids(labels, unlabelled=IGNORED).astype(np.int32)
-    named_as_asprs = all(ASPRS.get(n, ("",))[0] == name for n, name in zip(classes.ids, classes.names, strict=True))
-    if for_las and (classes.asprs or named_as_asprs):
-        if "classification" in fields:
-            fields.setdefault(ORIGINAL_CLASSES, fields["classification"])  # A second pass keeps the first original.
-        fields["classification"] = classes.to_ids(labels, unlabelled=0).astype(np.uint8)
-    return replace(cloud, fields=fields, metadata={**cloud.metadata, "legend": classes.legend})

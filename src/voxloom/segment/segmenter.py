@@ -1,6 +1,7 @@
 """A trained network with all that it needs to label a cloud."""
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,12 @@ from torch import Tensor
 
 from voxloom.config import to_plain, update
 from voxloom.datasets.labelled import IGNORED, Classes
+from voxloom.engine.model_file import checksum
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud, as_cloud
 from voxloom.geometry.voxels import SparseVoxels
 from voxloom.progress import progress
+from voxloom.segment.conformity import Axis, Profile, Stated, conform
 from voxloom.segment.features import Points, Preprocessing
 from voxloom.segment.networks import MinkUNet, NetworkSettings, Output, build_network
 from voxloom.segment.tiles import Tile, cut_into_tiles
@@ -25,20 +28,43 @@ _MARGIN_PER_BLOCK = 32
 class Segmenter:
     """What `voxloom.load` returns for MinkUNet and SPVCNN. `classes.names[i]` is the name of class index i."""
 
-    def __init__(self, network: MinkUNet, preprocessing: Preprocessing, classes: Classes) -> None:
-        self.network, self.preprocessing, self.classes = network, preprocessing, classes
+    def __init__(self, network: MinkUNet, preprocessing: Preprocessing, classes: Classes, profile: Profile) -> None:
+        self.network, self.preprocessing, self.classes, self.profile = network, preprocessing, classes, profile
 
-    def predict(self, cloud: PointCloud | Any, *, tile_voxels: int | None = None) -> Tensor:
+    @cached_property
+    def checksum(self) -> str:
+        """Identifies the weights, in the files that they label."""
+        return checksum(self.network.state_dict())
+
+    def conform(self, cloud: PointCloud, stated: Stated | None = None) -> PointCloud:
+        """A cloud in the unit, frame and scale of the training data. One that cannot be brought to them is refused."""
+        return conform(cloud, self.preprocessing, self.profile, stated or Stated())
+
+    def predict(
+        self,
+        cloud: PointCloud | Any,
+        *,
+        tile_voxels: int | None = None,
+        metres_per_unit: float | None = None,
+        up: Axis | None = None,
+        scanner: tuple[float, float, float] | None = None,
+    ) -> Tensor:
         """(N,) int64 class indices for every row of a cloud or an (N, 3) array; -1 for invalid points.
 
         Args:
             cloud: The points.
             tile_voxels: A cloud of over twice this many voxels is labelled in overlapping tiles of about this many,
                 which bounds the memory. By default it suits the network's width.
+            metres_per_unit: The cloud's unit, where its file does not state it rightly.
+            up: Its vertical axis, such as "y" or "-y", where that is not z.
+            scanner: Where the scanner stood, for a model of single sweeps, where that is not the origin.
         """
-        cloud = as_cloud(cloud)
+        stated = Stated(metres_per_unit=metres_per_unit, up=up, scanner=scanner)
+        return self.predict_as_given(self.conform(as_cloud(cloud), stated), tile_voxels)
+
+    def predict_as_given(self, cloud: PointCloud, tile_voxels: int | None = None) -> Tensor:
+        """`predict` for a cloud that is known to be like the training data."""
         points = self.preprocessing.points(cloud)
-        self.preprocessing.warn_if_unusual(points, cloud.name)
         found = self._label_tiles(points, tile_voxels)
         labels = np.full(len(cloud), IGNORED, np.int64)
         labels[cloud.valid.numpy()] = found
@@ -82,4 +108,4 @@ def restore(card: Mapping[str, Any], weights: Mapping[str, Tensor], device: torc
     classes = Classes.from_card(card)
     network = build_network(update(NetworkSettings(), card["settings"]), preprocessing.channels, len(classes))
     network.load_state_dict(weights)
-    return Segmenter(network.to(device).eval(), preprocessing, classes)
+    return Segmenter(network.to(device).eval(), preprocessing, classes, update(Profile(), card.get("profile", {})))

@@ -3,32 +3,35 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from voxloom.config import require
+from voxloom.config import require, update
 from voxloom.datasets.augment import AugmentSettings
-from voxloom.datasets.labelled import IGNORED, DatasetSettings, LabelledCloud, Scan
+from voxloom.datasets.labelled import IGNORED, Classes, DatasetSettings, LabelledCloud, Scan, sides_by_cloud
+from voxloom.datasets.record import record_of, unseen_parts
 from voxloom.datasets.segmentation import open_segmentation
 from voxloom.datasets.sources import warn_no_validation
 from voxloom.engine.cursor import Cursor
+from voxloom.engine.lineage import trained_on
 from voxloom.engine.model_file import read_model
 from voxloom.engine.settings import Best, TrainSettings
 from voxloom.engine.task import Loss, Objective, Samples, Task
 from voxloom.errors import InputError
+from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.tensors import spread
 from voxloom.geometry.voxels import SparseVoxels
-from voxloom.io.hub import is_hub_address
 from voxloom.metrics.confusion import class_metrics
 from voxloom.report.plan_view import plan_view
 from voxloom.report.sections import Section, Text
 from voxloom.segment import features, losses
+from voxloom.segment.conformity import OTHER_SCALE, Profile, profile_of
 from voxloom.segment.evaluation import class_sections, prediction_scene, score
-from voxloom.segment.networks import NetworkSettings, build_network
+from voxloom.segment.networks import MinkUNet, NetworkSettings, build_network
 from voxloom.segment.samples import Batch, Sampler, collate
 from voxloom.segment.segmenter import Segmenter, describe
 
@@ -71,34 +74,77 @@ class SegmentTask(Task):
     defaults = SegmentSettings()
     heads = ("classifier.",)
     settings: SegmentSettings
+    model: MinkUNet
 
     def __init__(self, settings: SegmentSettings) -> None:
         super().__init__(settings)
         self.data = open_segmentation(settings.data, settings.dataset)
         if not self.data.train:
             raise InputError(f"{settings.data} has no training scans. Check --data; sequence 08 only validates.")
-        if not self.data.validation:
-            warn_no_validation(settings.data, "scans")
+        if len(self.data.classes) < 2:
+            raise InputError(
+                f"{settings.data} has one class, '{self.data.classes.names[0]}', which leaves nothing to learn. Name "
+                "the right field with --dataset.label-field, or list the classes with --dataset.classes."
+            )
         survey = _survey(self.data.train)
         self.shares = class_shares(survey, len(self.data.classes))
         if not self.shares.any() and len(survey) == len(self.data.train):
             raise InputError(f"The training scans of {settings.data} have no labelled points. Check their labels.")
-        preprocessing = self._preprocessing(survey)
-        self.model = build_network(settings.model, preprocessing.channels, len(self.data.classes))
-        self.segmenter = Segmenter(self.model, preprocessing, self.data.classes)
-        _log.info("Voxels of %g m, with %s.", preprocessing.voxel_size, ", ".join(preprocessing.features))
+        self._clouds = [scan.cloud for scan in survey]
+        self._record = None if self.data.simulated else record_of(self.data, Path(settings.data))
+        self._held_out = [scan.fingerprint.partition("/")[0] for scan in self.data.validation if scan.fingerprint]
+        names = settings.features or features.choose_features(self._clouds, self.data.sensor_frame)
+        size = settings.voxel_size
+        size = size or settings.coarsening * (self.data.voxel_size or features.choose_voxel_size(self._clouds))
+        self._build(features.fit_preprocessing(self._clouds, size, names), profile_of(self._clouds))
+        if self._record and not self.data.published:
+            self._keep_unseen(self._record.sketches)
 
-    def _preprocessing(self, survey: Sequence[LabelledCloud]) -> features.Preprocessing:
-        settings, clouds = self.settings, [scan.cloud for scan in survey]
-        names = settings.features
-        if names is None and settings.init and (is_hub_address(settings.init) or Path(settings.init).exists()):
-            names = read_model(settings.init)[0].get("preprocessing", {}).get("features")
-        if names is None:
-            names = features.choose_features(clouds, self.data.sensor_frame)
-        size = settings.voxel_size or settings.coarsening * (self.data.voxel_size or features.choose_voxel_size(clouds))
-        return features.fit_preprocessing(clouds, size, names)
+    def _build(self, preprocessing: features.Preprocessing, profile: Profile) -> None:
+        earlier: Segmenter | None = getattr(self, "segmenter", None)
+        if earlier is None or earlier.preprocessing.channels != preprocessing.channels:
+            self.model = build_network(self.settings.model, preprocessing.channels, len(self.data.classes))
+        self.segmenter = Segmenter(self.model, preprocessing, self.data.classes, profile)
+
+    def _keep_unseen(self, sketches: Sequence[str], fingerprints: Sequence[str] = ()) -> None:
+        seen = sides_by_cloud(fingerprints)
+        scans = [scan for scan in self.data.validation if scan.is_new_to(seen)]
+        self.data = replace(self.data, validation=unseen_parts(scans, sketches) if sketches else scans)
+
+    def inherit(self, card: Mapping[str, Any], *, continuing: bool) -> None:
+        """The weights keep their voxels, features and scaling, but for what this run's settings state."""
+        settings, stored = self.settings, update(features.Preprocessing(), card["preprocessing"])
+        preprocessing = replace(stored, voxel_size=settings.voxel_size or stored.voxel_size)
+        if settings.features not in (None, stored.features):
+            preprocessing = features.fit_preprocessing(self._clouds, preprocessing.voxel_size, settings.features or ())
+        for cloud in self._clouds:
+            preprocessing.fields_of(cloud)
+        if continuing and "digest" not in card["training_data"] and not self.data.simulated:
+            self._as_trained(card)
+        if not continuing:
+            preprocessing = _rescaled(preprocessing, self._clouds)
+        self._build(preprocessing, self.segmenter.profile)
+        self._keep_unseen(self.earlier_data.get("sketches", ()), self.earlier_data.get("fingerprints", ()))
+
+    def _as_trained(self, card: Mapping[str, Any]) -> None:
+        """Continue a run of voxloom 0.1 with its own classes, and never validate on a file that it trained on."""
+        classes = Classes.from_card(card)
+        if classes.names != self.data.classes.names and set(classes.ids) ^ set(self.data.classes.ids) <= {0, 255}:
+            named = replace(self.settings.dataset, classes=dict(zip(classes.ids, classes.names, strict=True)))
+            self.data = open_segmentation(self.settings.data, named)
+            self.shares = class_shares(_survey(self.data.train), len(classes))
+            self.model = build_network(self.settings.model, self.segmenter.preprocessing.channels, len(classes))
+        own = {scan.fingerprint for scan in self.data.train}
+        if others := [each for each in trained_on(card, "fingerprints") if each not in own]:
+            self.earlier_data = {"fingerprints": others}
 
     def objectives(self) -> list[Objective]:
+        preprocessing, self._clouds = self.segmenter.preprocessing, []
+        _log.info("Voxels of %g m, with %s.", preprocessing.voxel_size, ", ".join(preprocessing.features))
+        if not self.data.validation:
+            warn_no_validation(self.settings.data, "scans")
+        elif self.data.validation[0].whole:
+            _log.info("No whole file can be spared, so part of one is held out: %s.", self.data.validation[0].name)
         return [Objective("segment", self.model, self.loss, self.settings.optimizer)]
 
     def batches(self, cursor: Cursor) -> Samples:
@@ -130,7 +176,7 @@ class SegmentTask(Task):
             return {}
         scan = self.data.validation[0].read()
         valid, palette = scan.cloud.valid.numpy(), np.array([*self.data.classes.palette, (200, 200, 200)], np.uint8)
-        labellings = self.segmenter.predict(scan.cloud).numpy(), scan.labels
+        labellings = self.segmenter.predict_as_given(scan.cloud).numpy(), scan.labels
         views = [plan_view(scan.cloud.xyz.numpy()[valid], palette[labels[valid]]) for labels in labellings]
         return {"prediction and truth": np.concatenate(views, axis=1)}
 
@@ -141,8 +187,10 @@ class SegmentTask(Task):
             "settings": self.settings.dataset,
             "fingerprints": [scan.fingerprint for scan in self.data.train if scan.fingerprint],
         }
+        if self._record:
+            training |= {"held_out": self._held_out, **self._record._asdict()}
         card = describe(self.settings.model, self.segmenter.preprocessing, self.data.classes)
-        return {**card, "training_data": training}
+        return {**card, "profile": self.segmenter.profile, "training_data": training}
 
     def report(self, cursor: Cursor) -> list[Section]:
         if not self.data.validation:
@@ -153,6 +201,20 @@ class SegmentTask(Task):
         confusion = self.state.get("confusions", {}).get(read_model(cursor.folder)[0]["step"])
         scores = [] if confusion is None else class_sections(confusion, self.data.classes.names)
         return [prediction_scene(self.segmenter, scan.read(), scan.name, caption), *scores]
+
+
+def _rescaled(preprocessing: features.Preprocessing, clouds: Sequence[PointCloud]) -> features.Preprocessing:
+    """For data whose intensity is on another scale: standardised so that the weights get the values that they know."""
+    if "intensity" not in preprocessing.features:
+        return preprocessing
+    column = preprocessing.columns()["intensity"].start
+    here = features.fit_preprocessing(clouds, preprocessing.voxel_size, ["intensity"]).mean[0]
+    gain = here / preprocessing.mean[column] if preprocessing.mean[column] > 0 else 0.0
+    if gain <= 0 or 1 / OTHER_SCALE < gain < OTHER_SCALE:
+        return preprocessing
+    mean, std = list(preprocessing.mean), list(preprocessing.std)
+    mean[column], std[column] = gain * mean[column], gain * std[column]
+    return replace(preprocessing, mean=tuple(mean), std=tuple(std))
 
 
 def _survey(scans: Sequence[Scan]) -> list[LabelledCloud]:

@@ -16,6 +16,8 @@ from voxloom.shape.model import restore
 from voxloom.shape.presets import PRESETS
 from voxloom.shape.render import RenderSettings
 
+OUTPUTS = r"run/(knot|fitted)\.ply"
+
 
 def demo(out: Path, steps: int = 800, size: int = 320) -> dict[str, Any] | None:
     task, settings = PRESETS["sdf-small"]

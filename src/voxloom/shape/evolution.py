@@ -95,6 +95,7 @@ class EvolveSettings(TrainSettings):
 
 class EvolveTask(EditTask):
     defaults = EvolveSettings()
+    files = ("frames", "animation.gif")
     settings: EvolveSettings
 
     def __init__(self, settings: EvolveSettings, velocity: UserVelocity | None = None) -> None:

@@ -13,6 +13,7 @@ from voxloom.errors import NoResultError
 from voxloom.geometry.mesh import Mesh
 from voxloom.geometry.sampling import sample_surface
 from voxloom.geometry.tensors import as_tensor
+from voxloom.ops.mesh_distance.function import MeshDistance
 from voxloom.shape.derivatives import Derivatives, Method
 from voxloom.shape.extraction import extract
 from voxloom.shape.networks import GridNetwork, NetworkSettings
@@ -21,6 +22,8 @@ from voxloom.shape.placement import Placement
 _POINTS_AT_ONCE = 2**14
 _POINTS_AT_ONCE_ON_A_GPU = 2**20
 _PROBES = 512
+_BLENDED = 0.05
+"""How far beyond the cube the network's answer gives way to the distance to the surface."""
 _FLOAT32_REACH = 4.0
 """Further out, float32 is too coarse for the small steps that derivatives take."""
 
@@ -60,10 +63,29 @@ class CubeField:
 
     @functools.cached_property
     def _probes(self) -> Tensor:
-        surface = extract(self, 128)
+        surface = extract(CubeField(self.network), 128)
         if not len(surface.faces):
             return (2 * torch.rand(_PROBES, 3, generator=torch.Generator().manual_seed(0)) - 1).to(self.device)
         return sample_surface(surface, _PROBES).xyz.float().to(self.device)
+
+
+class _WholeSpaceField(CubeField):
+    """A finished field. Beyond its cube it measures to its own surface, which the network there knows nothing of."""
+
+    def _distances(self, points: Tensor) -> Tensor:
+        values = super()._distances(points)
+        beyond = (points - points.clamp(-1, 1)).norm(dim=1)
+        outside = torch.nonzero((beyond > 0) & beyond.isfinite())[:, 0]
+        if not len(outside) or self._surface is None:
+            return values
+        nearest = self._surface.nearest(points[outside].detach()).xyz.to(points)
+        share = (beyond[outside] / _BLENDED).clamp(max=1)
+        return values.index_put((outside,), values[outside].lerp((points[outside] - nearest).norm(dim=1), share))
+
+    @functools.cached_property
+    def _surface(self) -> MeshDistance | None:
+        surface = extract(CubeField(self.network), 128)
+        return MeshDistance(surface.xyz, surface.faces) if len(surface.faces) else None
 
 
 class Field:
@@ -74,7 +96,7 @@ class Field:
     """
 
     def __init__(self, network: GridNetwork, placement: Placement) -> None:
-        self._cube, self._placement = CubeField(network), placement
+        self._cube, self._placement = _WholeSpaceField(network), placement
 
     def __call__(self, points: Any) -> Tensor:
         """(...) signed distances, negative inside. Gradients reach the points if those require them."""
@@ -107,7 +129,7 @@ class Field:
 
     def mesh(self, resolution: int = 256) -> Mesh:
         """The closed surface, from `resolution` cells along a side of the fitted cube."""
-        surface = extract(self._cube, resolution)
+        surface = extract(CubeField(self._cube.network), resolution)
         if not len(surface.faces):
             raise NoResultError(
                 f"The field has no inside at resolution {resolution}, so it has no surface. "

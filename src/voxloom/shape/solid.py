@@ -2,6 +2,7 @@
 
 import functools
 import logging
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from voxloom.errors import InputError
-from voxloom.geometry.connectivity import patches, pieces, topology, weld
+from voxloom.geometry.connectivity import patches, topology, weld
 from voxloom.geometry.curvature import face_normals
 from voxloom.geometry.mesh import Mesh, distinct_rows
 from voxloom.geometry.sampling import SurfaceSamples, sample_surface
@@ -21,6 +22,9 @@ _log = logging.getLogger(__name__)
 
 _SKIN = 2e-5
 """How far from a face its two sides are probed."""
+_BURIED = 0.95
+"""The winding number inside a solid is 1, and in the mouth of a hole about a half."""
+_STRAY = 20.0
 _SURVEYED = 4096
 _SKIN_POINTS = 200_000
 
@@ -74,10 +78,11 @@ def as_solid(mesh: Mesh, placement: Placement | None = None) -> tuple[Solid, Pla
     bare = weld(mesh)
     if not face_normals(bare).any():
         raise InputError(f"{mesh.name} has no extent: its faces lie on one point or line. Check how it was exported.")
+    bare = _without_stray_vertices(bare)
     placement = placement or place(bare)
     local = Mesh(placement.to_cube(bare.xyz), _single_sided(bare), metadata=mesh.metadata)
     if len(local.faces) < len(bare.faces):
-        _log.warning("%s has %d faces twice, and one of each was kept.", mesh.name, len(bare.faces) - len(local.faces))
+        _log.warning("%s has faces twice, so %d were left out.", mesh.name, len(bare.faces) - len(local.faces))
     turned = _turned_faces(local)
     solid = Solid(_turn(local, turned))
     if turned.all():
@@ -96,15 +101,31 @@ def as_solid(mesh: Mesh, placement: Placement | None = None) -> tuple[Solid, Pla
 
 
 def _single_sided(mesh: Mesh) -> Tensor:
-    """The faces, less the second copy of pieces that were exported with a back to every face, and so enclose nothing.
+    """The faces, with those that are there twice settled.
 
-    A few twins in a piece are a wall between two solids, and stay.
+    A pair that is buried in the solid, as where two parts meet or a core fills a cavity, is no surface and goes. Of any
+    other pair, which is a face that was exported with a back, one stays.
     """
-    faces = mesh.faces.numpy()
-    first, twin = distinct_rows(np.sort(faces, axis=1))
-    piece = pieces(mesh)[faces[:, 0]]
-    doubled = np.bincount(piece, np.bincount(twin)[twin] > 1) > 0.9 * np.bincount(piece)
-    return mesh.faces[(first[twin] == np.arange(len(faces))) | ~doubled[piece]]
+    first, twin = distinct_rows(np.sort(mesh.faces.numpy(), axis=1))
+    doubled = np.bincount(twin) > 1
+    single, pairs = (Mesh(mesh.xyz, mesh.faces[first[each]]) for each in (~doubled, doubled))
+    if not len(pairs.faces) or not len(single.faces):
+        return mesh.faces[first]
+    single = _turn(single, patches(single)[1])
+    winding = MeshDistance(single.xyz, single.faces).winding_numbers(pairs.xyz[pairs.faces].mean(dim=1)).numpy()
+    patch = patches(pairs)[0]
+    buried = np.bincount(patch, np.abs(winding)) / np.bincount(patch) > _BURIED
+    return mesh.faces[np.setdiff1d(first, first[doubled][buried[patch]])]
+
+
+def _without_stray_vertices(mesh: Mesh) -> Mesh:
+    """A vertex or a triangle that was thrown far off would set the size of the cube, and leave the shape a speck."""
+    offsets = (mesh.xyz - mesh.xyz.median(dim=0).values).norm(dim=1).numpy()
+    stray = offsets > _STRAY * np.quantile(offsets, 0.95)
+    if len(offsets) < 100 or not 0 < stray.sum() <= 3:
+        return mesh
+    _log.warning("%s has %d vertices far from all the rest. Their faces are left out.", mesh.name, stray.sum())
+    return weld(replace(mesh, faces=mesh.faces[~stray[mesh.faces.numpy()].any(axis=1)]))
 
 
 def _turned_faces(mesh: Mesh) -> np.ndarray:

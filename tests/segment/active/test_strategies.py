@@ -10,7 +10,7 @@ from torch import nn
 import voxloom
 from tests.segment.fixtures import small_scan
 from voxloom import PointCloud
-from voxloom.io.cache import cache_folder
+from voxloom.cache import cache_folder
 from voxloom.segment.active import regions as regions_module
 from voxloom.segment.active.regions import RegionSettings, compute_regions, find_regions, fit_regions
 from voxloom.segment.active.selection import Units, select

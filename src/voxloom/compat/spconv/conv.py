@@ -54,8 +54,9 @@ class SparseConvolution(WindowLayer):
         super().__init__(ndim, (kernel_size, stride, padding, dilation), indice_key, algo, counted, name)
         if groups != 1:
             refuse(f"groups={groups} (nor does spconv)")
-        if act_type is not None and getattr(act_type, "name", None) != "None_":
-            refuse(f"act_type={act_type}; add the activation as a layer")
+        self.act_type, self.act_alpha, self.act_beta = act_type, act_alpha, act_beta
+        if self.activation:
+            self._activate(torch.empty(0))  # An unknown one is refused now.
         if min(in_channels, out_channels) < 1:
             raise InputError(f"Channel counts must be positive, not {in_channels} and {out_channels}.")
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
@@ -86,7 +87,24 @@ class SparseConvolution(WindowLayer):
 
     def forward(self, input: SparseConvTensor, add_input: SparseConvTensor | None = None) -> SparseConvTensor:
         out = self._convolve(input)
-        return out if add_input is None or self.conv1x1 else out + add_input  # spconv's 1x1 layers ignore it.
+        if add_input is not None and not self.conv1x1:  # spconv's 1x1 layers ignore it.
+            out = out + add_input
+        return out.replace_feature(self._activate(out.features)) if self.activation else out
+
+    @property
+    def activation(self) -> str | None:
+        """The name of the fused activation, which spconv's own example sets after construction."""
+        name = getattr(self.act_type, "name", self.act_type)
+        return None if name in (None, "None_") else str(name)
+
+    def _activate(self, features: Tensor) -> Tensor:
+        if self.activation == "ReLU":
+            return features.relu()
+        if self.activation == "LeakyReLU":
+            return nn.functional.leaky_relu(features, self.act_alpha)
+        if self.activation != "Sigmoid":
+            refuse(f"act_type={self.act_type}; add the activation as a layer")
+        return features.sigmoid()
 
     def _convolve(self, x: SparseConvTensor, norm: nn.Module | None = None, relu: bool = False) -> SparseConvTensor:
         """The convolution, and then `norm` and a ReLU if given, as `SparseSequential` would apply them."""

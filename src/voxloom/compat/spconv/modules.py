@@ -65,7 +65,11 @@ class SparseSequential(SparseModule):
             module = waiting.pop(0)
             if not isinstance(input, SparseConvTensor):
                 input = module(input)
-            elif is_plain(module, SparseConvolution) and (norm := _take(waiting, nn.BatchNorm1d)) is not None:
+            elif (
+                is_plain(module, SparseConvolution)
+                and not module.activation
+                and (norm := _take(waiting, nn.BatchNorm1d)) is not None
+            ):
                 input = module._convolve(input, norm, relu=_take(waiting, nn.ReLU) is not None)
             elif is_spconv_module(module):
                 input = module(input)

@@ -14,7 +14,7 @@ _log = logging.getLogger(__name__)
 _TOLERANCE = 0.02
 _SAMPLES = 300
 _FEWEST_SHARED = 0.02
-_GOOD, _PASSABLE, _POOR, _CLEAR_GAIN = 0.7, 0.45, 0.25, 0.2
+_GOOD, _PASSABLE, _CLEAR_GAIN = 0.7, 0.45, 0.2
 _WHOLE_UNITS = (1000.0, 5000.0, 4000.0, 2000.0, 6553.5, 10000.0, 256.0, 100.0)
 _FLOAT_UNITS = (1.0, 1000.0, 5000.0, 100.0)
 _AXES: tuple[Axes, ...] = ("opencv", "opengl")
@@ -79,12 +79,6 @@ def check_conventions(probes: Sequence[Probe], assumed: Conventions, settings: S
     scores = {each: _agreement(probes, points, each) or 0.0 for each in candidates}
     best = max(scores, key=lambda each: scores[each] - 0.03 * each.difference(assumed).count("("), default=assumed)
     if scores.get(best, 0.0) < max(_PASSABLE, (score or 0.0) + _CLEAR_GAIN):
-        if score is not None and score < _POOR:
-            _log.warning(
-                "No two views of %s agree (%.0f%% of their shared depth does), whichever way its poses and units are "
-                "read. Check that poses and images are in the same order, and --intrinsics and --depth-scale.",
-                *(name, 100 * score),
-            )
         return assumed
     evidence = f"The views of {name} agree best if {best.difference(assumed)}: {scores[best]:.0%} of their shared depth"
     stated = any(getattr(settings, key) not in (None, getattr(best, key)) for key in ("depth_scale", "axes", "poses"))

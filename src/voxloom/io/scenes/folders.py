@@ -1,6 +1,5 @@
 """Folders with a file for each frame: ScanNet exports, 7-Scenes and 3DMatch, and plain ones under the usual names."""
 
-import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,8 +12,6 @@ from voxloom.io.scenes.lens import Lens
 from voxloom.io.scenes.listing import Entry, Listing
 from voxloom.io.scenes.numbers import read_key_values, read_lens, read_poses
 from voxloom.io.scenes.pairing import key_of, pair_files, rows_of
-
-_log = logging.getLogger(__name__)
 
 _TABLES = (".txt", ".csv", ".npy")
 _FOLDERS = {
@@ -71,11 +68,8 @@ def _sort_loose(folder: Path) -> dict[str, list[Path]]:
 def list_folder(folder: Path) -> Listing:
     groups = find_files(folder)
     if len(sequences := sorted(folder.glob("seq-*/"), key=natural_key)) > 1:
-        _log.warning(
-            "%s has %d sequences, and only %s is read. Name another to read it.",
-            folder,
-            len(sequences),
-            sequences[0].name,
+        raise InputError(
+            f"{folder} has {len(sequences)} sequences, whose poses need not share a frame. Name one, as {sequences[0]}."
         )
     layout = "7-Scenes" if any(path.name.endswith(".pose.txt") for path in groups["pose"][:1]) else "plain folder"
     keys, files = pair_files(groups, folder)

@@ -112,10 +112,9 @@ def _usable(entries: list[Entry], settings: SceneSettings) -> tuple[list[Entry],
 
     entries = [replace(e, color=present(e.color), depth=present(e.depth) if settings.depth else None) for e in entries]
     needs_depth = any(entry.depth for entry in entries)
-    needs_color = any(entry.color for entry in entries) if needs_depth else True
     usable, skipped = [], Counter[str]()
     for entry in entries:
-        if needs_color and not entry.color:
+        if not needs_depth and not entry.color:
             skipped["no colour image"] += 1
         elif needs_depth and not entry.depth:
             skipped["no depth image"] += 1

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -36,7 +36,7 @@ class Scene(Sequence[Frame]):
         self.entries = listing.entries
         self.skipped = skipped
         """How many frames were left out, for each reason."""
-        self.has_color, self.has_depth = self.entries[0].color is not None, self.entries[0].depth is not None
+        self.has_color, self.has_depth = any(entry.color for entry in self.entries), self.entries[0].depth is not None
         self.has_labels = any(entry.labels for entry in self.entries)
 
     def __len__(self) -> int:
@@ -52,8 +52,12 @@ class Scene(Sequence[Frame]):
     def __getitem__(self, index: int | slice) -> "Frame | Scene":
         if not isinstance(index, slice):
             return self.frame(index)
+        return self.select(range(len(self))[index])
+
+    def select(self, indices: Iterable[int]) -> "Scene":
+        """Some of the frames."""
         part = self.read_as(self.conventions)
-        part.entries = self.entries[index]
+        part.entries = [self.entries[index] for index in indices]
         return part
 
     def read_as(self, conventions: Conventions) -> "Scene":
@@ -61,6 +65,12 @@ class Scene(Sequence[Frame]):
         scene = Scene(self.path, self.listing, self.settings, self.skipped)
         vars(scene).update(entries=self.entries, conventions=conventions)
         return scene
+
+    def with_color(self) -> "Scene":
+        """The frames that have a colour image, if any has. Fusion does without one, but stereo and Atlas cannot."""
+        if not self.has_color or all(entry.color for entry in self.entries):
+            return self
+        return self.select(index for index, entry in enumerate(self.entries) if entry.color)
 
     def without_labels(self) -> "Scene":
         entries = [replace(entry, labels=None) for entry in self.entries]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 
@@ -54,6 +54,7 @@ class SARNetSettings(TrainSettings):
 
 class SARNetTask(Task):
     defaults = SARNetSettings()
+    inherited: ClassVar = {"protocol.voxel_size": "voxel_size", "protocol.points": "points"}
     settings: SARNetSettings
     model: SARNet
 

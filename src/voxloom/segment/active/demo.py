@@ -12,6 +12,8 @@ from voxloom.segment.active import results
 from voxloom.segment.active.task import EVERY_LABEL, SimulateTask, for_simulation, surveyor_of
 from voxloom.segment.presets import PRESETS
 
+OUTPUTS = None
+
 
 def demo(out: Path, steps: int = 70, scans: int = 12) -> dict[str, Any] | None:
     preset = PRESETS["minkunet-small"][1]

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,8 +37,8 @@ class EditedFile:
     xyz: np.ndarray
     fields: list[tuple[str, np.ndarray]]
     """As float64, by plain name. Two may share one, as `label` and `scalar_Label` do."""
-    unread: list[str]
-    """The fields that could hold labels, but have no name for them."""
+    unread: dict[str, np.ndarray]
+    """The fields that could hold labels, but have no name for them, with (N,) whether each row has a mark there."""
 
     def every(self, *names: str) -> list[np.ndarray]:
         return [values for name, values in self.fields if name in names]
@@ -48,6 +49,25 @@ class EditedFile:
             if ((values >= 0) & (values < 2**31) & (values == values.round())).all():
                 return values.astype(np.int64)
         return None
+
+    @property
+    def regions(self) -> set[int]:
+        """Those that its points say they are from, or else its name."""
+        numbers = self.indices("region")
+        if numbers is not None:
+            return set(np.unique(numbers).tolist())
+        return set() if self.named_region is None else {self.named_region}
+
+    def select(self, rows: np.ndarray) -> "EditedFile":
+        fields = [(name, values[rows]) for name, values in self.fields]
+        return EditedFile(self.path, self.xyz[rows], fields, {name: each[rows] for name, each in self.unread.items()})
+
+    @property
+    def has_labels(self) -> bool:
+        typed = any((values >= 0).any() for values in self.every(*_LABEL_FIELDS))
+        return typed or any(
+            (values > 0).any() for values in (*self.every(*_CLASS_FIELDS, "accept"), *self.unread.values())
+        )
 
     @property
     def named_region(self) -> int | None:
@@ -76,8 +96,8 @@ def edited_files(folder: Path, *, top: bool = True) -> list[Path]:
     return files
 
 
-def read_edited(path: Path) -> EditedFile | None:
-    """None for a text file that is somebody's notes."""
+def read_edited(path: Path, label_fields: Sequence[str] = ()) -> EditedFile | None:
+    """None for a text file that is somebody's notes. With `label_fields`, those hold labels and no others might."""
     if path.suffix.lower() == ".bin":
         raise InputError(
             f"{existing_file(path)} is in CloudCompare's own format, whose labels cannot be read. Save it as PLY or "
@@ -87,7 +107,9 @@ def read_edited(path: Path) -> EditedFile | None:
         _log.warning("%s is not a table of points, so nothing in it is merged.", path)
         return None
     cloud = read_points(path)
-    named = [(_plain(name), name, values) for name, values in cloud.fields.items() if values.ndim == 1]
+    renamed = {_plain(name): "label" for name in label_fields if _plain(name) not in _DECIDING}
+    flat = {name: values for name, values in cloud.fields.items() if values.ndim == 1}
+    named = [(renamed.get(_plain(name), _plain(name)), name, values) for name, values in flat.items()]
     deciding = {name: values for plain, name, values in named if plain in _DECIDING}
     if len(cloud) and not deciding:
         raise InputError(
@@ -102,12 +124,16 @@ def read_edited(path: Path) -> EditedFile | None:
             f"the round's folder; or, if you have checked every point, remove its field `{ORIGINAL_CLASSES}`."
         )
     fields = [(plain, values.astype(np.float64)) for plain, _, values in named if values.dtype.kind in "biuf"]
-    unread = [name for plain, name, values in named if plain not in _OWN_FIELDS + _TOOLS_FIELDS and _has_marks(values)]
+    others = [(name, values) for plain, name, values in named if plain not in _OWN_FIELDS + _TOOLS_FIELDS]
+    unread = {name: _marks(values) for name, values in others if could_be_labels(values) and not label_fields}
     return EditedFile(path, cloud.xyz.numpy(), fields, unread)
 
 
-def _has_marks(values: np.ndarray) -> bool:
-    return could_be_labels(values) and bool((values != "" if values.dtype.kind == "U" else values > 0).any())
+def _marks(values: np.ndarray) -> np.ndarray:
+    """A field of zeros is an editor's default. Beside -1 or NaN, 0 is a class."""
+    if values.dtype.kind in "US":
+        return values.astype(str) != ""
+    return values >= 0 if not (values >= 0).all() else values > 0
 
 
 def _plain(name: str) -> str:

@@ -7,16 +7,18 @@ import contextlib
 import hashlib
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from voxloom.cache import cache_folder
 from voxloom.datasets.partial import PartialDataset, is_partial, read_partial
 from voxloom.errors import InputError
-from voxloom.io.cache import cache_folder
 from voxloom.io.files import write_atomically
+from voxloom.io.locks import holding
+from voxloom.segment.active.locations import likely_pools
 from voxloom.segment.active.pool import Pool
 from voxloom.segment.active.rounds import Round, is_round, read_round, some_of
 
@@ -71,9 +73,13 @@ def find_history(pool: Pool, out: Path, named: Sequence[Path], *, search: bool) 
 
 def _warn_of_changes(pool: Pool, rounds: Sequence[Round], datasets: Sequence[PartialDataset]) -> None:
     """Name the scans that have been saved again, perhaps in another format, since regions were taken from them."""
-    earlier = [(each.pool, each.scans) for each in rounds]
-    earlier += [(each.pool, {key: scan.name for key, scan in each.scans.items()}) for each in datasets]
-    here = [scans for place, scans in earlier if Path(place).resolve() == pool.path.resolve()]
+    earlier = [(each.folder, each.pool_from_here, each.pool, each.scans) for each in rounds]
+    earlier += [(d.folder, d.pool, d.pool, {key: scan.name for key, scan in d.scans.items()}) for d in datasets]
+    here = [
+        scans
+        for folder, *stored, scans in earlier
+        if pool.path.resolve() in [place.resolve() for place in likely_pools(folder, map(str, stored), scans)]
+    ]
     known = {key: Path(name).with_suffix("") for scans in here for key, name in scans.items()}
     gone = {stem for key, stem in known.items() if key not in pool.scans}
     new = [pool.name(key) for key in pool.scans if key not in known]
@@ -85,6 +91,16 @@ def _warn_of_changes(pool: Pool, rounds: Sequence[Round], datasets: Sequence[Par
         )
 
 
+@contextlib.contextmanager
+def taking_turns(pool: Path, out: Path) -> Iterator[None]:
+    """Wait for any other proposal that this one would find, so that two annotators get different regions."""
+    with contextlib.ExitStack() as stack:
+        for anchor in (_notes(pool), out.resolve().parent / "voxloom-propose"):
+            with contextlib.suppress(InputError):  # What cannot be written there cannot be found there either.
+                stack.enter_context(holding(anchor, wait=True))
+        yield
+
+
 def note_place(pool: Path, place: Path) -> None:
     """Remember a round or dataset of a pool, if the cache can be written."""
     content = os.fsencode(place.resolve())
@@ -93,7 +109,7 @@ def note_place(pool: Path, place: Path) -> None:
 
 
 def _notes(pool: Path) -> Path:
-    return cache_folder() / "pools" / hashlib.sha256(os.fsencode(pool.resolve())).hexdigest()[:16]
+    return cache_folder("pools") / hashlib.sha256(os.fsencode(pool.resolve())).hexdigest()[:16]
 
 
 def _noted(pool: Path) -> list[Path]:

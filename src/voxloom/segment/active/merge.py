@@ -9,8 +9,8 @@ import io
 import logging
 import os
 import shutil
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,18 +21,24 @@ from voxloom.datasets.fingerprints import file_fingerprint
 from voxloom.datasets.labelled import IGNORED
 from voxloom.datasets.partial import MANIFEST, Merge, PartialDataset, StoredScan, is_partial, read_partial
 from voxloom.engine.folder import locked
-from voxloom.errors import InputError, NoResultError
+from voxloom.errors import InputError, NoResultError, VoxloomError
 from voxloom.io.files import atomic_path, write_atomically
 from voxloom.io.folders import atomic_folder, is_vacant
-from voxloom.segment.active.answers import Answers, Source, collect, read_sources
+from voxloom.io.stored import read_arrays
+from voxloom.progress import track
+from voxloom.segment.active.answers import Answers, collect, set_apart
 from voxloom.segment.active.classes import combine
+from voxloom.segment.active.edits import edited_files, read_edited
 from voxloom.segment.active.history import note_place
+from voxloom.segment.active.locations import remember_pool, shareable_path
 from voxloom.segment.active.rounds import Round, read_round, region_name, some_of
+from voxloom.segment.active.sources import Source, Sources, find_sources
 
 _log = logging.getLogger(__name__)
 
 _WRAPPED_BLANKS = (255, 65535)
 """What -1 becomes in an editor with unsigned fields."""
+_RESTORE = "Restore that scan, or say where the original pool is with --pool, and merge again."
 _MOST_UNNAMED = 256
 """More distinct numbers than this are some other field, not classes."""
 
@@ -43,10 +49,18 @@ class _Change:
     labels: dict[str, Answers]
     """What is new or corrected, by scan."""
     corrected: int
+    withdrawn: dict[str, np.ndarray] = field(default_factory=dict)
+    """The rows whose labels were taken back, by scan."""
 
 
 def merge(
-    folder: Path, into: Path, *, pool: Path | None = None, overrule: bool = False, context: bool = False
+    folder: Path,
+    into: Path,
+    *,
+    pool: Path | None = None,
+    overrule: bool = False,
+    context: bool = False,
+    fields: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Add a round's labels to a dataset, which is made if need be. Merging the same files again changes nothing.
 
@@ -56,33 +70,47 @@ def merge(
         pool: Where the pool is, if it has moved.
         overrule: Let this round's labels and class names win over the dataset's.
         context: Also take labels on the context around each region.
+        fields: Fields that hold labels, besides those with the usual names.
     """
     round_ = read_round(folder)
     if not is_partial(into) and not is_vacant(into):
         raise InputError(f"{into} exists and is not a labelled dataset. Give --into a new folder, or an earlier one.")
     listed = round_.listed_classes()
-    pool, sources, sheets = read_sources(round_, pool)
-    if any(len(sheet.guess) for sheet in sheets.values()):
+    edited = (read_edited(path, fields) for path in track(edited_files(folder), "Reading labels"))
+    files = [file for file in edited if file]
+    copies = {key: into / scan.file for key, scan in read_partial(into).scans.items()} if is_partial(into) else {}
+    found = find_sources(round_, pool, files, copies)
+    round_, (files, blocked) = found.round, set_apart(files, found.blocked)
+    if any(len(sheet.guess) for sheet in found.sheets.values()):
         _check_numbering(round_, listed)
-    answers = collect(round_, sheets, context=context)
-    if not answers:
-        raise NoResultError(
-            f"No point of a region in {folder} has been labelled, so nothing was merged. Set `label` to a class "
-            "number, or `accept` to 1 where a guess is right, and save the files in that folder."
-        )
-    empty = PartialDataset(into, str(pool), round_.sensor_frame, {}, {}, ())
-    with _opened(empty) as dataset:
-        change = _plan(dataset, round_, listed, answers, sources, overrule)
-        _warn_of_removals(dataset, round_, answers)
-        if change.labels or change.classes != dataset.classes:
-            dataset = _commit(replace(dataset, pool=str(pool)), round_, change, sources)
-    note_place(pool, into)
+    answers = collect(round_, files, found.sheets, context=context)
+    with _opened(PartialDataset(into, "", round_.sensor_frame, {}, {}, ())) as dataset:
+        withdrawn = _withdrawals(dataset, found, answers, context=context)
+        if not answers and not withdrawn:
+            raise _nothing_to_merge(folder, blocked or list(found.blocked.values()))
+        change = replace(_plan(dataset, round_, listed, answers, found.scans, overrule), withdrawn=withdrawn)
+        if change.labels or withdrawn or change.classes != dataset.classes:
+            dataset = _commit(replace(dataset, pool=shareable_path(found.pool, into)), round_, change, found.scans)
+    note_place(found.pool, into)
+    remember_pool(found.pool, dataset.scans)
     added = sum(len(each.rows) for each in change.labels.values()) - change.corrected
+    if blocked:
+        raise InputError(f"{blocked[0]} The {added:,} new labels of the other scans were merged. {_RESTORE}")
     answered = {number for each in answers.values() for number in each.regions.tolist()}
     if untouched := [region_name(region.number) for region in round_.regions if region.number not in answered]:
         _log.warning("There are no labels for %s. You can label more and merge this round again.", some_of(untouched))
-    counts = {"added": added, "corrected": change.corrected, "regions": len(answered), "untouched": len(untouched)}
+    counts = {"added": added, "corrected": change.corrected, "withdrawn": sum(map(len, withdrawn.values()))}
+    counts |= {"regions": len(answered), "untouched": len(untouched)}
     return {"dataset": into, **counts, "scans": len(dataset.scans), "classes": list(dataset.classes.values())}
+
+
+def _nothing_to_merge(folder: Path, blocked: Sequence[str]) -> VoxloomError:
+    if blocked:
+        return InputError(f"{blocked[0]} Nothing was merged. {_RESTORE}")
+    return NoResultError(
+        f"No point of a region in {folder} has been labelled, so nothing was merged. Set `label` to a class "
+        "number, or `accept` to 1 where a guess is right, and save the files in that folder."
+    )
 
 
 def _check_numbering(round_: Round, listed: Mapping[int, str]) -> None:
@@ -96,18 +124,35 @@ def _check_numbering(round_: Round, listed: Mapping[int, str]) -> None:
             )
 
 
-def _warn_of_removals(dataset: PartialDataset, round_: Round, answers: Mapping[str, Answers]) -> None:
-    earlier, removed = replace(dataset, merges=tuple(m for m in dataset.merges if m.round == round_.identity)), 0
-    for fingerprint in round_.scans.keys() & dataset.scans.keys():
-        ids = earlier.labels(fingerprint, dataset.scans[fingerprint].points)
-        ids[answers[fingerprint].rows if fingerprint in answers else []] = IGNORED
-        removed += int((ids != IGNORED).sum())
-    if removed:
-        _log.warning(
-            "%d labels that were merged from this round before are no longer in its files, and stay in the dataset. "
-            "To be rid of them, merge your rounds into a new one.",
-            removed,
-        )
+def _withdrawals(
+    dataset: PartialDataset, found: Sources, answers: Mapping[str, Answers], *, context: bool
+) -> dict[str, np.ndarray]:
+    """The rows that this round labelled, and whose files are still there but label them no longer.
+
+    Moving a finished file out of the round's folder withdraws nothing.
+    """
+    round_, withdrawn = found.round, {}
+    for fingerprint in found.scans.keys() & dataset.scans.keys():
+        ours = np.zeros(dataset.scans[fingerprint].points, bool)
+        for earlier in (each for each in dataset.merges if each.labelled.get(fingerprint)):
+            rows, ids = read_arrays(dataset.folder / earlier.file, [f"{fingerprint}/rows", f"{fingerprint}/ids"])
+            same_round = earlier.round == round_.identity
+            ours[rows] = same_round and (ids != IGNORED) & _files_remain(dataset, earlier, fingerprint, round_)
+        if not context:
+            ours &= np.isin(np.arange(len(ours)), np.concatenate(round_.used_rows(fingerprint)))
+        ours[answers[fingerprint].rows if fingerprint in answers else []] = False
+        if ours.any():
+            withdrawn[fingerprint] = np.flatnonzero(ours)
+    return withdrawn
+
+
+def _files_remain(dataset: PartialDataset, earlier: Merge, fingerprint: str, round_: Round) -> np.ndarray | bool:
+    """For each row of a merge, whether the file that its label came from is still in the round."""
+    with np.load(dataset.folder / earlier.file) as archive:
+        if f"{fingerprint}/files" not in archive:  # voxloom 0.1 did not record them.
+            return all(any(round_.folder.glob(f"regions/{region_name(each.number)}.*")) for each in round_.regions)
+        names, name_of_row = np.unique(archive[f"{fingerprint}/files"], return_inverse=True)
+    return np.array([(round_.folder / name).is_file() for name in names.tolist()])[name_of_row]
 
 
 @contextlib.contextmanager
@@ -176,12 +221,12 @@ def _commit(dataset: PartialDataset, round_: Round, change: _Change, sources: Ma
             _copy(source.path, dataset.folder / stored.file, fingerprint)
             undo.callback((dataset.folder / stored.file).unlink)
             scans[fingerprint] = stored
-        if change.labels:
+        if change.labels or change.withdrawn:
             content = _archive(round_, change)
             file = f"merges/{len(merges) + 1:04d}-{hashlib.sha256(content).hexdigest()[:8]}.npz"
             write_atomically(dataset.folder / file, content)
             undo.callback((dataset.folder / file).unlink)
-            counts = {each: len(change.labels[each].rows) if each in change.labels else 0 for each in round_.scans}
+            counts = {each: len(_entries(round_, change, each)[0]) for each in round_.scans}
             merges += (Merge(file, round_.identity, round_.folder.resolve().name, round_.last_region, counts),)
         sweeps = dataset.sensor_frame and round_.sensor_frame
         dataset = replace(dataset, sensor_frame=sweeps, classes=change.classes, scans=scans, merges=merges)
@@ -195,8 +240,9 @@ def _commit(dataset: PartialDataset, round_: Round, change: _Change, sources: Ma
 
 
 def _copy_name(source: Path) -> str:
-    """With the folder's name, since a `.bin` file's layout may be known only by that."""
-    return (os.fsencode(source.parent.name)[:40] + b"-" + os.fsencode(source.name)[-160:]).decode(errors="ignore")
+    """A `.bin` file's layout may be known only by the name of its folder."""
+    layout = "LIDAR_TOP-" if "LIDAR_TOP" in source.parent.name else ""
+    return layout + os.fsencode(source.name)[-160:].decode(errors="ignore")
 
 
 def _copy(source: Path, target: Path, fingerprint: str) -> None:
@@ -206,13 +252,26 @@ def _copy(source: Path, target: Path, fingerprint: str) -> None:
             raise InputError(f"{source} changed while it was being copied. Nothing was merged. Restore it.")
 
 
+def _entries(round_: Round, change: _Change, fingerprint: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A scan's changed rows, their class numbers, and the files in the round that gave them."""
+    rows = change.withdrawn.get(fingerprint, np.zeros(0, np.int64))
+    ids, files = np.full(len(rows), IGNORED), [""] * len(rows)
+    if given := change.labels.get(fingerprint):
+        names = {path: path.relative_to(round_.folder).as_posix() for path in set(given.files)}
+        rows, ids, files = (
+            np.r_[rows, given.rows],
+            np.r_[ids, given.ids],
+            [*files, *(names[path] for path in given.files)],
+        )
+    return rows, ids, np.array(files, str)
+
+
 def _archive(round_: Round, change: _Change) -> bytes:
     arrays: dict[str, Any] = {}
     for fingerprint in round_.scans:
-        given, none = change.labels.get(fingerprint), np.zeros(0, np.int64)
+        rows, ids, files = _entries(round_, change, fingerprint)
         arrays[f"{fingerprint}/proposed"] = np.concatenate(round_.used_rows(fingerprint))
-        arrays[f"{fingerprint}/rows"] = none if given is None else given.rows
-        arrays[f"{fingerprint}/ids"] = none if given is None else given.ids
+        arrays |= {f"{fingerprint}/rows": rows, f"{fingerprint}/ids": ids, f"{fingerprint}/files": files}
     content = io.BytesIO()
     np.savez_compressed(content, **arrays)
     return content.getvalue()

@@ -14,6 +14,7 @@ from voxloom.errors import InputError
 from voxloom.io.files import list_files, natural_key
 from voxloom.io.points import READERS, list_clouds
 from voxloom.progress import track
+from voxloom.segment.active.locations import likely_pools
 from voxloom.segment.active.rounds import is_round
 
 _log = logging.getLogger(__name__)
@@ -38,9 +39,11 @@ class Pool:
 def open_pool(path: Path) -> Pool:
     """The clouds at or under a path. A partly labelled dataset stands for the pool that it was labelled from."""
     if is_partial(path):
-        dataset, path = path, Path(read_partial(path).pool)
-        if not path.exists():
-            raise InputError(f"The pool of {dataset} is no longer at {path}. Name it, and add --after {dataset}.")
+        dataset = read_partial(path)
+        places = likely_pools(path, [dataset.pool], dataset.scans)
+        if not any(place.exists() for place in places):
+            raise InputError(f"The pool of {path} is no longer at {places[-1]}. Name it, and add --after {path}.")
+        path = next(filter(Path.exists, places))
     if not path.exists():
         raise InputError(f"{path} does not exist. Name a folder of scans, or one scan.")
     path = path.absolute()

@@ -1,9 +1,9 @@
 """`label propose`: choosing regions of a pool, and writing them out for an annotator."""
 
 import hashlib
+import itertools
 import logging
 import math
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -26,10 +26,11 @@ from voxloom.report.sections import Section, Table, Text
 from voxloom.segment.active import handout
 from voxloom.segment.active.classes import adopt, combine, write_classes
 from voxloom.segment.active.handout import Handout
-from voxloom.segment.active.history import History, find_history, note_place
+from voxloom.segment.active.history import History, find_history, note_place, taking_turns
+from voxloom.segment.active.locations import remember_pool, shareable_path
 from voxloom.segment.active.pool import Pool, open_pool
 from voxloom.segment.active.regions import RegionSettings, fit_regions, spread_out
-from voxloom.segment.active.rounds import POINTS_FILE, ROUND_FILE, Proposed, Round, region_name
+from voxloom.segment.active.rounds import POINTS_FILE, ROUND_FILE, Proposed, Round, is_round, region_name
 from voxloom.segment.active.selection import WHOLE, Units, check_budget, select
 from voxloom.segment.active.strategies import SelectionSettings, Strategy, check_dropout, parse_strategy
 from voxloom.segment.active.survey import Surveyor
@@ -68,6 +69,7 @@ def propose(
     classes: Mapping[int, str] | None = None,
     after: Sequence[Path] = (),
     afresh: bool = False,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     """Write a round's folder, whole or not at all.
 
@@ -79,12 +81,35 @@ def propose(
         classes: Names by number, besides those of the model and of earlier rounds.
         after: Earlier rounds or datasets, besides those that are found unasked.
         afresh: Look for no others.
+        overwrite: If `out` is a round, make way by renaming it. It may hold labels, so it is never deleted.
     """
-    if not is_vacant(out):
-        raise InputError(f"{out} exists already, and may hold somebody's labels. Choose a new folder for --out.")
+    if not (overwrite and is_round(out)):
+        _check_vacant(out)
     strategy = _strategy(settings.strategy, model)
     pool = open_pool(source)
-    history = find_history(pool, out, [*after, *([source] if is_partial(source) else [])], search=not afresh)
+    with taking_turns(pool.path, out):
+        if overwrite and is_round(out):
+            names = (out.resolve().with_name(f"{out.resolve().name}-replaced-{n}") for n in itertools.count(1))
+            _log.info("The round that was in %s is now in %s.", out, out.rename(next(filter(is_vacant, names))))
+        _check_vacant(out)
+        history = find_history(pool, out, [*after, *([source] if is_partial(source) else [])], search=not afresh)
+        return _propose(pool, out, history, strategy, settings, model, classes or {})
+
+
+def _check_vacant(out: Path) -> None:
+    if not is_vacant(out):
+        raise InputError(f"{out} exists already, and may hold somebody's labels. Choose a new folder for --out.")
+
+
+def _propose(
+    pool: Pool,
+    out: Path,
+    history: History,
+    strategy: Strategy,
+    settings: ProposeSettings,
+    model: Segmenter | None,
+    classes: Mapping[int, str],
+) -> dict[str, Any]:
     if history.places:
         _log.info("Leaving out what was proposed before, in %s.", ", ".join(map(str, history.places)))
     sizes = settings.regions
@@ -93,7 +118,7 @@ def propose(
     sizes = fit_regions(sizes, map(read_points, spread_out(list(pool.scans.values()))))
     surveyor = Surveyor(strategy, sizes, settings.selection, pool.sweeps, model)
     units, chosen, total = _choose(pool, history, surveyor, settings)
-    known = combine(history.classes, classes or {}, "--classes", rename=True)
+    known = combine(history.classes, classes, "--classes", rename=True)
     known, numbers = (known, []) if model is None else adopt(known, model.classes)
     share = float(units.cost[chosen].sum() / total)
     with atomic_folder(out, last=ROUND_FILE) as folder:
@@ -102,6 +127,7 @@ def propose(
             writer.add_scan(list(pool.scans)[scan], units.region[chosen][units.scan[chosen] == scan])
         writer.finish(out, share)
     note_place(pool.path, out)
+    remember_pool(pool.path, [region.scan for region in writer.regions])
     counts = {"regions": len(writer.regions), "points": int(units.cost[chosen].sum()), "share": share}
     return {"round": out, "strategy": str(strategy), **counts, "report": out / "report.html"}
 
@@ -125,6 +151,7 @@ def _choose(
     def survey(index: int) -> tuple[Units, int]:
         fingerprint, path = scans[index]
         cloud = read_points(path)
+        cloud = surveyor.model.conform(cloud) if surveyor.model else cloud
         used = history.used(fingerprint, len(cloud))[cloud.valid.numpy()]
         return surveyor.units(index, cloud, used), len(used)
 
@@ -171,7 +198,8 @@ class _Writer:
         path, model, name = self.pool.scans[fingerprint], self.surveyor.model, self.pool.name(fingerprint)
         cloud = read_points(path)
         used, valid = self.history.used(fingerprint, len(cloud)), np.flatnonzero(cloud.valid.numpy())
-        ids, margin = self.surveyor.ids(cloud), _CONTEXT_SEEDS * (self.surveyor.regions.seed_spacing or 0)
+        ids = self.surveyor.ids(model.conform(cloud) if model else cloud)
+        margin = _CONTEXT_SEEDS * (self.surveyor.regions.seed_spacing or 0)
         guess = None if model is None else np.array([*self.numbers, IGNORED], np.int32)[model.predict(cloud).numpy()]
         suffix = "." + (self.settings.format or ("las" if path.suffix.lower() in (".las", ".laz") else "ply"))
         handouts = []
@@ -200,7 +228,7 @@ class _Writer:
             digest.update(values.tobytes())
         scans = {region.scan: self.pool.name(region.scan) for region in self.regions}
         strategy, sizes = str(self.surveyor.strategy), to_plain(self.surveyor.regions)
-        where = str(self.pool.path), _relative(self.pool.path, out)
+        where = self.pool.path.name, shareable_path(self.pool.path, out)
         identity = digest.hexdigest()[:16]
         regions = tuple(self.regions)
         Round(self.folder, identity, *where, self.pool.sweeps, strategy, sizes, scans, regions, self.classes).save()
@@ -218,10 +246,3 @@ class _Writer:
             *self.scenes[1:],
         ]
         write_page(self.folder / "report.html", f"Regions to label, in {out.resolve().name}/", sections)
-
-
-def _relative(path: Path, start: Path) -> str:
-    try:
-        return Path(os.path.relpath(path.parent.resolve() / path.name, start.resolve())).as_posix()
-    except ValueError:  # They are on different drives.
-        return str(path)

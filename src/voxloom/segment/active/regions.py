@@ -8,18 +8,17 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
-import torch
 
+from voxloom.cache import cache_folder
 from voxloom.config import require
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.tensors import spread
-from voxloom.io.cache import cache_folder
 from voxloom.io.files import atomic_path
 from voxloom.io.stored import read_arrays
+from voxloom.ops.scale import voxel_size_holding, without_strays
 from voxloom.ops.supervoxels.function import supervoxels
 from voxloom.ops.surface_cues.function import surface_cues
-from voxloom.ops.voxelization import voxelize
 
 _CACHE_FORMAT = 1
 _CUE_LIMIT = 0.1
@@ -108,17 +107,10 @@ def fit_regions(settings: RegionSettings, clouds: Iterable[PointCloud]) -> Regio
 
 def _size_holding(xyz: np.ndarray, points: float) -> float:
     """The voxel size at which a voxel holds so many points on average."""
-    xyz = xyz - np.median(xyz[:: len(xyz) // 1000 + 1], axis=0)
+    xyz = without_strays(xyz)
     # Voxels that hold this many points stay occupied when a large cloud is thinned to ten in each.
     kept = min(1.0, max(_SIZED_POINTS / len(xyz), 10 / points))
-    some = torch.from_numpy(xyz[np.random.default_rng(0).random(len(xyz)) < kept])
-    high = float(np.abs(xyz).max())
-    low = high * 1e-6
-    distinct = len(voxelize(some, low).coords) / kept
-    for _ in range(10):
-        size = math.sqrt(low * high)
-        low, high = (size, high) if distinct < points * len(voxelize(some, size).coords) else (low, size)
-    return high
+    return voxel_size_holding(xyz[np.random.default_rng(0).random(len(xyz)) < kept], points * kept)
 
 
 def compute_regions(cloud: PointCloud, settings: RegionSettings, sweep: bool) -> Regions:
@@ -141,7 +133,7 @@ def find_regions(cloud: PointCloud, settings: RegionSettings, sweep: bool) -> Re
     digest = hashlib.sha256(repr((_CACHE_FORMAT, settings, sweep)).encode())
     for values in valid_metres(cloud):
         digest.update(b"" if values is None else np.ascontiguousarray(values).data)
-    path = cache_folder() / "regions" / f"{digest.hexdigest()[:32]}.npz"
+    path = cache_folder("regions") / f"{digest.hexdigest()[:32]}.npz"
     with contextlib.suppress(InputError, OSError):
         return Regions(*read_arrays(path, ("ids", "contrast", "variation")))
     regions = compute_regions(cloud, settings, sweep)

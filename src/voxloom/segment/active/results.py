@@ -87,7 +87,7 @@ def round_table(state: State) -> Table:
 def sample_prediction(model: Segmenter, scan: Scan) -> Tensor:
     """The prediction for those points of a scan that the report shows."""
     cloud = scan.read().cloud
-    return model.predict(cloud)[_shown(cloud)].to(torch.int16)
+    return model.predict_as_given(cloud)[_shown(cloud)].to(torch.int16)
 
 
 def _shown(cloud: PointCloud) -> np.ndarray:

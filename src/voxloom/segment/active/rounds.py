@@ -8,8 +8,8 @@ report.html   what was picked, and how to label it
 """
 
 import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -49,9 +49,9 @@ class Round:
     folder: Path
     identity: str
     pool: str
-    """The absolute path of the pool, a folder or one file."""
+    """The name of the pool, a folder or one file. voxloom 0.1 stored its absolute path."""
     pool_from_here: str
-    """The same from this folder, which still holds when both are moved together."""
+    """The way to it from this folder, where that names no other folder."""
     sensor_frame: bool
     strategy: str
     sizes: dict[str, Any]
@@ -80,6 +80,12 @@ class Round:
     def used_rows(self, fingerprint: str) -> list[np.ndarray]:
         """The rows of a scan that this round proposed, in pieces."""
         return [rows[: region.points] for region, rows in self.arrays(fingerprint, "rows").items()]
+
+    def with_scans_as(self, fingerprints: Mapping[str, str]) -> "Round":
+        """With other fingerprints for some scans, which were saved again with their rows in place."""
+        scans = {fingerprints.get(key, key): name for key, name in self.scans.items()}
+        regions = tuple(replace(each, scan=fingerprints.get(each.scan, each.scan)) for each in self.regions)
+        return replace(self, scans=scans, regions=regions)
 
     def save(self) -> None:
         entries = {name: value for name, value in asdict(self).items() if name != "folder"}

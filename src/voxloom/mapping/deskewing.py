@@ -1,0 +1,100 @@
+"""Whether sweeps still carry the sensor's motion. Drivers leave times on the points whether they correct it or not.
+
+Two sweeps, some way apart, are fitted to each other as they are and again deskewed. The right version fits better.
+"""
+
+import itertools
+import logging
+
+import numpy as np
+
+from voxloom.errors import InputError
+from voxloom.geometry.rigid import move
+from voxloom.geometry.tensors import spread
+from voxloom.mapping.odometry import View, view_of
+from voxloom.mapping.scans import Scan, Scans
+from voxloom.register.alignment import align
+from voxloom.register.gicp import refine
+from voxloom.register.search import from_guess
+from voxloom.register.surface import Surface, prepare
+
+_log = logging.getLogger(__name__)
+
+_WINDOW, _WINDOWS = 4, 5
+_FINER = 2.0
+_PARALLEL = np.cos(np.radians(0.5))
+_SNUG = 0.15
+"""In fine voxels, along the normal."""
+_TELLING, _DECISIVE = 0.01, 0.05
+"""The gains in fit, as shares, that count as evidence, and that end the search for more."""
+
+
+def needs_deskewing(scans: Scans, *, default: bool) -> bool:
+    """By a few stretches of the run. `default` is the answer where they cannot tell, as when the sensor is still."""
+    gain, length = 0.0, min(_WINDOW, len(scans))
+    starts = spread(len(scans) - length + 1, min(_WINDOWS, max(1, len(scans) // _WINDOW))) if length > 1 else []
+    for start in sorted(starts, key=lambda start: abs(start - len(scans) / 2)):
+        try:
+            gain += _gain([scans.read(index) for index in range(start, start + length)])
+        except InputError:  # Mapping reports the scan.
+            continue
+        if abs(gain) > _DECISIVE:
+            break
+    needed = default if abs(gain) < _TELLING else gain > 0
+    if needed:
+        _log.info("The sensor's motion during each sweep is undone, by the points' times.")
+    elif default:
+        _log.info("These sweeps are corrected already, so they are not deskewed again.")
+    return needed
+
+
+def _gain(window: list[Scan]) -> float:
+    """How much better the first and last of some consecutive sweeps fit when deskewed, as a share of their fit."""
+    if any(scan.times is None for scan in window):
+        return 0.0
+    views = [view_of(window[0].xyz)]
+    voxel = views[0].surface.voxel
+    views += [view_of(scan.xyz, voxel) for scan in window[1:]]
+    motions = _motions(views)
+    if views[0].travel(motions[0], views[0], np.eye(4)) < 0.05 * voxel:
+        return 0.0
+    share = window[1].share_since(window[0]) or 1.0
+    first_from_last = np.linalg.multi_dot([np.eye(4), *motions])
+    corrected = window[0].deskewed(motions[0], share), window[-1].deskewed(motions[-1], share)
+    before, after = (_fit(first, last, first_from_last, voxel) for first, last in ((window[0], window[-1]), corrected))
+    if abs(after - before) < _TELLING * before:  # Along a straight way, two raw sweeps can be skewed alike.
+        before, after = (_squareness(scan, motions[0][:3, 3], voxel) for scan in (window[0], corrected[0]))
+        return _TELLING * np.sign(after - before) if abs(after - before) > 0.2 * max(after, before) else 0.0
+    return (after - before) / max(after, before, 1e-9)
+
+
+def _squareness(scan: Scan, travel: np.ndarray, voxel: float) -> float:
+    """How many pairs of the planes that face along the way are exactly parallel. Skew turns each by its own angle."""
+    surface = prepare(scan.xyz, voxel)
+    facing = np.abs(surface.normals @ travel) > 0.7 * np.linalg.norm(travel)
+    normals = surface.normals[facing & (surface.flatness > 0.8)]
+    normals = normals[:: len(normals) // 1000 + 1]
+    pairs = float(np.count_nonzero(np.abs(normals @ normals.T) > _PARALLEL) - len(normals))
+    return max(pairs, 500.0)  # Fewer than this is chance.
+
+
+def _motions(views: list[View]) -> list[np.ndarray]:
+    """Each `previous_from_next`. Skewed sweeps may fit too poorly to be trusted, yet well enough to tell that."""
+    motions = [align(views[1].xyz, views[0].xyz).target_from_source]
+    for previous, view in itertools.pairwise(views[1:]):
+        motions.append(from_guess(view.surface, previous.surface, motions[-1]).pose)
+    return motions
+
+
+def _fit(first: Scan, last: Scan, guess: np.ndarray, voxel: float) -> float:
+    """How much of one sweep lies snugly on the other, at the best pose near a guess."""
+    target, source = (prepare(scan.xyz, voxel / _FINER) for scan in (first, last))
+    source = source.informative(4000)
+    pose = refine(source, target, guess, reaches=(6.0, 3.0, 1.5), steps=15)
+    return _snug_share(move(pose, source.xyz), target)
+
+
+def _snug_share(xyz: np.ndarray, target: Surface) -> float:
+    partners = target.tree.query(xyz, 1, 2 * target.voxel)[1][:, 0]
+    heights = np.einsum("ij,ij->i", xyz - target.xyz[partners], target.normals[partners]) / (_SNUG * target.voxel)
+    return float(np.mean(np.exp(-np.square(heights)) * (partners >= 0)))
