@@ -1,6 +1,7 @@
 """What the stand-in does beyond matching spconv: errors, registration, and what spconv cannot run on a CPU."""
 
 import copy
+import enum
 import importlib
 import pickle
 import sys
@@ -207,3 +208,13 @@ def test_empty_slots_can_hold_the_mean():
     generator = spconv.utils.PointToVoxel([1.0, 1.0], [0, 0, 2, 2], 2, 5, 3)
     voxels, _, counts = generator(torch.tensor([[0.25, 0.5], [1.5, 1.5], [0.75, 0.0]]), empty_mean=True)
     assert (voxels[:, 2].tolist(), counts.tolist()) == ([[0.5, 0.25], [1.5, 1.5]], [2, 1])
+
+
+@pytest.mark.parametrize(("name", "expected"), [("ReLU", 0.0), ("LeakyReLU", -0.25), ("None_", -1.0)])
+def test_an_activation_that_is_set_after_construction_is_applied(name, expected):
+    conv = spconv.SubMConv3d(1, 1, 3, bias=False).eval()
+    conv.weight.data.fill_(-1)
+    conv.act_type, conv.act_alpha = enum.Enum("Activation", "None_ ReLU LeakyReLU")[name], 0.25
+    x = spconv.SparseConvTensor(torch.ones(1, 1), torch.zeros(1, 4, dtype=torch.int32), [2] * 3, 1)
+    for network in (conv, spconv.SparseSequential(conv, torch.nn.BatchNorm1d(1).eval())):
+        assert network(x).features.item() == pytest.approx(expected, abs=1e-4)

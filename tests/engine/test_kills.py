@@ -58,7 +58,7 @@ def test_a_signal_to_the_whole_group_saves_and_exits_75(toy, tmp_path, cli, numb
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_killed_rank_ends_the_job_with_an_error(toy, tmp_path, victim):
     with Process(*toy, *ENDLESS, "--devices", 2, "--workers", 1, "--out", tmp_path) as process:
-        assert process.wait_until(lambda: saved_step(tmp_path) > 0), process.errors
+        assert process.wait_until((tmp_path / "checkpoint.pt").exists), process.errors
         first = psutil.Process(process.popen.pid)
         ranks = [first, *(child for child in first.children() if child.environ().get("LOCAL_RANK") == "1")]
         ranks[victim].kill()

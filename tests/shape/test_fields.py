@@ -126,3 +126,27 @@ def test_buried_faces_are_no_surface():
     solid, placement = as_solid(mesh)
     assert placement.from_cube(solid.sample(2000, 0).xyz).abs().amax(dim=1).min() > 0.999
     assert not as_solid(torus())[0].overlaps
+
+
+def is_inside(mesh, points):
+    solid, placement = as_solid(mesh)
+    return solid.contains(placement.to_cube(torch.tensor(points))).tolist()
+
+
+def test_faces_that_are_there_twice_leave_the_signs_right():
+    xyz, faces = CUBE.vertices, CUBE.faces
+    filled = joined((xyz, faces), (xyz / 2, faces[:, ::-1]), (xyz / 2, faces))
+    hollow = joined((xyz, faces), (xyz / 2, faces[:, ::-1]))
+    side_by_side = joined((xyz, faces), (xyz * [-1, 1, 1] + [2, 0, 0], faces[:, ::-1]))
+    probes = [[0.0, 0.1, 0.2], [0.75, 0, 0.1], [-0.9, -0.9, -0.9], [1.5, 0.2, 0.1]]
+    assert is_inside(filled, probes) == [True, True, True, False]
+    assert is_inside(hollow, probes) == [False, True, True, False]
+    assert is_inside(side_by_side, probes) == [True] * 4
+    for backs in (1, 6, 11):
+        assert is_inside(joined((xyz, faces[:backs, ::-1]), (xyz, faces)), probes) == [True, True, True, False]
+
+
+def test_a_stray_triangle_does_not_size_the_cube():
+    ball = trimesh.creation.icosphere(3)
+    dirty = joined((ball.vertices, ball.faces), (np.eye(3) + 5000, [[0, 1, 2]]))
+    assert as_solid(dirty)[1] == as_solid(joined((ball.vertices, ball.faces)))[1]

@@ -4,8 +4,10 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from scipy.spatial import KDTree
 from torch.testing import assert_close
 
 import voxloom
@@ -31,3 +33,12 @@ def test_a_format_1_run_continues(cli, tmp_path, name):
     after = read_checkpoint(run / "checkpoint.pt")
     assert after["progress"]["step"] > before["progress"]["step"]
     assert_close(after["learning"]["weights"], before["learning"]["weights"], rtol=0, atol=0.01)
+
+
+def test_distances_beyond_the_cube_are_those_to_the_surface():
+    field = voxloom.load(Path(__file__).parents[1] / "stored" / "shape-1" / "hash")
+    xyz = np.asarray(field.mesh(64).xyz)
+    directions = np.random.default_rng(0).normal(size=(50, 3))
+    points = xyz.mean(axis=0) + 2 * np.ptp(xyz, axis=0).max() * directions / np.linalg.norm(directions, axis=1)[:, None]
+    np.testing.assert_allclose(field(points), KDTree(xyz).query(points)[0], rtol=0.01)
+    np.testing.assert_allclose(field.gradient(points, method="autodiff").norm(dim=1), 1, rtol=1e-3)

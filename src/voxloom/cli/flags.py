@@ -14,8 +14,3 @@ def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 def add_overwrite_flag(parser: argparse.ArgumentParser, what: str = "replace files that exist already") -> None:
     parser.add_argument("--overwrite", action="store_true", help=what)
-
-
-def metres_per_unit(text: str) -> float:
-    """A number, or the name of a foot."""
-    return {"foot": 0.3048, "us-foot": 1200 / 3937}.get(text.lower()) or float(text)

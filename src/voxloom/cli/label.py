@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from voxloom.cli.flags import MODEL_HELP, add_overwrite_flag, given
+from voxloom.cli.scan_flags import add_scan_flags, open_segmenter
 from voxloom.cli.training import add_training_flags, run_training
 from voxloom.errors import InputError
 from voxloom.launch import launched_ranks
@@ -46,6 +47,7 @@ def _propose_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--after", type=Path, nargs="+", default=[], metavar="PATH", help="earlier rounds or datasets")
     parser.add_argument("--afresh", action="store_true", help="do not look for earlier rounds of this pool")
     add_overwrite_flag(parser, "if ROUND holds a round, rename that one to make way")
+    add_scan_flags(parser)
     parser.epilog = "Any setting is a flag, such as --seed N, --regions.seed-spacing METRES or --selection.decay 0.9."
     parser.set_defaults(flags=[])
 
@@ -80,13 +82,12 @@ def run(arguments: argparse.Namespace) -> int:
 def _propose(arguments: argparse.Namespace) -> int:
     from voxloom.cli.output import print_result
     from voxloom.config import parse_flags, update
-    from voxloom.models import SEGMENTERS, open_model
     from voxloom.segment.active.classes import parse_classes
     from voxloom.segment.active.propose import ProposeSettings, propose
 
     changes = given(arguments, "budget", "strategy", "format") | parse_flags(arguments.flags)
     settings, classes = update(ProposeSettings(), changes), parse_classes(arguments.classes)
-    model = open_model(arguments.model, *SEGMENTERS)[0] if arguments.model else None
+    model = open_segmenter(arguments)
     earlier = {"after": arguments.after, "afresh": arguments.afresh, "overwrite": arguments.overwrite}
     print_result(
         propose(arguments.pool, arguments.out, settings, model=model, classes=classes, **earlier), arguments.json

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from voxloom.cli.columns import add_columns_flag
 from voxloom.cli.flags import add_overwrite_flag
+from voxloom.cli.scan_flags import add_scan_flags, open_segmenter
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add_columns_flag(parser)
     add_overwrite_flag(parser)
+    add_scan_flags(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -30,14 +32,13 @@ def run(arguments: argparse.Namespace) -> None:
     from voxloom.mapping.page import map_sections, summary
     from voxloom.mapping.pipeline import build_map
     from voxloom.mapping.scans import Scans
-    from voxloom.models import SEGMENTERS, open_model
     from voxloom.ops.memory import keep_freed_memory
 
     keep_freed_memory()
     scans = Scans(arguments.scans, arguments.columns)
     options = {name: getattr(arguments, name) for name in ("voxel_size", "deskew", "keep_moving", "drop")}
     with map_outputs(arguments.out, scans.paths, mesh=arguments.mesh, overwrite=arguments.overwrite):
-        model = open_model(arguments.model, *SEGMENTERS)[0] if arguments.model else None
+        model = open_segmenter(arguments)
         found = build_map(scans, model=model, loop_closure=not arguments.no_loop_closure, **options)
         write_map(arguments.out, found, map_sections(found), mesh=arguments.mesh)
     print_result({**summary(found), "report": arguments.out / PAGE}, arguments.json)

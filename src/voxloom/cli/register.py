@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from voxloom.cli.columns import add_columns_flag
 from voxloom.cli.flags import MODEL_HELP, add_overwrite_flag
+from voxloom.cli.scan_flags import add_scan_flags, open_segmenter
 from voxloom.errors import InputError, NoResultError
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--drop", nargs="*", metavar="CLASS", help="classes to leave out (default: movable ones)")
     add_columns_flag(parser)
     add_overwrite_flag(parser)
+    add_scan_flags(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -106,6 +108,7 @@ def _guidance(
         return {}
     if card["architecture"] == "sarnet":
         return {"hint": model.predict(*clouds)}
+    model = open_segmenter(arguments)
     names = model.classes.names
     dropped = movable_classes(names, arguments.drop)
     _log.info("Matching within classes, and leaving out %s.", ", ".join(dropped) or "none")

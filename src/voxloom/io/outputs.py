@@ -83,7 +83,7 @@ class Outputs:
 
     def __enter__(self) -> "Outputs":
         if len({path.resolve() for path in self._paths}) < len(self._paths):
-            raise InputError(f"Two outputs among {', '.join(map(str, self._paths))} are one file. Give each its own.")
+            raise InputError(f"Two of {', '.join(map(str, self._paths))} name the same file. Give each its own.")
         for path in self._paths:
             files.check_output(path, self._protected)
         with contextlib.ExitStack() as stack:

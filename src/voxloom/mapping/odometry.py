@@ -175,11 +175,12 @@ class Odometry:
         if self.motion is not None and view.travel(guess, view, self.pose) < _LEAP * view.radius:
             if local.verdict.loose and self._last.how == "uncertain":
                 return Fit(local.pose, "uncertain", local.verdict.overlap)
-            if self._follows(view, local, guess):
-                return self._checked_for_rivals(view, local)
+            if self._follows(view, local, guess) and (fit := self._checked_for_rivals(view, local)):
+                return fit
             widened = self._widened_fit(view, guess)
-            if widened.verdict.confidence >= _SURE and self._follows(view, widened, guess):
-                return self._checked_for_rivals(view, widened)
+            follows = widened.verdict.confidence >= _SURE and self._follows(view, widened, guess)
+            if follows and (fit := self._checked_for_rivals(view, widened)):
+                return fit
             if widened.verdict.trusted and widened.verdict.merit > local.verdict.merit:
                 local = widened
 
@@ -223,14 +224,17 @@ class Odometry:
             return True
         return self._expected(view, local.pose, guess) and self._violation(view, local.pose) < IMPOSSIBLE / 2
 
-    def _checked_for_rivals(self, view: View, local: _LocalFit) -> Fit:
-        """Surroundings change slowly, so they are looked over only every few voxels of the way."""
+    def _checked_for_rivals(self, view: View, local: _LocalFit) -> Fit | None:
+        """Surroundings change slowly, so they are looked over only every few voxels of the way.
+
+        None if the fit has no rival here but follows from an uncertain one, so that only a global search can back it.
+        """
         due = view.travel(local.pose, view, self._cleared_at) > _KEY_TRAVEL * view.surface.voxel
         if due or self._last.how == "uncertain":
             if has_rival(view.surface, self.map.surface, *local):
                 return Fit(local.pose, "uncertain", local.verdict.overlap)
             self._cleared_at = local.pose
-        return Fit(local.pose, "tracked", local.verdict.overlap)
+        return None if self._last.how == "uncertain" else Fit(local.pose, "tracked", local.verdict.overlap)
 
     def _violation(self, view: View, pose: np.ndarray) -> float:
         """How much of this scan or of the last lies in the other's free space."""

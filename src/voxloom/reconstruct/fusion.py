@@ -28,6 +28,8 @@ _SURVEYED_FRAMES = 8
 _MOST_READERS = 8
 _ALWAYS_BELIEVED = 10.0
 """Metres: the reach of the best depth cameras."""
+_FARTHEST = 200.0
+"""Greater depths are far likelier to be in another unit."""
 
 
 class Volume:
@@ -87,9 +89,9 @@ class Volume:
                 f"the scene is too small for voxels of {self.voxel_size:g}, or its views contradict each other. "
                 "Use a smaller --voxel-size, and check --depth-scale and the poses."
             )
-        if self._nearest < math.inf and self.max_depth:
+        if self._nearest < math.inf:
             return (
-                f"the nearest depth is {self._nearest:g} m, beyond the limit of {self.max_depth:g} m. "
+                f"the nearest depth is {self._nearest:g} m, beyond the limit of {self.max_depth or _FARTHEST:g} m. "
                 "Check --depth-scale, or raise --max-depth."
             )
         return "every depth is zero or marked missing. Check the depth images, or use --no-depth."
@@ -106,8 +108,8 @@ def depth_limit(frame: Frame) -> float:
     nearer = sample[(sample > 0) & (sample < top)]
     far = float(np.quantile(nearer, 0.99)) if len(nearer) else top
     if top > 2 * far and np.count_nonzero(sample == top) > 0.01 * sample.size:
-        return max(min(_ALWAYS_BELIEVED, 0.99 * top), 1.5 * far)
-    return max(_ALWAYS_BELIEVED, 1.5 * float(np.quantile(sample[sample > 0], 0.99)))
+        return min(_FARTHEST, max(min(_ALWAYS_BELIEVED, 0.99 * top), 1.5 * far))
+    return float(np.clip(1.5 * np.quantile(sample[sample > 0], 0.99), _ALWAYS_BELIEVED, _FARTHEST))
 
 
 def view_of(frame: Frame, grid: Grid, truncation: float, max_depth: float, free_weight: float = 1.0) -> View:

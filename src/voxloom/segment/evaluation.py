@@ -41,7 +41,9 @@ def evaluate(model: Segmenter, card: Mapping[str, Any], data: str, settings: Eva
     reading = update(reading, settings.dataset, prefix="dataset.")
     dataset = open_segmentation(data, reading)
     scans = dataset.unseen_by(trained_on(card, "fingerprints"))
-    scans = scans if dataset.simulated else unseen_parts(scans, trained_on(card, "sketches"))
+    own_split = dataset.published and dataset.name == card["training_data"]["name"]
+    sketches = card["training_data"].get("earlier", {}).get("sketches") if own_split else trained_on(card, "sketches")
+    scans = unseen_parts(scans, sketches) if sketches else scans
     own = [scan for scan in scans if scan.guessed_by == model.checksum and not reading.checked]
     if own:
         raise InputError(

@@ -1,7 +1,7 @@
 """Labelling files: where the outputs go, and what they hold."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,6 @@ from voxloom.io.lidar_bin import write_labels
 from voxloom.io.outputs import Outputs, receipt_for
 from voxloom.io.points import READERS, WRITERS, check_writable, clouds_at, read_geometry, read_points, write_geometry
 from voxloom.progress import track
-from voxloom.segment.conformity import Stated
 from voxloom.segment.fields import with_prediction
 from voxloom.segment.segmenter import Segmenter
 
@@ -72,7 +71,6 @@ class Labelling:
 
     columns: Sequence[str] | None = None
     tile_voxels: int | None = None
-    stated: Stated = field(default_factory=Stated)
     overwrite: bool = False
 
 
@@ -80,7 +78,7 @@ def label_files(model: Segmenter, jobs: Sequence[tuple[Path, Path]], options: La
     """Segment each scan into its output, and count as `label_file` does. One bad scan stops all before any work."""
     for scan, _ in track(jobs, "Checking") if len(jobs) > 1 else ():
         try:
-            model.conform(read_points(scan, columns=options.columns), options.stated)
+            model.conform(read_points(scan, columns=options.columns))
         except InputError as error:
             raise InputError(f"{error} No file was written.") from None
     counts = np.zeros(len(model.classes) + 1, np.int64)
@@ -99,7 +97,7 @@ def label_file(model: Segmenter, scan: Path, out: Path, options: Labelling | Non
     options, classes = options or Labelling(), model.classes
     geometry = read_geometry(scan, columns=options.columns)
     cloud = geometry.vertices() if isinstance(geometry, Mesh) else geometry
-    labels = model.predict_as_given(model.conform(cloud, options.stated), options.tile_voxels).numpy().astype(np.int32)
+    labels = model.predict(cloud, tile_voxels=options.tile_voxels).numpy().astype(np.int32)
     if out.suffix.lower() == ".label":
         write_labels(out, classes.to_ids(labels, unlabelled=0))
     else:

@@ -28,8 +28,13 @@ _MARGIN_PER_BLOCK = 32
 class Segmenter:
     """What `voxloom.load` returns for MinkUNet and SPVCNN. `classes.names[i]` is the name of class index i."""
 
-    def __init__(self, network: MinkUNet, preprocessing: Preprocessing, classes: Classes, profile: Profile) -> None:
-        self.network, self.preprocessing, self.classes, self.profile = network, preprocessing, classes, profile
+    def __init__(
+        self, network: MinkUNet, preprocessing: Preprocessing, classes: Classes, profile: Profile | None = None
+    ) -> None:
+        self.network, self.preprocessing, self.classes = network, preprocessing, classes
+        self.profile = profile or Profile()
+        self.stated = Stated()
+        """What the user has said of all the scans that it will get."""
 
     @cached_property
     def checksum(self) -> str:
@@ -38,7 +43,7 @@ class Segmenter:
 
     def conform(self, cloud: PointCloud, stated: Stated | None = None) -> PointCloud:
         """A cloud in the unit, frame and scale of the training data. One that cannot be brought to them is refused."""
-        return conform(cloud, self.preprocessing, self.profile, stated or Stated())
+        return conform(cloud, self.preprocessing, self.profile, stated or self.stated)
 
     def predict(
         self,
@@ -59,7 +64,8 @@ class Segmenter:
             up: Its vertical axis, such as "y" or "-y", where that is not z.
             scanner: Where the scanner stood, for a model of single sweeps, where that is not the origin.
         """
-        stated = Stated(metres_per_unit=metres_per_unit, up=up, scanner=scanner)
+        given = {"metres_per_unit": metres_per_unit, "up": up, "scanner": scanner}
+        stated = update(self.stated, to_plain({name: value for name, value in given.items() if value is not None}))
         return self.predict_as_given(self.conform(as_cloud(cloud), stated), tile_voxels)
 
     def predict_as_given(self, cloud: PointCloud, tile_voxels: int | None = None) -> Tensor:

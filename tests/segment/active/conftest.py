@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from tests.segment.active.annotator import Project, write_pool
+from tests.segment.fixtures import TINY
 from voxloom.cli.main import main
 
 
@@ -12,10 +13,21 @@ def _own_cache(monkeypatch, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def _proposed(tmp_path_factory, street_model):
+def site_model(kitti, tmp_path_factory):
+    """A tiny run that reads nothing relative to a scanner, and so takes scans in map coordinates."""
+    run, features = tmp_path_factory.mktemp("run"), ["--features", "height,intensity"]
+    assert (
+        main(["train", "minkunet-small", *TINY, *features, "--steps", "80", "--data", str(kitti), "--out", str(run)])
+        == 0
+    )
+    return run
+
+
+@pytest.fixture(scope="session")
+def _proposed(tmp_path_factory, site_model):
     folder = tmp_path_factory.mktemp("proposed")
     truth = write_pool(folder / "pool")
-    words = ["label", "propose", folder / "pool", "--out", folder / "round", "--budget", 0.1, "--model", street_model]
+    words = ["label", "propose", folder / "pool", "--out", folder / "round", "--budget", 0.1, "--model", site_model]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VOXLOOM_CACHE", str(tmp_path_factory.mktemp("cache")))
         assert main([*map(str, words)]) == 0

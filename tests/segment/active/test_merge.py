@@ -10,7 +10,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from tests.segment.active.annotator import snapshot
-from voxloom import InputError, PointCloud, write_points
+from voxloom import InputError, PointCloud, read_points, write_points
 from voxloom.datasets.partial import MANIFEST, open_partial, read_partial
 from voxloom.segment.active.classes import read_classes
 
@@ -167,9 +167,41 @@ def test_a_pool_that_changed_is_refused_and_one_that_moved_can_be_named(project)
     file, expected = labelled(project)
     original = shutil.copytree(project.pool, project.folder / "elsewhere")
     scan = project.pool / project.keys(file.xyz)[0][0]
-    scan.write_bytes(scan.read_bytes()[:-1] + b"?")
+    cloud = read_points(scan)
+    write_points(scan, cloud.select(np.arange(len(cloud))[::-1]))
     project.assert_refused(file.path.stem, scan.name, "changed since the proposal")
     project.assert_merges(expected, "--pool", original)
+
+
+def test_a_scan_that_was_renamed_or_saved_again_is_found_and_a_lost_one_blocks_no_other(project):
+    expected = {}
+    for file in project.files():
+        expected |= project.label(file)
+        file.save()
+    renamed, saved, lost = sorted(project.pool.iterdir())
+    renamed.rename(project.pool / "another name.ply")
+    write_points(saved, read_points(saved).with_fields(note=np.zeros(len(read_points(saved)))))
+    lost.rename(project.folder / "lost.ply")
+    result = project.merge()
+    assert result.code == 2 and lost.name in result.err and "were merged" in result.err
+    assert project.labels() == {key: value for key, value in expected.items() if key[0] != lost.name} != expected
+    (project.folder / "lost.ply").rename(lost)
+    project.assert_merges(expected)
+
+
+def test_a_label_is_withdrawn_by_blanking_it_and_not_by_moving_its_file(project):
+    (first, kept), (second, withdrawn) = labelled(project), labelled(project, 1)
+    project.assert_merges(kept | withdrawn)
+    first.path.rename(project.folder / "done.ply")
+    second.fields["label"][:] = -1
+    second.save()
+    assert f"withdrawn  {len(withdrawn)}" in project.assert_merges(kept).out
+
+
+def test_neither_a_round_nor_a_dataset_names_the_folders_above_the_pool(project):
+    project.assert_merges(labelled(project)[1])
+    texts = (project.round / "round.json").read_text(), (project.dataset / MANIFEST).read_text()
+    assert not any("pytest" in text or "proposed0" in text for text in texts)
 
 
 def test_points_that_are_not_the_regions_are_refused(project):
@@ -197,12 +229,15 @@ def test_files_whose_labels_cannot_be_read_are_never_passed_over(project):
     project.assert_refused("has no field 'label'", "mine")
 
 
-def test_labels_in_a_field_of_another_name_are_pointed_out(project):
+def test_labels_in_a_field_of_another_name_stop_the_merge_until_it_is_named(project):
     _, expected = labelled(project)
-    for other in project.files()[1:3]:
-        other.fields["Constant"] = np.full(len(other.xyz), 10)
-        other.save()
-    assert project.assert_merges(expected).err.count("scalar_Constant") == 1
+    other = project.files()[1]
+    other.fields["Constant"] = np.full(len(other.xyz), -1)
+    more = project.label(other, field="Constant")
+    other.save()
+    project.assert_refused("scalar_Constant", "--label-field")
+    project.assert_merges(expected, "--label-field", "label")
+    project.assert_merges(expected | more, "--label-field", "Constant")
 
 
 def test_names_typed_for_numbers_are_not_passed_over(project):

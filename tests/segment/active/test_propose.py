@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import voxloom
+from tests.processes import Process
 from tests.segment.active.annotator import Opened, Project, snapshot, write_pool
 from tests.segment.fixtures import TINY, small_scan
 from voxloom.datasets.fingerprints import cloud_fingerprint
@@ -14,6 +15,7 @@ from voxloom.datasets.partial import open_partial
 from voxloom.datasets.segmentation import open_segmentation
 from voxloom.segment.active import handout
 from voxloom.segment.active.classes import adopt, read_classes
+from voxloom.segment.active.rounds import read_round
 
 STORED = Path(__file__).parents[2] / "stored" / "labels-1"
 
@@ -61,8 +63,8 @@ def test_an_annotator_goes_through_three_rounds(tmp_path, cli):
     assert (guessed == truth).mean() > np.bincount(truth).max() / len(truth)
 
 
-def test_files_hold_the_models_guess_and_context_and_no_label(project, street_model):
-    model, file = voxloom.load(street_model), project.files()[0]
+def test_files_hold_the_models_guess_and_context_and_no_label(project, site_model):
+    model, file = voxloom.load(site_model), project.files()[0]
     names, rows = zip(*project.keys(file.xyz), strict=True)
     predicted = model.predict(voxloom.read_points(project.pool / names[0])).numpy()[list(rows)]
     np.testing.assert_array_equal(file.fields["guess"], model.classes.to_ids(predicted, -1))
@@ -215,3 +217,13 @@ def test_a_format_1_dataset_and_round_open_whole(tmp_path, cli):
         assert known.sum() == 178
         assert data.train[0].fingerprint == cloud_fingerprint(scan.cloud)
         np.testing.assert_array_equal(scan.labels[known], scan.cloud.xyz.numpy()[known, 2] > 1)
+
+
+def test_two_proposals_at_once_get_different_regions(tmp_path):
+    write_pool(tmp_path / "pool", 1)
+    words = ["label", "propose", tmp_path / "pool", "--budget", 0.1, "--out"]
+    with Process(*words, tmp_path / "a") as first, Process(*words, tmp_path / "b") as second:
+        assert (first.wait(), second.wait()) == (0, 0), first.errors + second.errors
+    rounds = [read_round(tmp_path / name) for name in "ab"]
+    ours, theirs = (np.concatenate(each.used_rows(next(iter(each.scans)))) for each in rounds)
+    assert len(ours) and len(theirs) and not np.isin(ours, theirs).any()

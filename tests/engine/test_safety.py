@@ -1,0 +1,73 @@
+"""A run loses nobody's work, stops when a scheduler asks, and keeps to its own machine."""
+
+import os
+import signal
+
+import psutil
+import pytest
+
+from tests.engine.toy import Toy
+from tests.processes import Process, assert_same_weights, saved_step
+from tests.yards import contents
+from voxloom import InputError
+
+
+def test_another_programs_files_are_refused_and_edited_ones_kept(fit, tmp_path):
+    run = tmp_path / "run"
+    run.mkdir()
+    (run / "metrics.jsonl").write_text("theirs")
+    with pytest.raises(InputError, match="--overwrite"):
+        fit()
+    assert (run / "metrics.jsonl").read_text() == "theirs" and not (run / "train.log").exists()
+    fit(overwrite=True)
+    (run / "report.html").write_text("with my notes")
+    assert fit(changes={"steps": 14}, overwrite=True).step == 14
+    assert (run / "report.edited-1.html").read_text() == "with my notes" and len(list(run.glob("*edited*"))) == 1
+
+
+@pytest.mark.parametrize("keep", [{"keep.all": True}, {"keep.last": 9}])
+def test_kept_checkpoints_outlive_a_start_without_the_flag(fit, tmp_path, keep):
+    fit(changes={"steps": 4, "every.save": 1, **keep})
+    kept = set(contents(tmp_path / "run/checkpoints"))
+    for steps in (8, 12):
+        fit(changes={"steps": steps, "every.save": 1})
+    assert len(kept) == 5 and len(set(contents(tmp_path / "run/checkpoints")) - kept) == 2
+    assert kept <= set(contents(tmp_path / "run/checkpoints"))
+
+
+def test_an_emptied_config_comes_back_from_the_checkpoint(toy, cli, tmp_path):
+    assert cli(*toy, "--samples", 5, "--out", tmp_path).code == 0
+    before = (tmp_path / "config.yaml").read_text()
+    for command in ([*toy, "--samples", 5], ["train", tmp_path / "config.yaml"]):
+        (tmp_path / "config.yaml").write_text("")
+        assert cli(*command, "--out", tmp_path).code == 0 and (tmp_path / "config.yaml").read_text() == before
+
+
+@pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGTERM])
+def test_a_signal_ends_a_validation_between_samples(fit, tmp_path, number):
+    scored = []
+
+    class Signalled(Toy):
+        def evaluate(self, cursor):
+            cursor.map(lambda index: (scored.append(index), os.kill(os.getpid(), number)), 50)
+            return super().evaluate(cursor)
+
+    stopped = fit(task=Signalled)
+    assert not stopped.finished and scored == [0] and saved_step(tmp_path / "run") == 12
+    assert fit().metrics == fit("whole").metrics
+    assert_same_weights(tmp_path / "run", tmp_path / "whole")
+
+
+def test_a_command_typed_into_an_interactive_slurm_job_runs_alone(fit, monkeypatch):
+    job = {"STEP_NUM_TASKS": "2", "NTASKS": "2", "NNODES": "1", "PROCID": "0", "LOCALID": "0", "JOB_NAME": "bash"}
+    for name, value in job.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    assert fit().finished
+
+
+def test_ranks_on_one_machine_listen_on_loopback_only(toy, tmp_path):
+    with Process(*toy, "--devices", 2, "--steps", 1_000_000, "--every.save", 1, "--out", tmp_path) as process:
+        assert process.wait_until(lambda: saved_step(tmp_path)), process.errors
+        first = psutil.Process(process.popen.pid)
+        sockets = [each for rank in (first, *first.children()) for each in rank.net_connections()]
+    assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
