@@ -9,6 +9,7 @@ import torch
 
 import voxloom
 from voxloom.datasets.captures import open_captures
+from voxloom.datasets.fingerprints import upgraded
 from voxloom.datasets.labelled import DatasetSettings
 from voxloom.datasets.people import PeopleSettings, open_people
 from voxloom.datasets.segmentation import open_segmentation
@@ -92,7 +93,7 @@ def test_fingerprints_stay_those_that_cards_hold(tmp_path):
         open_people(str(tmp_path / "people"), PeopleSettings(), 32).train[0],
     ]
     assert [each.fingerprint for each in found] == [
-        "5666e49789689c48/x<4.442162418365479",
+        upgraded("5666e49789689c48/x<4.442162418365479"),
         "35d81c16802e7947-2f7124cc",
         "d8957f3729c36061d7dc5acc",
         "bcb91713a1ec",

@@ -56,12 +56,12 @@ def test_fusion_is_scored_on_frames_that_it_did_not_use(frames):
         used.extend(part)
         return fuse(part, 0.04).mesh()
 
-    assert 0.7 < score_held_out(frames, mesh_of).metrics["f_score"] < 1 and len(used) == 8
+    assert 0.7 < score_held_out(frames, mesh_of).metrics["f_score"] < 1 and len(used) == 9
 
 
 def test_frames_without_colour_are_fused_and_a_cut_scene_is_recognised(scenes, tmp_path, cli):
     scene = shutil.copytree(scenes / "first", tmp_path / "renamed")
-    for index in range(1, 8):
+    for index in (0, *range(2, 8)):
         (scene / f"color/{index}.png").unlink()
     assert as_json(cli("reconstruct", scene, "--out", tmp_path / "m.ply", "--json"))["frames"] == 8
     (scene / "depth/0.png").unlink()

@@ -55,9 +55,12 @@ def test_an_empty_scan_gives_an_empty_output(cli, street_model, tmp_path):
     assert len(voxloom.read_points(tmp_path / "out.ply")) == 0
 
 
-def test_a_field_on_another_scale_is_pointed_out(cli, street_model, scan_rows, tmp_path):
-    (scan_rows * np.float32([1, 1, 1, 255])).tofile(tmp_path / "scan.bin")
-    assert "'intensity' is around" in cli("segment", street_model, tmp_path / "scan.bin", "--out", tmp_path / "o").err
+@pytest.mark.parametrize("gain", [255, 1 / 8])
+def test_intensity_on_another_scale_gives_the_same_labels(cli, street_model, scan_rows, tmp_path, gain):
+    (scan_rows * np.float32([1, 1, 1, gain])).tofile(tmp_path / "scan.bin")
+    assert "another scale" in cli("segment", street_model, tmp_path / "scan.bin", "--out", tmp_path / "o.ply").err
+    expected = voxloom.load(street_model).predict(voxloom.PointCloud(scan_rows[:, :3], fields={"i": scan_rows[:, 3]}))
+    assert np.mean(voxloom.read_points(tmp_path / "o.ply").fields["prediction"] == np.asarray(expected)) > 0.95
 
 
 def test_bad_scans_and_models(cli, street_model, scan_rows, tmp_path):

@@ -89,7 +89,7 @@ class PointCloud:
 
     def select(self, rows: Any) -> "PointCloud":
         """The cloud of some rows, given as indices or a mask."""
-        rows = _as_array(rows)
+        rows = np.ascontiguousarray(_as_array(rows))
         colors = None if self.colors is None else self.colors[rows]
         fields = {name: values[rows] for name, values in self.fields.items()}
         return replace(self, xyz=self.xyz[rows], colors=colors, fields=fields)

@@ -1,5 +1,6 @@
 """Checking that depth frames agree before they are fused, since a mesh of views that do not still looks like one."""
 
+import itertools
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -64,7 +65,11 @@ def agreeing(frames: Iterable[Frame], name: object) -> Iterator[Frame]:
     last: _View | None = None
     last_agreed: bool | None = None
     before: _View | None = None
-    for view in map(_View.of, frames):
+    views = map(_View.of, frames)
+    first = list(itertools.islice(views, 3))
+    if len(first) == 3 and _is_stray(_agree(first[0], first[1]), _agree(first[0], first[2]), *first[1:]):
+        left_out.append(first.pop(0).frame.name)
+    for view in itertools.chain(first, views):
         agreed = None if last is None else _agree(last, view)
         judged, contradicting = judged + (agreed is not None), contradicting + (agreed is False)
         if last is not None and _is_stray(last_agreed, agreed, before, view):

@@ -81,8 +81,6 @@ def as_solid(mesh: Mesh, placement: Placement | None = None) -> tuple[Solid, Pla
     bare = _without_stray_vertices(bare)
     placement = placement or place(bare)
     local = Mesh(placement.to_cube(bare.xyz), _single_sided(bare), metadata=mesh.metadata)
-    if len(local.faces) < len(bare.faces):
-        _log.warning("%s has faces twice, so %d were left out.", mesh.name, len(bare.faces) - len(local.faces))
     turned = _turned_faces(local)
     solid = Solid(_turn(local, turned))
     if turned.all():
@@ -109,13 +107,20 @@ def _single_sided(mesh: Mesh) -> Tensor:
     first, twin = distinct_rows(np.sort(mesh.faces.numpy(), axis=1))
     doubled = np.bincount(twin) > 1
     single, pairs = (Mesh(mesh.xyz, mesh.faces[first[each]]) for each in (~doubled, doubled))
-    if not len(pairs.faces) or not len(single.faces):
-        return mesh.faces[first]
+    buried = np.zeros(len(pairs.faces), bool)
+    if len(pairs.faces) and len(single.faces):
+        buried = _buried(pairs, single)
+    if not buried.all():
+        _log.warning("%s has %d faces twice, and one of each was kept.", mesh.name, (~buried).sum())
+    return mesh.faces[np.setdiff1d(first, first[doubled][buried])]
+
+
+def _buried(pairs: Mesh, single: Mesh) -> np.ndarray:
+    """(F,) whether each doubled face lies inside the solid that the others bound, judged patch by patch."""
     single = _turn(single, patches(single)[1])
     winding = MeshDistance(single.xyz, single.faces).winding_numbers(pairs.xyz[pairs.faces].mean(dim=1)).numpy()
     patch = patches(pairs)[0]
-    buried = np.bincount(patch, np.abs(winding)) / np.bincount(patch) > _BURIED
-    return mesh.faces[np.setdiff1d(first, first[doubled][buried[patch]])]
+    return (np.bincount(patch, np.abs(winding)) / np.bincount(patch) > _BURIED)[patch]
 
 
 def _without_stray_vertices(mesh: Mesh) -> Mesh:

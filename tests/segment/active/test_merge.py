@@ -47,7 +47,7 @@ def test_typed_accepted_and_corrected_guesses_are_labels_and_nothing_else_is(pro
 @pytest.mark.parametrize("shifted", [False, True])
 def test_shuffled_split_thinned_and_shifted_files_come_back(project, without, shifted):
     expected, rng = {}, np.random.default_rng(0)
-    for file in project.files()[:3]:
+    for file in [each for each in project.files() if len(each.xyz) > 80][:3]:  # A few points fit anywhere.
         kept = rng.permutation(len(file.xyz))[: len(file.xyz) * 9 // 10]
         expected |= project.label(file, kept[file.target[kept]])
         file.path.unlink()
@@ -113,7 +113,7 @@ def test_merging_is_repeatable_keeps_everything_and_touches_no_input(project):
     assert (snapshot(project.dataset), snapshot(project.pool), snapshot(project.round)) == (once, *inputs)
     expected |= labelled(project, 1)[1]
     first.path.unlink()
-    assert f"{first.target.sum()} labels that were merged from this round before" in project.assert_merges(expected).err
+    assert json.loads(project.assert_merges(expected, "--json").out)["withdrawn"] == 0
     assert all(snapshot(project.dataset)[path] == content for path, content in once.items() if path.name != MANIFEST)
     shutil.rmtree(project.pool)
     assert project.labels() == expected

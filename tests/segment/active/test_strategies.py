@@ -186,7 +186,7 @@ def test_regions_are_cached_by_content_and_a_damaged_cache_mends(monkeypatch):
     monkeypatch.setattr(regions_module, "compute_regions", lambda *given: calls.append(1) or compute_regions(*given))
     np.testing.assert_equal(vars(find_regions(patches({}, {}), SIZES, False)), vars(first))
     assert not calls
-    next((cache_folder() / "regions").iterdir()).write_bytes(b"PK")
+    next(cache_folder("regions").iterdir()).write_bytes(b"PK")
     np.testing.assert_equal(vars(find_regions(patches({}, {}), SIZES, False)), vars(first))
     find_regions(patches({}, {"colors": 1}), SIZES, False)
     assert len(calls) == 2
