@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harness import DATA, hardware, report, run_command
 
-from voxloom.engine.journal import read_records
+from voxloom.engine.metrics_logger import read_records
 
 REAL = DATA / "scenes" / "hololens_000"
 

@@ -16,9 +16,9 @@ from harness import hardware, report
 from voxloom.engine import Cursor, Loss, seeds, train
 from voxloom.engine.loader import load_steps
 from voxloom.engine.optimizers import build_optimizer, learning_rate
-from voxloom.ops.memory import keep_freed_memory
+from voxloom.ops.runtime.memory import keep_freed_memory
 from voxloom.segment.presets import PRESETS
-from voxloom.segment.task import SegmentSettings, SegmentTask
+from voxloom.segment.training.task import SegmentSettings, SegmentTask
 
 STEPS, WARM_UP, MEMORY_STEPS = 110, 10, 2000
 

@@ -5,9 +5,9 @@ import time
 import torch
 from harness import best_times, hardware, report
 
-from voxloom.generate.camera import Framing
-from voxloom.generate.layout import LayoutGenerator, LayoutNetworkSettings
-from voxloom.generate.rendering import render
+from voxloom.generate.layout.camera import Framing
+from voxloom.generate.layout.network import LayoutGenerator, LayoutNetworkSettings
+from voxloom.generate.layout.rendering import render
 
 
 @torch.no_grad()

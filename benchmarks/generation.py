@@ -13,12 +13,12 @@ from pathlib import Path
 import torch
 from harness import DATA, hardware, report
 
-from voxloom.engine.journal import read_records
+from voxloom.engine.metrics_logger import read_records
 from voxloom.engine.run import train
 from voxloom.engine.settings import Cadence
 from voxloom.generate.presets import PRESETS
 from voxloom.models import evaluate
-from voxloom.ops.memory import keep_freed_memory
+from voxloom.ops.runtime.memory import keep_freed_memory
 
 STAGES = {
     "layout": ("sgan-layout-small", str(DATA / "people")),

@@ -16,9 +16,9 @@ from minkunet_peers import SpconvUNet, plain_pytorch
 from torch import Tensor, nn
 
 import voxloom
-from voxloom.datasets.streets import street_scan
+from voxloom.datasets.simulated.streets import street_scan
 from voxloom.ops.sparse_conv import choice
-from voxloom.segment.networks import NetworkSettings, build_network
+from voxloom.segment.backbones.minkunet import NetworkSettings, build_network
 
 GOALS = {"the reference": 3.0, "spconv-triton": 1.2}
 

@@ -15,8 +15,8 @@ from harness import DATA, hardware, report, run_command
 from segmentation import common_iou, last_validation
 
 from voxloom.engine.checkpoints import read_checkpoint
+from voxloom.label import results
 from voxloom.report.page import write_page
-from voxloom.segment.active import results
 
 STRATEGIES = ("redal", "random", "random-scans")
 

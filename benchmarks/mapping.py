@@ -14,9 +14,9 @@ import torch
 from harness import DATA, hardware, report, run_command
 
 import voxloom
-from voxloom.datasets.drive import Drive
+from voxloom.datasets.simulated.drive import Drive
 from voxloom.geometry.rigid import pose_errors
-from voxloom.io.poses import read_kitti_poses, read_lidar_poses
+from voxloom.io.text.poses import read_kitti_poses, read_lidar_poses
 from voxloom.mapping.scans import Scans
 from voxloom.mapping.scores import label_scores, trajectory_error
 from voxloom.mapping.trajectory import find_trajectory

@@ -12,8 +12,8 @@ from voxloom.nn import fused
 from voxloom.nn.convolution import StridedConv3d, SubmanifoldConv3d
 from voxloom.ops.kernel_map import build, reference
 from voxloom.ops.sparse_conv import choice, function
-from voxloom.segment import networks
-from voxloom.segment.networks import MinkUNet, Residual
+from voxloom.segment.backbones import minkunet as networks
+from voxloom.segment.backbones.minkunet import MinkUNet, Residual
 
 
 @contextlib.contextmanager

@@ -19,11 +19,11 @@ from torch import Tensor
 
 import voxloom
 import voxloom.compat.spconv as stand_in
-from voxloom.ops import block_pool
-from voxloom.ops.memory import POOL
+from voxloom.ops.runtime import block_pool
+from voxloom.ops.runtime.memory import POOL
 from voxloom.ops.sparse_conv import weight_cache
 from voxloom.ops.sparse_conv.packing import pack
-from voxloom.segment.networks import MinkUNet, NetworkSettings, build_network
+from voxloom.segment.backbones.minkunet import MinkUNet, NetworkSettings, build_network
 
 FULL = NetworkSettings(dropout=0.0)
 SMALL = replace(FULL, stem=16, encoder=(32, 48, 64, 96), decoder=(64, 48, 32, 32), blocks=1)

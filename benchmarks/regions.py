@@ -14,18 +14,18 @@ import torch
 from harness import DATA, best_times, hardware, report
 from scipy.spatial import KDTree
 
-from voxloom.datasets.semantickitti import open_semantickitti
+from voxloom.datasets.segmentation.semantickitti import open_semantickitti
 from voxloom.engine.cursor import Cursor
 from voxloom.geometry.cloud import PointCloud
-from voxloom.ops.surface_cues.function import surface_cues
-from voxloom.segment.active.regions import RegionSettings, compute_regions, fit_regions, spread_out, valid_metres
-from voxloom.segment.active.selection import Units
-from voxloom.segment.active.strategies import SelectionSettings, parse_strategy
-from voxloom.segment.active.survey import Surveyor
-from voxloom.segment.features import fit_preprocessing
-from voxloom.segment.networks import NetworkSettings, build_network
+from voxloom.label.acquisition.scores import Surveyor
+from voxloom.label.acquisition.selection import Units
+from voxloom.label.acquisition.strategies import SelectionSettings, parse_strategy
+from voxloom.label.acquisition.supervoxels import RegionSettings, compute_regions, fit_regions, spread_out, valid_metres
+from voxloom.ops.spatial.surface_cues.function import surface_cues
+from voxloom.segment.backbones.minkunet import NetworkSettings, build_network
+from voxloom.segment.prediction.segmenter import Segmenter
+from voxloom.segment.preprocessing import fit_preprocessing
 from voxloom.segment.presets import PRESETS
-from voxloom.segment.segmenter import Segmenter
 
 PUBLISHED = RegionSettings(voxel_size=0.5, seed_spacing=10.0, weights=(1.0, 0.0, 0.0), min_points=100)
 KITTI = open_semantickitti(DATA / "semantickitti")

@@ -10,7 +10,7 @@ from harness import DATA
 from scipy.spatial.transform import Rotation
 
 import voxloom
-from voxloom.io.poses import read_lidar_poses, read_pair_log, read_pose
+from voxloom.io.text.poses import read_lidar_poses, read_pair_log, read_pose
 
 SEQUENCES = DATA / "semantickitti" / "sequences"
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness import DATA, hardware, report, run_command
 
-from voxloom.engine.journal import read_records
+from voxloom.engine.metrics_logger import read_records
 
 _PAIRS = {"clean": 100, "jitter": 20, "crop": 20, "poses": 20}
 

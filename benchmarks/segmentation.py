@@ -12,7 +12,7 @@ from pathlib import Path
 
 from harness import DATA, hardware, report
 
-from voxloom.engine.journal import read_records
+from voxloom.engine.metrics_logger import read_records
 
 COMMON = ("car", "road", "sidewalk", "building", "vegetation", "trunk", "terrain", "pole")
 

@@ -16,7 +16,7 @@ from harness import DATA, best_times, hardware, report
 import voxloom
 from voxloom.geometry.sampling import sample_surface
 from voxloom.ops.hash_grid import function
-from voxloom.ops.memory import keep_freed_memory
+from voxloom.ops.runtime.memory import keep_freed_memory
 from voxloom.shape.networks import GridNetwork
 from voxloom.shape.placement import place
 from voxloom.shape.presets import PRESETS

@@ -11,26 +11,26 @@ from pathlib import Path
 import voxloom
 import voxloom.compat.spconv
 from voxloom.cli.main import build_parser
+from voxloom.label.acquisition.strategies import _UNITS
 from voxloom.lazy import resolve
 from voxloom.models import _ARCHITECTURES
 from voxloom.presets import _TASKS, PRESET_NAMES, find_recipe
-from voxloom.segment.active.strategies import _UNITS
 
 PINNED = Path(__file__).parents[1] / "docs" / "public-api.txt"
 # Users get these from `load` and other functions, and never import or construct them.
 RETURNED = {
-    "load(minkunet)": "voxloom.segment.segmenter:Segmenter",
+    "load(minkunet)": "voxloom.segment.prediction.segmenter:Segmenter",
     "load(minkunet).classes": "voxloom.datasets.labelled:Classes",
-    "load(sarnet)": "voxloom.register.model:Registrar",
-    "load(atlas)": "voxloom.reconstruct.model:Reconstructor",
+    "load(sarnet)": "voxloom.register.sarnet.model:Registrar",
+    "load(atlas)": "voxloom.reconstruct.atlas.model:Reconstructor",
     "load(sgan-layout)": "voxloom.generate.model:LayoutModel",
     "load(sgan-texture)": "voxloom.generate.model:TextureModel",
     "train()": "voxloom.engine.summary:Outcome",
     "MeshDistance.nearest()": "voxloom.ops.mesh_distance.function:Nearest",
-    "load(sgan-layout).draw()": "voxloom.generate.rendering:Figures",
+    "load(sgan-layout).draw()": "voxloom.generate.layout.rendering:Figures",
     "read_scene()": "voxloom.io.scenes.scene:Scene",
-    "fuse()": "voxloom.reconstruct.fusion:Volume",
-    "voxelize()": "voxloom.ops.voxelization:Voxelization",
+    "fuse()": "voxloom.reconstruct.fusion.volume:Volume",
+    "voxelize()": "voxloom.ops.spatial.voxelization:Voxelization",
 }
 # Of the attributes that constructors set, these are offered.
 ATTRIBUTES = (
@@ -50,8 +50,8 @@ INTERNAL = {
 }
 TASKS = {
     "read_scene": "voxloom.io.scenes.settings:SceneSettings",
-    "label simulate": "voxloom.segment.active.task:SimulateSettings",
-    "label propose": "voxloom.segment.active.propose:ProposeSettings",
+    "label simulate": "voxloom.label.simulate:SimulateSettings",
+    "label propose": "voxloom.label.exchange.propose:ProposeSettings",
     "shape refine": "voxloom.shape.refine:RefineSettings",
     "shape evolve": "voxloom.shape.evolution:EvolveSettings",
 }

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 import voxloom
-from voxloom.datasets.captures import open_captures
 from voxloom.datasets.fingerprints import upgraded
 from voxloom.datasets.labelled import DatasetSettings
-from voxloom.datasets.people import PeopleSettings, open_people
-from voxloom.datasets.segmentation import open_segmentation
+from voxloom.datasets.people.dataset import PeopleSettings, open_people
+from voxloom.datasets.rgbd.captures import open_captures
+from voxloom.datasets.segmentation.layouts import open_segmentation
 from voxloom.engine.checkpoints import read_checkpoint
 from voxloom.io.scenes.write import write_scene
 

@@ -20,16 +20,16 @@ class _System:
     """The module with `EvaluateSettings` and `evaluate(model, card, data, settings)`."""
 
 
-_SEGMENT = _System("voxloom.segment.segmenter", "voxloom.segment.evaluation")
-_GENERATE = _System("voxloom.generate.model", "voxloom.generate.evaluation")
+_SEGMENT = _System("voxloom.segment.prediction.segmenter", "voxloom.segment.evaluation")
+_GENERATE = _System("voxloom.generate.model", "voxloom.generate.evaluation.protocol")
 
 SEGMENTERS = ("minkunet", "spvcnn")
 
 # A card names its architecture, and only this table turns a name into code.
 _ARCHITECTURES = {
     **dict.fromkeys(SEGMENTERS, _SEGMENT),
-    "sarnet": _System("voxloom.register.model", "voxloom.register.evaluation"),
-    "atlas": _System("voxloom.reconstruct.model", "voxloom.reconstruct.evaluation"),
+    "sarnet": _System("voxloom.register.sarnet.model", "voxloom.register.sarnet.evaluation"),
+    "atlas": _System("voxloom.reconstruct.atlas.model", "voxloom.reconstruct.atlas.evaluation"),
     "sdf": _System("voxloom.shape.model", "voxloom.shape.evaluation"),
     "sgan-layout": _GENERATE,
     "sgan-texture": _GENERATE,

@@ -13,15 +13,15 @@ from voxloom.engine.settings import TrainSettings
 from voxloom.engine.task import Task
 from voxloom.errors import InputError, suggest
 from voxloom.io.hub import is_hub_address
-from voxloom.io.yaml_file import read_yaml
+from voxloom.io.text.yaml_file import read_yaml
 from voxloom.lazy import import_user_code, resolve
 
 # The module whose `PRESETS` holds each method, at its published size and as `-small`.
 _METHODS = {
     "minkunet": "voxloom.segment.presets",
     "spvcnn": "voxloom.segment.presets",
-    "sarnet": "voxloom.register.presets",
-    "atlas": "voxloom.reconstruct.presets",
+    "sarnet": "voxloom.register.sarnet.presets",
+    "atlas": "voxloom.reconstruct.atlas.presets",
     "sdf": "voxloom.shape.presets",
     "sgan-layout": "voxloom.generate.presets",
     "sgan-texture": "voxloom.generate.presets",
@@ -30,7 +30,7 @@ PRESET_NAMES = tuple(f"{method}{size}" for method in _METHODS for size in ("", "
 
 # The tasks of other commands than `train`. Stored settings give these names, so that the modules are free to move.
 _TASKS = {
-    "label-simulate": "voxloom.segment.active.task:SimulateTask",
+    "label-simulate": "voxloom.label.simulate:SimulateTask",
     "shape-refine": "voxloom.shape.refine:RefineTask",
     "shape-evolve": "voxloom.shape.evolution:EvolveTask",
 }

@@ -11,7 +11,7 @@ import pytest
 
 from tests.processes import PATIENCE, Process, assert_same_weights, finish, saved_step
 from voxloom.engine.checkpoints import read_checkpoint
-from voxloom.engine.journal import read_records
+from voxloom.engine.metrics_logger import read_records
 
 BUSY = ["--steps", 40, "--rounds", 2, "--adversary", "--average", 0.9, "--every.save", 1, "--every.validate", 7]
 ENDLESS = ["--steps", 1_000_000, "--every.save", 5]

@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests.engine.toy import Toy
 from tests.processes import assert_same_weights
 from voxloom.engine.checkpoints import Checkpoints, read_checkpoint
-from voxloom.engine.journal import read_records
+from voxloom.engine.metrics_logger import read_records
 from voxloom.engine.model_file import read_model
 from voxloom.errors import InputError, NoResultError
 

@@ -12,7 +12,7 @@ from voxloom.engine import Loss, Objective, OptimizerSettings, Samples, stepper
 from voxloom.engine.checkpoints import read_checkpoint
 from voxloom.engine.model_file import read_model
 from voxloom.engine.optimizers import learning_rate
-from voxloom.ops.simd import cpu_features
+from voxloom.ops.runtime.simd import cpu_features
 
 PLAIN = {"model": {"norm": False, "dropout": 0}}
 

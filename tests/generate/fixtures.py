@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from voxloom.datasets import mannequins
+from voxloom.datasets.simulated import mannequins
 
 _QUICK = ["--model.resolution", 32, "--batch-size", 2, "--validation-samples", 4, "--critic.widths", "4,8"]
 TINY_LAYOUT = ["train", "sgan-layout-small", *_QUICK, "--model.field.width", 16, "--losses.area-from", 1]

@@ -9,9 +9,9 @@ from PIL import Image
 
 import voxloom
 from tests.generate.fixtures import pixels, write_people
-from voxloom.datasets import mannequins
+from voxloom.datasets.simulated import mannequins
 from voxloom.generate.inversion import invert_layout, invert_texture
-from voxloom.generate.layout import to_labels
+from voxloom.generate.layout.network import to_labels
 from voxloom.metrics.inception import Inception
 from voxloom.nn.resnet import ResNet
 

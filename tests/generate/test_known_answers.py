@@ -9,18 +9,20 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from voxloom.datasets import mannequins
-from voxloom.datasets.parts import Parts
-from voxloom.generate import losses, programs, truth
-from voxloom.generate.camera import DISTANCE, MARGIN, Framing
-from voxloom.generate.critics import augment
-from voxloom.generate.field import FieldSettings
-from voxloom.generate.framing import fit_framing
-from voxloom.generate.layout import LayoutGenerator, LayoutNetworkSettings, to_labels
+from voxloom.datasets.people.parts import Parts
+from voxloom.datasets.simulated import mannequins
+from voxloom.generate import animations as programs
+from voxloom.generate import losses
+from voxloom.generate.discriminators import augment
+from voxloom.generate.evaluation import truth
+from voxloom.generate.evaluation.scores import control_scores
+from voxloom.generate.layout.camera import DISTANCE, MARGIN, Framing
+from voxloom.generate.layout.field import FieldSettings
+from voxloom.generate.layout.framing import fit_framing
+from voxloom.generate.layout.network import LayoutGenerator, LayoutNetworkSettings, to_labels
+from voxloom.generate.layout.rendering import render
+from voxloom.generate.layout.surface import depth_maps, figure_mesh, normal_maps
 from voxloom.generate.model import LayoutModel
-from voxloom.generate.rendering import render
-from voxloom.generate.scores import control_scores
-from voxloom.generate.surface import depth_maps, figure_mesh, normal_maps
 
 PARTS = Parts(("background", "a", "b"), ((0,), (1,), (2,)))
 

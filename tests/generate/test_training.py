@@ -12,13 +12,13 @@ import voxloom
 from tests.generate.fixtures import TINY_LAYOUT, TINY_TEXTURE, write_people
 from tests.processes import assert_survives_a_kill, finish
 from voxloom.config import update
-from voxloom.datasets import mannequins
-from voxloom.datasets.people import Loaded, PeopleSettings, open_people
+from voxloom.datasets.people.dataset import Loaded, PeopleSettings, open_people
+from voxloom.datasets.simulated import mannequins
 from voxloom.engine.cursor import Cursor
 from voxloom.engine.model_file import read_model
 from voxloom.errors import InputError
-from voxloom.generate import scores
-from voxloom.generate.layout import LayoutGenerator
+from voxloom.generate.evaluation import scores
+from voxloom.generate.layout.network import LayoutGenerator
 from voxloom.generate.model import LayoutModel
 from voxloom.generate.presets import PRESETS
 from voxloom.nn import resnet

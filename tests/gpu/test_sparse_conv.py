@@ -12,10 +12,10 @@ from torch.testing import assert_close
 from tests.gpu.conftest import kernels_of
 from tests.nn.test_convolution import random_voxels, seeds
 from voxloom import SparseVoxels, nn
-from voxloom.ops import selfcheck
 from voxloom.ops.kernel_map import build
+from voxloom.ops.runtime import selfcheck
 from voxloom.ops.sparse_conv import choice, plan
-from voxloom.segment.networks import NetworkSettings, build_network
+from voxloom.segment.backbones.minkunet import NetworkSettings, build_network
 
 gpu = pytest.importorskip("voxloom.ops.sparse_conv.gpu")
 KERNELS = kernels_of(gpu)

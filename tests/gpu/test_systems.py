@@ -9,16 +9,16 @@ import os
 import pytest
 import torch
 import trimesh
+from tests.reconstruct.test_atlas import TINY as TINY_ATLAS
+from tests.register.test_sarnet import TINY as TINY_SARNET
 
 import voxloom
 from tests.generate.fixtures import TINY_LAYOUT, TINY_TEXTURE, write_people
 from tests.gpu.pretend import pretended_machine
-from tests.reconstruct.test_atlas import TINY as TINY_ATLAS
-from tests.register.test_sarnet import TINY as TINY_SARNET
 from tests.segment.fixtures import TINY as TINY_SEGMENTER
 from tests.segment.fixtures import write_kitti
 from tests.shape.fixtures import TINY as TINY_FIELD
-from voxloom.datasets.rooms import Room
+from voxloom.datasets.simulated.rooms import Room
 from voxloom.io.scenes.write import write_scene
 
 PRETEND = os.environ.get("VOXLOOM_PRETEND_GPU") == "1"

@@ -13,7 +13,7 @@ from tests.gpu.pretend import pretended_gpu
 from tests.nn.test_convolution import random_voxels
 from voxloom import SparseVoxels, nn
 from voxloom.ops.sparse_conv import choice
-from voxloom.segment.networks import NetworkSettings, build_network
+from voxloom.segment.backbones.minkunet import NetworkSettings, build_network
 
 NEW_INPUT = 2
 """The bounds of its cells, and whether one repeats."""

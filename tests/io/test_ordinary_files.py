@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import voxloom
-from voxloom.datasets.segmentation import open_segmentation
-from voxloom.segment.files import plan_outputs
+from voxloom.datasets.segmentation.layouts import open_segmentation
+from voxloom.segment.survey.files import plan_outputs
 
 
 def read(tmp_path, text, encoding="utf-8"):

@@ -144,13 +144,13 @@ def test_a_full_disk_under_the_compressor_is_one_message(tmp_path):
 def test_running_out_of_memory_is_one_message(tmp_path, cli, monkeypatch):
     import torch
 
-    monkeypatch.setattr("voxloom.segment.segmenter.Segmenter.conform", lambda *_: torch.empty(2**58))
+    monkeypatch.setattr("voxloom.segment.prediction.segmenter.Segmenter.conform", lambda *_: torch.empty(2**58))
     result = cli("segment", MODEL, write_yard(tmp_path / "a.ply"), "--out", tmp_path / "b.ply")
     assert result.code == 2 and "--tile-voxels" in result.err
 
 
 def test_a_damaged_kernel_cache_is_rebuilt(tmp_path):
-    program = "import numpy; from voxloom.ops.scale import point_spacing as f; print(f(numpy.eye(3)))"
+    program = "import numpy; from voxloom.ops.spatial.scale import point_spacing as f; print(f(numpy.eye(3)))"
     options = {"env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, "text": True}
     first = subprocess.check_output([sys.executable, "-c", program], **options)
     files = [path for path in tmp_path.rglob("*") if path.is_file()]

@@ -8,20 +8,20 @@ import numpy as np
 import pytest
 import trimesh
 from PIL import Image
+from tests.reconstruct.test_atlas import TINY as TINY_ATLAS
+from tests.register.test_sarnet import TINY as TINY_SARNET
 
 import voxloom
 from tests.generate.fixtures import TINY_LAYOUT, TINY_TEXTURE, write_people
 from tests.mapping.fixtures import DRIVE, true_poses
-from tests.reconstruct.test_atlas import TINY as TINY_ATLAS
-from tests.register.test_sarnet import TINY as TINY_SARNET
 from tests.segment.fixtures import TINY as TINY_SEGMENTER
 from tests.segment.fixtures import write_kitti
 from tests.shape.fixtures import TINY as TINY_FIELD
-from voxloom.datasets import mannequins
-from voxloom.datasets.rooms import Room
-from voxloom.datasets.streets import CLASSES
-from voxloom.io.poses import write_kitti_poses
+from voxloom.datasets.simulated import mannequins
+from voxloom.datasets.simulated.rooms import Room
+from voxloom.datasets.simulated.streets import CLASSES
 from voxloom.io.scenes.write import write_scene
+from voxloom.io.text.poses import write_kitti_poses
 
 STORED = Path(__file__).parents[1] / "stored"
 

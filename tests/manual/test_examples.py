@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import voxloom
+from tests.label.annotator import Opened
 from tests.manual.stand_ins import MAKERS, QUICK, STORED
-from tests.segment.active.annotator import Opened
 from voxloom.cli.main import build_parser
 from voxloom.io import hub
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from voxloom.datasets.lidar import Lidar, Solid
+from voxloom.datasets.simulated.lidar import Lidar, Solid
 
 TRIPOD = Lidar(beams=90, columns=360, elevation=(-1.0, 1.4), max_range=40.0, noise=0.002)
 ROOM = 5.5

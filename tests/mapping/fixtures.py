@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from voxloom.datasets.drive import Drive
-from voxloom.datasets.lidar import Lidar
+from voxloom.datasets.simulated.drive import Drive
+from voxloom.datasets.simulated.lidar import Lidar
 from voxloom.geometry.rigid import pose_errors
 
 LAP = 80

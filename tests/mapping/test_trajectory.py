@@ -5,11 +5,11 @@ from scipy.spatial.transform import Rotation
 
 from tests.mapping.fixtures import DRIVE, LAP, assert_near, clouds, true_poses
 from voxloom import NoResultError, PointCloud
-from voxloom.datasets.lidar import Lidar, Solid
+from voxloom.datasets.simulated.lidar import Lidar, Solid
 from voxloom.geometry.rigid import move
-from voxloom.io.poses import read_lidar_poses
+from voxloom.io.text.poses import read_lidar_poses
 from voxloom.mapping import build_map, trajectory
-from voxloom.mapping.graph import Edge, optimise
+from voxloom.mapping.pose_graph import Edge, optimise
 from voxloom.mapping.scans import Scans
 from voxloom.mapping.scores import trajectory_error
 from voxloom.mapping.trajectory import find_trajectory

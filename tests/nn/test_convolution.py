@@ -13,10 +13,10 @@ from torch.nn import functional
 
 import voxloom
 from voxloom import SparseVoxels, nn
-from voxloom.ops import threads
 from voxloom.ops.kernel_map import build, gpu, reference
 from voxloom.ops.kernel_map.window import Window
-from voxloom.ops.simd import register_block
+from voxloom.ops.runtime import threads
+from voxloom.ops.runtime.simd import register_block
 
 SIDE = 12
 """Test grids span -6 to 5, which starts on a multiple of every stride used here."""
@@ -198,7 +198,7 @@ def test_the_register_blocks_of_other_processors(tmp_path, feature):
     torch.save(large_results(), tmp_path / "expected.pt")
     script = f"""
 import torch
-from voxloom.ops import simd
+from voxloom.ops.runtime import simd
 simd.LANES, simd.BLOCK_ROWS, simd.BLOCK_VECTORS = {register_block(frozenset([feature]))}
 from tests.nn.test_convolution import large_results
 torch.testing.assert_close(large_results(), torch.load({str(tmp_path / "expected.pt")!r}), rtol=1e-4, atol=1e-3)

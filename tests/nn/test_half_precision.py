@@ -12,10 +12,10 @@ from torch.testing import assert_close
 
 from tests.nn.test_convolution import channels, fills, random_voxels, seeds
 from voxloom import nn
-from voxloom.ops import simd
+from voxloom.ops.runtime import simd
 from voxloom.ops.sparse_conv import choice, reference
 from voxloom.ops.sparse_conv.function import sparse_conv
-from voxloom.segment.networks import NetworkSettings, build_network
+from voxloom.segment.backbones.minkunet import NetworkSettings, build_network
 
 
 @pytest.fixture
@@ -82,7 +82,7 @@ def test_a_wrong_native_kernel_is_not_used(native, monkeypatch, caplog):
 def test_the_block_compiles_to_the_native_instruction():
     script = """
 import numba
-from voxloom.ops import simd
+from voxloom.ops.runtime import simd
 from voxloom.ops.sparse_conv.blocks import pair_block
 
 @numba.njit("void(int32[::1], int64, int32[::1], float32[::1])")

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from voxloom.ops import block_pool
-from voxloom.ops.block_pool import HUGE_PAGE, Pool
+from voxloom.ops.runtime import block_pool
+from voxloom.ops.runtime.block_pool import HUGE_PAGE, Pool
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the pool serves Linux only")
 PAGE = HUGE_PAGE // 4

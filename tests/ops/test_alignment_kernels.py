@@ -8,8 +8,8 @@ from scipy.spatial.transform import Rotation
 
 from voxloom.ops.matching import cpu as matching
 from voxloom.ops.matching import reference as plain_matching
-from voxloom.ops.surface import cpu as surface
-from voxloom.ops.surface import reference as plain_surface
+from voxloom.ops.spatial.surface import cpu as surface
+from voxloom.ops.spatial.surface import reference as plain_surface
 
 few = settings(max_examples=6)
 

@@ -3,10 +3,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from voxloom.ops.sight import cpu as sight
-from voxloom.ops.sight import reference as plain_sight
-from voxloom.ops.voxel_table import reference as plain_table
-from voxloom.ops.voxel_table.cpu import REACH, VoxelTable, add_rows
+from voxloom.ops.range_image import cpu as sight
+from voxloom.ops.range_image import reference as plain_sight
+from voxloom.ops.spatial.voxel_table import reference as plain_table
+from voxloom.ops.spatial.voxel_table.cpu import REACH, VoxelTable, add_rows
 
 seeds = st.integers(0, 2**32 - 1)
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from voxloom import InputError, SparseVoxels, ops
-from voxloom.ops.threads import parallel_for
+from voxloom.ops.runtime.threads import parallel_for
 
 
 def test_negative_points_round_down():

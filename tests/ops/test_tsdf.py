@@ -10,7 +10,7 @@ from voxloom.geometry.grid import Grid
 from voxloom.ops.tsdf import cpu, reference
 from voxloom.ops.tsdf.search import BlockTable, touched_boxes
 from voxloom.ops.tsdf.storage import Voxels
-from voxloom.reconstruct.fusion import view_of
+from voxloom.reconstruct.fusion.volume import view_of
 
 COORDS = np.indices((8, 8, 8)).reshape(3, -1).T.copy() - 4
 

@@ -1,7 +1,7 @@
 import pytest
 
-from voxloom.datasets.furniture import CLASSES
-from voxloom.datasets.rooms import Room
+from voxloom.datasets.simulated.furniture import CLASSES
+from voxloom.datasets.simulated.rooms import Room
 from voxloom.io.scenes.write import write_scene
 
 

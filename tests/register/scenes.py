@@ -5,8 +5,8 @@ import functools
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from voxloom.datasets.lidar import Lidar, Solid
-from voxloom.datasets.street_pairs import street_pair
+from voxloom.datasets.simulated.lidar import Lidar, Solid
+from voxloom.datasets.simulated.street_pairs import street_pair
 from voxloom.geometry.rigid import move
 
 

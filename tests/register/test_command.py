@@ -11,7 +11,7 @@ from tests.register.scenes import assert_near, displaced, pebble, street
 from tests.segment.fixtures import TINY
 from voxloom import Mesh, PointCloud
 from voxloom.geometry.rigid import move
-from voxloom.io.poses import read_pose
+from voxloom.io.text.poses import read_pose
 
 UTM = np.array([386341.853, 5819822.652, 34.5])
 

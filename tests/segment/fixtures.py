@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from voxloom.datasets.lidar import Lidar
-from voxloom.datasets.streets import CLASSES, street_scan
+from voxloom.datasets.simulated.lidar import Lidar
+from voxloom.datasets.simulated.streets import CLASSES, street_scan
 
 TINY = ["--model.stem", "8", "--model.encoder", "8,8,8,8", "--model.decoder", "8,8,8,16", "--batch-size", "2"]
 TINY += ["--crop", "1500", "--voxel-size", "0.3", "--optimizer.lr", "0.02"]

@@ -12,7 +12,7 @@ import torch
 import voxloom
 from tests.processes import assert_survives_a_kill
 from tests.segment.fixtures import TINY, small_scan
-from voxloom.datasets.semantickitti import CLASSES
+from voxloom.datasets.segmentation.semantickitti import CLASSES
 from voxloom.engine.model_file import read_model
 from voxloom.segment.demo import demo
 

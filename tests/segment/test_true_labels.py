@@ -7,9 +7,9 @@ import pytest
 import voxloom
 from tests.yards import as_json, contents, train, write_yard, yard
 from voxloom.datasets.labelled import DatasetSettings
-from voxloom.datasets.own_labels import read_file_labels
-from voxloom.datasets.segmentation import open_segmentation
-from voxloom.datasets.sketches import SeenPoints, sketch
+from voxloom.datasets.segmentation.layouts import open_segmentation
+from voxloom.datasets.segmentation.own_labels import read_file_labels
+from voxloom.datasets.segmentation.sketches import SeenPoints, sketch
 
 SITE = np.array([654321.0, 5432109.0, 250.0])
 

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from voxloom import Mesh
 from voxloom.config import update
-from voxloom.datasets.shapes import knot, torus
+from voxloom.datasets.simulated.shapes import knot, torus
 from voxloom.engine import Cursor
 from voxloom.geometry.connectivity import topology, weld
 from voxloom.geometry.curvature import mean_curvature, vertex_normals

@@ -10,7 +10,7 @@ from voxloom.lazy import resolve
 # Its `OUTPUTS` is a pattern for the other files that it writes there, outside run folders.
 DEMOS = {
     "segment": "voxloom.segment.demo",
-    "label": "voxloom.segment.active.demo",
+    "label": "voxloom.label.demo",
     "register": "voxloom.register.demo",
     "reconstruct": "voxloom.reconstruct.demo",
     "shape": "voxloom.shape.demo",
@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
     from voxloom.cli.output import print_result
     from voxloom.cli.training import STOPPED_EARLY
     from voxloom.io.outputs import Outputs
-    from voxloom.ops.memory import keep_freed_memory
+    from voxloom.ops.runtime import keep_freed_memory
 
     keep_freed_memory()
     out = arguments.out or Path("runs") / f"demo-{arguments.name}"

@@ -48,7 +48,7 @@ def _describe_model(name: str) -> dict[str, Any]:
 
 def _describe_folder(path: Path, columns: Sequence[str] | None) -> dict[str, Any]:
     from voxloom.datasets.labelled import DatasetSettings
-    from voxloom.datasets.segmentation import open_known_layout, open_segmentation
+    from voxloom.datasets.segmentation.layouts import open_known_layout, open_segmentation
     from voxloom.io.points import list_clouds, read_points
     from voxloom.io.scenes.read import describe_scene, is_scene
     from voxloom.progress import track

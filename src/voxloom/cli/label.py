@@ -82,8 +82,8 @@ def run(arguments: argparse.Namespace) -> int:
 def _propose(arguments: argparse.Namespace) -> int:
     from voxloom.cli.output import print_result
     from voxloom.config import parse_flags, update
-    from voxloom.segment.active.classes import parse_classes
-    from voxloom.segment.active.propose import ProposeSettings, propose
+    from voxloom.label.exchange.classes import parse_classes
+    from voxloom.label.exchange.propose import ProposeSettings, propose
 
     changes = given(arguments, "budget", "strategy", "format") | parse_flags(arguments.flags)
     settings, classes = update(ProposeSettings(), changes), parse_classes(arguments.classes)
@@ -97,7 +97,7 @@ def _propose(arguments: argparse.Namespace) -> int:
 
 def _merge(arguments: argparse.Namespace) -> int:
     from voxloom.cli.output import print_result
-    from voxloom.segment.active.merge import merge
+    from voxloom.label.exchange.merge import merge
 
     options = {"pool": arguments.pool, "overrule": arguments.replace, "context": arguments.context}
     print_result(merge(arguments.round, arguments.into, fields=arguments.label_field, **options), arguments.json)
@@ -107,7 +107,7 @@ def _merge(arguments: argparse.Namespace) -> int:
 def _simulate(arguments: argparse.Namespace) -> int:
     from voxloom.cli.output import print_result
     from voxloom.config import parse_flags
-    from voxloom.segment.active.task import EVERY_LABEL
+    from voxloom.label.simulate import EVERY_LABEL
 
     base = _recipe(arguments.recipe).changed(given(arguments, "data", "budget") | parse_flags(arguments.flags))
     arguments.flags = []
@@ -127,9 +127,9 @@ def _simulate(arguments: argparse.Namespace) -> int:
 
 
 def _recipe(source: str) -> "Recipe":
+    from voxloom.label.simulate import SimulateTask, for_simulation
     from voxloom.presets import Recipe, find_recipe
-    from voxloom.segment.active.task import SimulateTask, for_simulation
-    from voxloom.segment.task import SegmentTask
+    from voxloom.segment.training.task import SegmentTask
 
     recipe: Any = find_recipe(source)
     if issubclass(recipe.task, SimulateTask):
@@ -141,7 +141,7 @@ def _recipe(source: str) -> "Recipe":
 
 
 def _result(outcome: "Outcome", full: bool) -> dict[str, Any]:
-    from voxloom.segment.active.results import labelled_share, rounds_of
+    from voxloom.label.results import labelled_share, rounds_of
 
     result = {"run": outcome.folder, "finished": outcome.finished, "steps": outcome.step}
     result |= {"labelled_share": labelled_share(outcome.state), "metrics": outcome.metrics}
@@ -152,8 +152,8 @@ def _compare(runs: "dict[str, Recipe]", arguments: argparse.Namespace) -> int:
     """Train one run after another, each in a folder of its own, and draw them together."""
     from voxloom.cli.output import print_result
     from voxloom.io.outputs import Outputs
+    from voxloom.label.results import summary
     from voxloom.report.page import write_page
-    from voxloom.segment.active.results import summary
 
     _check_comparable(runs, arguments)
     page_output = Outputs("label simulate", [arguments.out / "report.html"], overwrite=arguments.overwrite)
@@ -187,7 +187,7 @@ def _compare(runs: "dict[str, Recipe]", arguments: argparse.Namespace) -> int:
 
 def _check_comparable(runs: "dict[str, Recipe]", arguments: argparse.Namespace) -> None:
 
-    from voxloom.segment.active.strategies import check_dropout, parse_strategy
+    from voxloom.label.acquisition.strategies import check_dropout, parse_strategy
 
     if arguments.out is None or arguments.resume or (arguments.out / "config.yaml").exists():
         raise InputError("Several strategies or seeds need a folder of their own as --out, and take no --resume.")

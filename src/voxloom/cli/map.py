@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
     from voxloom.mapping.page import map_sections, summary
     from voxloom.mapping.pipeline import build_map
     from voxloom.mapping.scans import Scans
-    from voxloom.ops.memory import keep_freed_memory
+    from voxloom.ops.runtime import keep_freed_memory
 
     keep_freed_memory()
     scans = Scans(arguments.scans, arguments.columns)

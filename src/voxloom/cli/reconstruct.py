@@ -71,7 +71,7 @@ def _reconstruct(arguments: argparse.Namespace) -> dict[str, Any]:
     from voxloom.config import require
     from voxloom.io.meshes import write_mesh
     from voxloom.io.scenes.read import read_scene
-    from voxloom.ops.memory import keep_freed_memory
+    from voxloom.ops.runtime import keep_freed_memory
     from voxloom.reconstruct.scoring import reference_mesh, score_held_out, score_mesh
 
     for name in ("min_views", "max_frames"):
@@ -108,7 +108,7 @@ def _reconstruct(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _check_unseen(scene: "Scene", model: str) -> None:
-    from voxloom.datasets.captures import capture_of
+    from voxloom.datasets.rgbd.captures import capture_of
     from voxloom.datasets.sources import nothing_held_out
     from voxloom.engine.lineage import trained_on
     from voxloom.engine.model_file import read_model
@@ -118,7 +118,7 @@ def _check_unseen(scene: "Scene", model: str) -> None:
 
 
 def _fuse(scene: "Sequence[Frame]", _: str, options: dict[str, Any]) -> tuple["Mesh", dict[str, Any]]:
-    from voxloom.reconstruct.fusion import fuse
+    from voxloom.reconstruct.fusion.volume import fuse
 
     min_views, stride = options.pop("min_views", 1), -(-len(scene) // options.pop("max_frames", len(scene)))
     volume = fuse(scene[::stride], **options)
@@ -126,7 +126,7 @@ def _fuse(scene: "Sequence[Frame]", _: str, options: dict[str, Any]) -> tuple["M
 
 
 def _match(scene: "Scene", _: str, options: dict[str, Any]) -> tuple["Mesh", dict[str, Any]]:
-    from voxloom.reconstruct.stereo import stereo_mesh
+    from voxloom.reconstruct.mvs.stereo import stereo_mesh
 
     mesh = stereo_mesh(scene, **options)
     return mesh, dict(mesh.metadata)

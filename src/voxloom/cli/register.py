@@ -13,7 +13,7 @@ from voxloom.errors import InputError, NoResultError
 if TYPE_CHECKING:
     from voxloom.geometry.cloud import PointCloud
     from voxloom.geometry.mesh import Mesh
-    from voxloom.register.alignment import Alignment
+    from voxloom.register.classical.alignment import Alignment
 
 _log = logging.getLogger(__name__)
 
@@ -68,10 +68,10 @@ def run(arguments: argparse.Namespace) -> None:
 def _register(arguments: argparse.Namespace) -> "Alignment":
     from voxloom.geometry.mesh import Mesh
     from voxloom.io.points import check_writable, read_geometry, write_geometry
-    from voxloom.io.poses import write_pose
-    from voxloom.register.alignment import align
+    from voxloom.io.text.poses import write_pose
+    from voxloom.register.classical.alignment import align
+    from voxloom.register.classical.search import FROM_INITIAL
     from voxloom.register.files import aligned, read_initial_pose, write_result_page
-    from voxloom.register.search import FROM_INITIAL
 
     source, target = (read_geometry(path, columns=arguments.columns) for path in (arguments.source, arguments.target))
     options = {"initial": read_initial_pose(arguments.initial, source, target)} if arguments.initial else {}
@@ -97,8 +97,8 @@ def _guidance(
 ) -> dict[str, Any]:
     """What a model adds to `align`: SARNet's pose, or a segmenter's labels without the movable classes."""
     from voxloom.models import SEGMENTERS, open_model
-    from voxloom.register.alignment import points_of
     from voxloom.register.classes import movable_classes, without
+    from voxloom.register.classical.alignment import points_of
 
     model, card = open_model(arguments.model, *SEGMENTERS, "sarnet")
     if card["architecture"] == "sarnet" and (arguments.initial or arguments.drop is not None):

@@ -21,7 +21,7 @@ def open_segmenter(arguments: argparse.Namespace) -> Any:
     """The model that the command names, told what those flags say; None if it names none."""
     from voxloom.config import require
     from voxloom.models import SEGMENTERS, open_model
-    from voxloom.segment.conformity import Stated
+    from voxloom.segment.prediction.conformity import Stated
 
     stated = given(arguments, "metres_per_unit", "up", "scanner")
     if not arguments.model:

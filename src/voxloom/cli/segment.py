@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from voxloom.engine.model_file import locate_model
     from voxloom.io.files import refuse_overwrite
-    from voxloom.segment.files import Labelling, label_files, plan_outputs
+    from voxloom.segment.survey.files import Labelling, label_files, plan_outputs
 
     jobs = plan_outputs(arguments.scans, arguments.out, overwrite=arguments.overwrite)
     model = open_segmenter(arguments)

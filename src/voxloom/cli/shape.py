@@ -118,7 +118,7 @@ def _mesh(arguments: argparse.Namespace) -> None:
 
 def _render(arguments: argparse.Namespace) -> None:
     from voxloom.config import require, update
-    from voxloom.datasets.shapes import open_shape
+    from voxloom.datasets.simulated.shapes import open_shape
     from voxloom.io.images import IMAGE_SUFFIXES, write_image
     from voxloom.shape.exports import picture
     from voxloom.shape.render import RenderSettings
@@ -145,7 +145,7 @@ def _outputs(arguments: argparse.Namespace) -> Any:
 
 def _open(model: str) -> Any:
     from voxloom.models import open_model
-    from voxloom.ops.memory import keep_freed_memory
+    from voxloom.ops.runtime import keep_freed_memory
 
     keep_freed_memory()
     return open_model(model, "sdf")[0]

@@ -34,7 +34,7 @@ def run_training(recipe: "Recipe", arguments: argparse.Namespace, show: Callable
     from voxloom.config import parse_flags
     from voxloom.engine.folder import default_folder, settings_yaml
     from voxloom.engine.run import train
-    from voxloom.ops.memory import keep_freed_memory
+    from voxloom.ops.runtime import keep_freed_memory
 
     recipe = recipe.changed(parse_flags(arguments.flags)).inheriting()
     if arguments.show_settings:

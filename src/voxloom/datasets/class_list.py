@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from voxloom.errors import InputError
 from voxloom.io.files import existing_file
-from voxloom.io.text import excerpt, open_text
+from voxloom.io.text.numbers import excerpt, open_text
 
 CLASSES_FILE = "classes.txt"
 

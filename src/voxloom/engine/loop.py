@@ -13,8 +13,8 @@ from voxloom.engine import seeds
 from voxloom.engine.checkpoints import Checkpoints
 from voxloom.engine.cursor import Cursor, Stopped, Stopwatch
 from voxloom.engine.folder import own_file
-from voxloom.engine.journal import Journal
 from voxloom.engine.loader import Batch, load_steps
+from voxloom.engine.metrics_logger import Journal
 from voxloom.engine.model_file import MODEL_NAME, write_model
 from voxloom.engine.optimizers import Average, evaluating, learning_rate
 from voxloom.engine.ranks import Ranks

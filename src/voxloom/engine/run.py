@@ -22,8 +22,8 @@ from voxloom.engine.folder import (
     own_file,
     settings_yaml,
 )
-from voxloom.engine.journal import Journal, text_log
 from voxloom.engine.loop import Loop
+from voxloom.engine.metrics_logger import Journal, text_log
 from voxloom.engine.model_file import MODEL_NAME, read_model
 from voxloom.engine.optimizers import evaluating
 from voxloom.engine.ranks import Ranks

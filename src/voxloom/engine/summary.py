@@ -10,7 +10,7 @@ from PIL import Image
 from torch import nn
 
 from voxloom.config import flatten
-from voxloom.engine.journal import read_records
+from voxloom.engine.metrics_logger import read_records
 from voxloom.progress import duration
 from voxloom.report.page import write_page
 from voxloom.report.sections import Curves, Line, Picture, Section, Table

@@ -6,7 +6,7 @@ import logging
 import numpy as np
 from torch import Tensor
 
-from voxloom.datasets.people import Loaded, People, PeopleSettings, open_people
+from voxloom.datasets.people.dataset import Loaded, People, PeopleSettings, open_people
 from voxloom.datasets.sources import warn_no_validation
 from voxloom.engine.task import Samples
 from voxloom.errors import InputError

@@ -8,17 +8,17 @@ import numpy as np
 from torch import Tensor
 
 from voxloom.config import update
-from voxloom.datasets import mannequins
+from voxloom.datasets.simulated import mannequins
 from voxloom.engine.model_file import open_as
 from voxloom.engine.run import train
-from voxloom.generate import programs
-from voxloom.generate.layout import to_labels
+from voxloom.generate import animations as programs
+from voxloom.generate.layout.network import to_labels
+from voxloom.generate.layout.rendering import Figures
+from voxloom.generate.layout.surface import figure_mesh
 from voxloom.generate.model import LayoutModel, TextureModel, restore
 from voxloom.generate.outputs import Request, generate
 from voxloom.generate.pictures import color_labels, grid, to_pixels
 from voxloom.generate.presets import PRESETS
-from voxloom.generate.rendering import Figures
-from voxloom.generate.surface import figure_mesh
 from voxloom.report.page import write_page
 from voxloom.report.sections import Picture, Scene, Section, Table, Text, mesh_layer
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from voxloom.generate.camera import View
 from voxloom.generate.features import perceptual_distance
-from voxloom.generate.framing import place
+from voxloom.generate.layout.camera import View
+from voxloom.generate.layout.framing import place
+from voxloom.generate.layout.rendering import Figures
 from voxloom.generate.model import LayoutModel, TextureModel
-from voxloom.generate.rendering import Figures
 from voxloom.metrics.images import masked_l1
 from voxloom.nn.resnet import ResNet
 from voxloom.progress import track

@@ -10,7 +10,7 @@ from torch.nn import functional
 from voxloom.config import require
 from voxloom.engine.settings import OptimizerSettings
 from voxloom.engine.task import Loss
-from voxloom.generate.critics import augment
+from voxloom.generate.discriminators import augment
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,13 +10,13 @@ from torch import Tensor
 
 from voxloom.config import to_plain, update
 from voxloom.datasets.labelled import Classes
-from voxloom.datasets.parts import Parts
-from voxloom.datasets.people import People, PeopleSettings, fit_to_frame, same_proportions
+from voxloom.datasets.people.dataset import People, PeopleSettings, fit_to_frame, same_proportions
+from voxloom.datasets.people.parts import Parts
 from voxloom.errors import InputError
-from voxloom.generate.camera import Framing
-from voxloom.generate.layout import LayoutGenerator, LayoutNetworkSettings, harden, to_labels
-from voxloom.generate.rendering import Figures
-from voxloom.generate.texture import TextureNetwork, TextureNetworkSettings
+from voxloom.generate.layout.camera import Framing
+from voxloom.generate.layout.network import LayoutGenerator, LayoutNetworkSettings, harden, to_labels
+from voxloom.generate.layout.rendering import Figures
+from voxloom.generate.texture.network import TextureNetwork, TextureNetworkSettings
 from voxloom.geometry.tensors import as_rows, as_tensor
 
 LAYOUT, TEXTURE = "sgan-layout", "sgan-texture"

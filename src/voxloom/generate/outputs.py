@@ -14,18 +14,18 @@ from torch import Tensor
 
 from voxloom.config import require
 from voxloom.datasets.class_list import CLASSES_FILE
-from voxloom.datasets.people import photo_planes, read_person, read_planes, whiten
-from voxloom.datasets.people_files import Pair
+from voxloom.datasets.people.dataset import photo_planes, read_person, read_planes, whiten
+from voxloom.datasets.people.files import Pair
 from voxloom.errors import InputError
-from voxloom.generate import programs
-from voxloom.generate.camera import DISTANCE
+from voxloom.generate import animations as programs
 from voxloom.generate.features import pretrained_resnet
 from voxloom.generate.inversion import invert_layout, invert_texture
-from voxloom.generate.layout import to_labels
+from voxloom.generate.layout.camera import DISTANCE
+from voxloom.generate.layout.network import to_labels
+from voxloom.generate.layout.rendering import Figures
+from voxloom.generate.layout.surface import depth_maps, figure_mesh, normal_maps
 from voxloom.generate.model import LayoutModel, TextureModel
 from voxloom.generate.pictures import color_labels, to_pixels
-from voxloom.generate.rendering import Figures
-from voxloom.generate.surface import depth_maps, figure_mesh, normal_maps
 from voxloom.io.files import write_atomically
 from voxloom.io.images import read_image, write_gif, write_image
 from voxloom.io.meshes import write_mesh

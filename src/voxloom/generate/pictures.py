@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from voxloom.datasets.parts import Parts
+from voxloom.datasets.people.parts import Parts
 
 _LEAST_HEIGHT = 128
 

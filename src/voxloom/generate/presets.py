@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from voxloom.engine.settings import Best, Cadence, OptimizerSettings
-from voxloom.generate.field import FieldSettings
-from voxloom.generate.layout import LayoutNetworkSettings
-from voxloom.generate.layout_task import LayoutLosses, LayoutSettings, LayoutTask
+from voxloom.generate.layout.field import FieldSettings
+from voxloom.generate.layout.network import LayoutNetworkSettings
+from voxloom.generate.layout.task import LayoutLosses, LayoutSettings, LayoutTask
 from voxloom.generate.losses import CriticSettings
-from voxloom.generate.texture import TextureNetworkSettings
-from voxloom.generate.texture_task import TextureLosses, TextureSettings, TextureTask
+from voxloom.generate.texture.network import TextureNetworkSettings
+from voxloom.generate.texture.task import TextureLosses, TextureSettings, TextureTask
 
 _FULL_CADENCE = Cadence(validate=5000, preview=5000, log=100, save=1000)
 _SMALL_CADENCE = Cadence(validate=500, preview=500, log=50, save=250)

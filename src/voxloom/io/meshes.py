@@ -10,12 +10,12 @@ from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.mesh import Mesh, with_faces
 from voxloom.io.files import PathLike, atomic_path, existing_file
-from voxloom.io.glb import read_glb, write_glb
-from voxloom.io.losses import report_losses
-from voxloom.io.obj import read_obj, write_obj
-from voxloom.io.off import read_off, write_off
-from voxloom.io.ply import read_ply, write_ply
-from voxloom.io.stl import read_stl, write_stl
+from voxloom.io.formats.glb import read_glb, write_glb
+from voxloom.io.formats.obj import read_obj, write_obj
+from voxloom.io.formats.off import read_off, write_off
+from voxloom.io.formats.ply import read_ply, write_ply
+from voxloom.io.formats.stl import read_stl, write_stl
+from voxloom.io.lossy_writes import report_losses
 
 MESH_READERS: dict[str, Callable[[Path], Mesh | PointCloud]] = {
     ".ply": read_ply,

@@ -10,18 +10,18 @@ from typing import Any
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud, as_cloud
 from voxloom.geometry.mesh import Mesh
-from voxloom.io.e57 import read_e57
 from voxloom.io.files import PathLike, atomic_path, existing_file, list_files
-from voxloom.io.las import read_las
-from voxloom.io.las_writer import write_las, write_laz
-from voxloom.io.lidar_bin import read_bin
-from voxloom.io.losses import report_losses
+from voxloom.io.formats.e57 import read_e57
+from voxloom.io.formats.las import read_las
+from voxloom.io.formats.las_writer import write_las, write_laz
+from voxloom.io.formats.lidar_bin import read_bin
+from voxloom.io.formats.npy import read_npy, write_npy
+from voxloom.io.formats.pcd import read_pcd, write_pcd
+from voxloom.io.formats.ply import read_ply, write_ply
+from voxloom.io.formats.ptx import read_ptx
+from voxloom.io.lossy_writes import report_losses
 from voxloom.io.meshes import MESH_READERS, MESH_WRITERS, read_mesh, write_mesh
-from voxloom.io.npy import read_npy, write_npy
-from voxloom.io.pcd import read_pcd, write_pcd
-from voxloom.io.ply import read_ply, write_ply
-from voxloom.io.ptx import read_ptx
-from voxloom.io.table import holds_points, read_table, write_csv
+from voxloom.io.text.table import holds_points, read_table, write_csv
 
 _log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from voxloom.errors import InputError
 from voxloom.io.files import existing_file
-from voxloom.io.json_file import read_json
+from voxloom.io.text.json_file import read_json
 
 
 def read_manifest(path: Path, newest: int) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from voxloom.datasets.drive import Drive, Sweep
+from voxloom.datasets.simulated.drive import Drive, Sweep
 from voxloom.io.points import write_points
 from voxloom.mapping.files import CLOUD, POSES, write_map
 from voxloom.mapping.page import map_sections

@@ -13,10 +13,10 @@ from voxloom.geometry.rigid import move
 from voxloom.geometry.tensors import spread
 from voxloom.mapping.odometry import View, view_of
 from voxloom.mapping.scans import Scan, Scans
-from voxloom.register.alignment import align
-from voxloom.register.gicp import refine
-from voxloom.register.search import from_guess
-from voxloom.register.surface import Surface, prepare
+from voxloom.register.classical.alignment import align
+from voxloom.register.classical.gicp import refine
+from voxloom.register.classical.search import from_guess
+from voxloom.register.classical.surface import Surface, prepare
 
 _log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from voxloom.errors import InputError
 from voxloom.io.meshes import write_mesh
 from voxloom.io.outputs import Outputs
 from voxloom.io.points import write_points
-from voxloom.io.poses import write_kitti_poses
-from voxloom.io.table import write_rows
+from voxloom.io.text.poses import write_kitti_poses
+from voxloom.io.text.table import write_rows
 from voxloom.mapping.pipeline import Map
 from voxloom.report.page import write_page
 from voxloom.report.sections import Section

@@ -12,15 +12,15 @@ from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.rigid import move
 from voxloom.io.fields import find_field, find_label_field, is_asprs
 from voxloom.io.predictions import CLASSIFICATION, true_classes
-from voxloom.mapping.moving import Placed, with_motion
+from voxloom.mapping.dynamic_removal import Placed, with_motion
 from voxloom.mapping.scans import Scan, Scans
 from voxloom.mapping.trajectory import Trajectory
 from voxloom.mapping.voting import LabelTally, VoxelVotes
-from voxloom.ops.threads import ahead
+from voxloom.ops.runtime import ahead
 from voxloom.progress import progress
 from voxloom.register.classes import movable_classes
-from voxloom.segment.fields import with_prediction
-from voxloom.segment.segmenter import Segmenter
+from voxloom.segment.prediction.fields import with_prediction
+from voxloom.segment.prediction.segmenter import Segmenter
 
 _log = logging.getLogger(__name__)
 

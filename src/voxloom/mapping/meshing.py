@@ -7,12 +7,11 @@ import numpy as np
 from voxloom.errors import NoResultError
 from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.mesh import Mesh, with_faces
-from voxloom.ops.isosurface.blocks import mesh_blocks
-from voxloom.ops.neighbours.cpu import Tree
-from voxloom.ops.tsdf.storage import OFFSETS, SIDE, VOXELS
-from voxloom.ops.voxel_table.cpu import VoxelTable, add_rows
+from voxloom.ops.isosurface import mesh_blocks
+from voxloom.ops.spatial import Tree, VoxelTable, add_rows
+from voxloom.ops.tsdf import OFFSETS, SIDE, VOXELS
 from voxloom.progress import track
-from voxloom.register.surface import planes_at
+from voxloom.register.classical.surface import planes_at
 
 _REACH = 1.8
 """In cells: how far from a point the distance is known. Every corner of the point's own cell must be."""

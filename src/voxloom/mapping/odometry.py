@@ -9,16 +9,15 @@ import numpy as np
 from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.rigid import move
 from voxloom.geometry.tensors import spread
-from voxloom.io.poses import as_pose
-from voxloom.ops.neighbours.cpu import Tree
-from voxloom.ops.voxel_table.cpu import VoxelTable, add_rows
-from voxloom.register.alignment import Alignment, align
-from voxloom.register.gicp import refine
-from voxloom.register.repeats import has_rival
-from voxloom.register.search import from_guess
-from voxloom.register.surface import Surface, Survey, downsample, planes_at
-from voxloom.register.verify import Verdict, verify
-from voxloom.register.visibility import ANOTHER_PLACE, CAUTIOUS, RangeImage, range_image
+from voxloom.io.text.poses import as_pose
+from voxloom.ops.spatial import Tree, VoxelTable, add_rows
+from voxloom.register.classical.alignment import Alignment, align
+from voxloom.register.classical.gicp import refine
+from voxloom.register.classical.repeats import has_rival
+from voxloom.register.classical.search import from_guess
+from voxloom.register.classical.surface import Surface, Survey, downsample, planes_at
+from voxloom.register.classical.verify import Verdict, verify
+from voxloom.register.classical.visibility import ANOTHER_PLACE, CAUTIOUS, RangeImage, range_image
 
 _VOXELS = 4500
 """About how many voxels a scan is cut into."""

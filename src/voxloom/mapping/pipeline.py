@@ -18,7 +18,7 @@ from voxloom.mapping.meshing import mesh_of
 from voxloom.mapping.scans import Scans
 from voxloom.mapping.trajectory import Trajectory, find_trajectory
 from voxloom.register.classes import movable_classes
-from voxloom.segment.segmenter import Segmenter
+from voxloom.segment.prediction.segmenter import Segmenter
 
 _log = logging.getLogger(__name__)
 

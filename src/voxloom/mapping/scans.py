@@ -14,7 +14,7 @@ from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud, as_cloud
 from voxloom.io.fields import find_field
 from voxloom.io.points import clouds_at, read_points
-from voxloom.register.sensor import without_misses
+from voxloom.register.classical.sensor import without_misses
 
 _FEWEST_POINTS = 50
 _TIMES = ("t", "time", "times", "timestamp", "timestamps", "stamp", "stamps", "offset_time", "gps_time", "point_time")

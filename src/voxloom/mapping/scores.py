@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
-from voxloom.datasets.drive import Sweep
+from voxloom.datasets.simulated.drive import Sweep
 from voxloom.geometry.rigid import move
 from voxloom.mapping.pipeline import Map
 from voxloom.metrics.confusion import class_metrics, confusion_matrix
-from voxloom.ops.neighbours.cpu import Tree
-from voxloom.segment.segmenter import Segmenter
+from voxloom.ops.spatial import Tree
+from voxloom.segment.prediction.segmenter import Segmenter
 
 
 def trajectory_error(poses: np.ndarray, truth: np.ndarray) -> float:

@@ -16,12 +16,12 @@ from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from voxloom.errors import InputError
 from voxloom.geometry.rigid import move
-from voxloom.mapping import places
-from voxloom.mapping.graph import Edge, optimise
+from voxloom.mapping import submaps as places
 from voxloom.mapping.odometry import Fit, Odometry, View, view_of
-from voxloom.mapping.places import Place, Route
+from voxloom.mapping.pose_graph import Edge, optimise
 from voxloom.mapping.scans import Scan, Scans
-from voxloom.ops.threads import ahead
+from voxloom.mapping.submaps import Place, Route
+from voxloom.ops.runtime import ahead
 from voxloom.progress import progress, track
 
 _log = logging.getLogger(__name__)

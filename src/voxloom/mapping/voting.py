@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from voxloom.io.limits import available_memory, limit
-from voxloom.ops.voxel_table.cpu import VoxelTable, add_rows
+from voxloom.ops.spatial import VoxelTable, add_rows
 
 _log = logging.getLogger(__name__)
 

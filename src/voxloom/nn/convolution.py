@@ -9,10 +9,8 @@ from torch import nn
 
 from voxloom.errors import InputError
 from voxloom.geometry.voxels import Sites, SparseVoxels
-from voxloom.ops.kernel_map.build import build_map, strided_map, submanifold_map
-from voxloom.ops.kernel_map.pairs import KernelMap, identity_map
-from voxloom.ops.kernel_map.window import Triple, Window
-from voxloom.ops.sparse_conv.function import sparse_conv
+from voxloom.ops.kernel_map import KernelMap, Triple, Window, build_map, identity_map, strided_map, submanifold_map
+from voxloom.ops.sparse_conv import sparse_conv
 
 Size = int | Sequence[int]
 Route = tuple[tuple[Sites, ...], KernelMap]

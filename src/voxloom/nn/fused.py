@@ -10,10 +10,9 @@ from torch.nn.modules import module as torch_module
 from voxloom.geometry.voxels import SparseVoxels
 from voxloom.nn.convolution import Convolution, StridedConv3d, SubmanifoldConv3d, TransposedConv3d
 from voxloom.nn.pointwise import BatchNorm, ReLU, RowNorm
-from voxloom.ops.batch_norm.function import Normalize
-from voxloom.ops.kernel_map.pairs import KernelMap
-from voxloom.ops.sparse_conv.finish import Finish
-from voxloom.ops.sparse_conv.function import can_finish, finished_conv, sparse_conv
+from voxloom.ops.batch_norm import Normalize
+from voxloom.ops.kernel_map import KernelMap
+from voxloom.ops.sparse_conv import Finish, can_finish, finished_conv, sparse_conv
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 

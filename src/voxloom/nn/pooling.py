@@ -5,9 +5,7 @@ from torch import Tensor, nn
 from voxloom.errors import InputError
 from voxloom.geometry.voxels import SparseVoxels
 from voxloom.nn.convolution import Size, strided_window
-from voxloom.ops.kernel_map.build import strided_map
-from voxloom.ops.kernel_map.pairs import KernelMap
-from voxloom.ops.kernel_map.sites import box_of
+from voxloom.ops.kernel_map import KernelMap, box_of, strided_map
 from voxloom.ops.point_voxel import points_to_voxels
 
 

@@ -7,7 +7,7 @@ __getattr__, __all__ = exports(
     {
         "marching_cubes": "isosurface.function",
         "MeshDistance": "mesh_distance.function",
-        "voxelize": "voxelization",
+        "voxelize": "spatial.voxelization",
         "points_to_voxels": "point_voxel",
         "voxels_to_points": "point_voxel",
     },

@@ -10,7 +10,7 @@ from voxloom.geometry.tensors import as_rows, as_tensor
 from voxloom.geometry.voxels import SparseVoxels
 from voxloom.ops.blend.function import Blend
 from voxloom.ops.kernel_map.build import rows_around
-from voxloom.ops.voxelization import batch_indices
+from voxloom.ops.spatial.voxelization import batch_indices
 
 _FAR = 2.0**32
 

@@ -2,4 +2,4 @@
 
 from voxloom.lazy import exports
 
-__getattr__, __all__ = exports(__name__, {"fuse": "fusion", "stereo_mesh": "stereo"})
+__getattr__, __all__ = exports(__name__, {"fuse": "fusion.volume", "stereo_mesh": "mvs.stereo"})

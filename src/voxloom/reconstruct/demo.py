@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from voxloom.datasets.furniture import CLASSES
-from voxloom.datasets.rooms import UNSEEN_SEED, Room
+from voxloom.datasets.simulated.furniture import CLASSES
+from voxloom.datasets.simulated.rooms import UNSEEN_SEED, Room
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.mesh import Mesh, with_faces
 from voxloom.io.files import write_atomically
@@ -15,10 +15,10 @@ from voxloom.io.meshes import write_mesh
 from voxloom.io.scenes.read import read_scene
 from voxloom.io.scenes.write import write_scene
 from voxloom.progress import track
-from voxloom.reconstruct.fusion import fuse
+from voxloom.reconstruct.fusion.volume import fuse
+from voxloom.reconstruct.mvs.stereo import stereo_mesh
 from voxloom.reconstruct.pictures import shaded
 from voxloom.reconstruct.scoring import reference_mesh, score_mesh
-from voxloom.reconstruct.stereo import stereo_mesh
 from voxloom.report.page import write_page
 from voxloom.report.sections import Picture, Scene, Section, Table, Text, mesh_layer
 

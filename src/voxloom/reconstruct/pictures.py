@@ -10,7 +10,7 @@ from voxloom.geometry.camera import Camera
 from voxloom.geometry.curvature import face_normals
 from voxloom.geometry.mesh import Mesh
 from voxloom.io.fields import shown_labels
-from voxloom.ops.raster.function import rasterize
+from voxloom.ops.raster import rasterize
 
 
 def shaded(mesh: Mesh, camera: Camera, palette: Sequence[tuple[int, int, int]] = ()) -> np.ndarray:

@@ -17,8 +17,8 @@ from voxloom.io.scenes.scene import Scene
 from voxloom.metrics.confusion import class_metrics, confusion_matrix
 from voxloom.metrics.depth import depth_metrics
 from voxloom.metrics.surface import Matches, match_points, nearest_points
-from voxloom.ops.raster.function import rasterize
-from voxloom.reconstruct.fusion import depth_limit, fuse, read_ahead
+from voxloom.ops.raster import rasterize
+from voxloom.reconstruct.fusion.volume import depth_limit, fuse, read_ahead
 
 THRESHOLD = 0.05
 _SPACING = 0.02

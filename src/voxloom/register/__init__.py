@@ -2,4 +2,4 @@
 
 from voxloom.lazy import exports
 
-__getattr__, __all__ = exports(__name__, {"align": "alignment", "Alignment": "alignment"})
+__getattr__, __all__ = exports(__name__, {"align": "classical.alignment", "Alignment": "classical.alignment"})

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from voxloom.datasets.street_pairs import street_pair
-from voxloom.datasets.streets import UNSEEN_SEED, street_scan
+from voxloom.datasets.simulated.street_pairs import street_pair
+from voxloom.datasets.simulated.streets import UNSEEN_SEED, street_scan
 from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.rigid import from_rotation_translation, invert, move, pose_errors, rotation_from_axis_angle
 from voxloom.io.points import write_geometry
-from voxloom.register.alignment import align
+from voxloom.register.classical.alignment import align
 from voxloom.register.files import aligned, result_sections
 from voxloom.report.page import write_page
 from voxloom.report.sections import Text

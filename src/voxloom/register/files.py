@@ -9,8 +9,8 @@ import numpy as np
 from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.mesh import Mesh, with_faces
 from voxloom.io.columns import NORMALS
-from voxloom.io.poses import as_pose, read_matrix
-from voxloom.register.alignment import Alignment, points_of
+from voxloom.io.text.poses import as_pose, read_matrix
+from voxloom.register.classical.alignment import Alignment, points_of
 from voxloom.register.page import before_and_after
 from voxloom.report.page import write_page
 from voxloom.report.sections import Section, Table, Text

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from voxloom.datasets.labelled import Scan
-from voxloom.datasets.streets import UNSEEN_SEED, street_scan
+from voxloom.datasets.simulated.streets import UNSEEN_SEED, street_scan
 from voxloom.engine.cursor import Cursor
 from voxloom.engine.model_file import open_as
 from voxloom.engine.run import train
@@ -17,9 +17,9 @@ from voxloom.metrics.confusion import class_metrics
 from voxloom.report.page import write_page
 from voxloom.report.sections import Text
 from voxloom.segment.evaluation import class_sections, prediction_scene, score
-from voxloom.segment.files import label_file
+from voxloom.segment.prediction.segmenter import Segmenter, restore
 from voxloom.segment.presets import PRESETS
-from voxloom.segment.segmenter import Segmenter, restore
+from voxloom.segment.survey.files import label_file
 
 OUTPUTS = r"(scan|labelled)\.ply"
 

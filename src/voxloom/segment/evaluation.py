@@ -11,8 +11,8 @@ from torch import Tensor
 
 from voxloom.config import update
 from voxloom.datasets.labelled import IGNORED, DatasetSettings, LabelledCloud, Scan, translation
-from voxloom.datasets.record import unseen_parts
-from voxloom.datasets.segmentation import open_segmentation
+from voxloom.datasets.segmentation.layouts import open_segmentation
+from voxloom.datasets.segmentation.record import unseen_parts
 from voxloom.datasets.sources import nothing_held_out
 from voxloom.engine.cursor import Cursor
 from voxloom.engine.lineage import trained_on
@@ -21,8 +21,8 @@ from voxloom.io.columns import plain_name
 from voxloom.io.predictions import PREDICTION
 from voxloom.metrics.confusion import class_iou, class_metrics, confusion_matrix
 from voxloom.report.sections import Confusion, Layer, Scene, Section, Table
-from voxloom.segment.conformity import Stated
-from voxloom.segment.segmenter import Segmenter
+from voxloom.segment.prediction.conformity import Stated
+from voxloom.segment.prediction.segmenter import Segmenter
 
 _log = logging.getLogger(__name__)
 

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from voxloom.datasets.augment import AugmentSettings
+from voxloom.datasets.segmentation.augment import AugmentSettings
 from voxloom.engine.settings import Cadence, OptimizerSettings
-from voxloom.segment.networks import NetworkSettings
-from voxloom.segment.task import SegmentSettings, SegmentTask
+from voxloom.segment.backbones.minkunet import NetworkSettings
+from voxloom.segment.training.task import SegmentSettings, SegmentTask
 
 _MINKUNET = SegmentSettings(
     model=NetworkSettings(dropout=0.0),

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from voxloom.datasets.shapes import knot
+from voxloom.datasets.simulated.shapes import knot
 from voxloom.engine.model_file import open_as
 from voxloom.engine.run import train
 from voxloom.io.meshes import write_mesh

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from voxloom.config import require
-from voxloom.datasets.shapes import open_shape
+from voxloom.datasets.simulated.shapes import open_shape
 from voxloom.errors import InputError
 from voxloom.geometry.connectivity import topology
 from voxloom.geometry.curvature import face_normals, mean_curvature, vertex_normals

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from voxloom.config import require
 from voxloom.geometry.mesh import Mesh
-from voxloom.ops.isosurface.function import marching_cubes
+from voxloom.ops.isosurface import marching_cubes
 
 _BLOCK = 4
 _BAND = 4.5

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from voxloom.config import require
-from voxloom.datasets.shapes import open_shape
+from voxloom.datasets.simulated.shapes import open_shape
 from voxloom.engine.cursor import Cursor
 from voxloom.engine.settings import TrainSettings
 from voxloom.engine.task import Loss, Objective, Samples, Task

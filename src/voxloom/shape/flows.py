@@ -14,7 +14,7 @@ from torch.nn.functional import normalize
 from voxloom.geometry.connectivity import pieces, weld
 from voxloom.geometry.curvature import laplacian, vertex_normals
 from voxloom.geometry.mesh import Mesh
-from voxloom.ops.mesh_distance.function import MeshDistance
+from voxloom.ops.mesh_distance import MeshDistance
 from voxloom.shape.solid import Solid
 
 Velocity = Callable[[Tensor, float], Tensor]

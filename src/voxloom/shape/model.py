@@ -13,7 +13,7 @@ from voxloom.errors import NoResultError
 from voxloom.geometry.mesh import Mesh
 from voxloom.geometry.sampling import sample_surface
 from voxloom.geometry.tensors import as_tensor
-from voxloom.ops.mesh_distance.function import MeshDistance
+from voxloom.ops.mesh_distance import MeshDistance
 from voxloom.shape.derivatives import Derivatives, Method
 from voxloom.shape.extraction import extract
 from voxloom.shape.networks import GridNetwork, NetworkSettings

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from voxloom.config import require
-from voxloom.ops.hash_grid.function import encode, expand, head
-from voxloom.ops.hash_grid.levels import plane_levels, volume_levels
+from voxloom.ops.hash_grid import encode, expand, head, plane_levels, volume_levels
 
 _MOST_WEIGHTS = 2**28
 _USUAL = {"hash": (None, 2, 64, 1), "dense": (128, 2, 64, 1), "triplane": (128, 32, 128, 3)}

@@ -16,7 +16,7 @@ from voxloom.config import require
 from voxloom.geometry.camera import look_at
 from voxloom.geometry.curvature import vertex_normals
 from voxloom.geometry.mesh import Mesh
-from voxloom.ops.mesh_distance.function import MeshDistance
+from voxloom.ops.mesh_distance import MeshDistance
 from voxloom.shape.derivatives import Method
 from voxloom.shape.model import CubeField
 from voxloom.shape.shading import SHADINGS, Shading, Surface, environment_map

@@ -15,7 +15,7 @@ from voxloom.geometry.connectivity import patches, topology, weld
 from voxloom.geometry.curvature import face_normals
 from voxloom.geometry.mesh import Mesh, distinct_rows
 from voxloom.geometry.sampling import SurfaceSamples, sample_surface
-from voxloom.ops.mesh_distance.function import MeshDistance
+from voxloom.ops.mesh_distance import MeshDistance
 from voxloom.shape.placement import Placement, place
 
 _log = logging.getLogger(__name__)

@@ -14,8 +14,8 @@ from voxloom.compat.spconv.unsupported import missing_from, refuse
 from voxloom.compat.spconv.window import WindowLayer
 from voxloom.errors import InputError
 from voxloom.nn.fused import conv_norm, normalize
-from voxloom.ops.kernel_map.pairs import KernelMap, identity_map
-from voxloom.ops.sparse_conv.function import sparse_conv
+from voxloom.ops.kernel_map import KernelMap, identity_map
+from voxloom.ops.sparse_conv import sparse_conv
 
 __getattr__ = missing_from("spconv.pytorch.conv")
 

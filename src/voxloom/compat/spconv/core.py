@@ -13,7 +13,7 @@ from torch import Tensor
 from voxloom.compat.spconv.layout import Layout
 from voxloom.compat.spconv.unsupported import missing_from, refuse
 from voxloom.errors import InputError
-from voxloom.ops.kernel_map.pairs import KernelMap
+from voxloom.ops.kernel_map import KernelMap
 
 __getattr__ = missing_from("spconv.pytorch.core")
 

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 
 from voxloom.geometry.voxels import Sites
-from voxloom.ops.kernel_map.sites import box_of, repeated_rows, sorted_sites
-from voxloom.ops.kernel_map.window import Triple
-from voxloom.ops.keys import distinct_cells
+from voxloom.ops.kernel_map import Triple, box_of, repeated_rows, sorted_sites
+from voxloom.ops.spatial import distinct_cells
 
 
 @dataclass(frozen=True, eq=False)

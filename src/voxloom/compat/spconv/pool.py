@@ -12,7 +12,7 @@ from voxloom.compat.spconv.layout import Repeats
 from voxloom.compat.spconv.unsupported import missing_from
 from voxloom.compat.spconv.window import WindowLayer
 from voxloom.nn.pooling import pool
-from voxloom.ops.kernel_map.pairs import KernelMap
+from voxloom.ops.kernel_map import KernelMap
 
 __getattr__ = missing_from("spconv.pytorch.pool")
 

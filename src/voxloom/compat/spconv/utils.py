@@ -9,7 +9,7 @@ from torch import Tensor
 from voxloom.compat.spconv.unsupported import missing_from, refuse
 from voxloom.errors import InputError
 from voxloom.geometry.tensors import as_tensor
-from voxloom.ops.keys import argsort, distinct_cells
+from voxloom.ops.spatial import argsort, distinct_cells
 
 __all__ = ["Point2VoxelCPU3d", "PointToVoxel", "gather_features_by_pc_voxel_id"]
 __getattr__ = missing_from("spconv.utils")

@@ -12,9 +12,7 @@ from voxloom.compat.spconv.layout import Layout, in_three_dimensions
 from voxloom.compat.spconv.ops import get_conv_output_size, get_deconv_output_size
 from voxloom.compat.spconv.unsupported import refuse
 from voxloom.errors import InputError
-from voxloom.ops.kernel_map.build import build_map, submanifold_map
-from voxloom.ops.kernel_map.sites import reached_sites
-from voxloom.ops.kernel_map.window import Window
+from voxloom.ops.kernel_map import Window, build_map, reached_sites, submanifold_map
 
 _VOXEL_COUNT = "max_num_voxels_during_training"
 

@@ -12,7 +12,7 @@ from voxloom.io.files import child, natural_key
 from voxloom.io.scenes.lens import Lens
 from voxloom.io.scenes.listing import Entry, Listing
 from voxloom.io.scenes.numbers import pose_from
-from voxloom.io.text import read_text
+from voxloom.io.text.numbers import read_text
 
 # In the order of their binary ids: the focal lengths that each has, and then all its parameters.
 _MODELS = {

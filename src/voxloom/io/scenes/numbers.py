@@ -12,9 +12,9 @@ from scipy.spatial.transform import Rotation
 from voxloom.errors import InputError
 from voxloom.geometry.rigid import pose_of
 from voxloom.io.images import IMAGE_SUFFIXES
-from voxloom.io.json_file import read_json
 from voxloom.io.scenes.lens import Lens
-from voxloom.io.text import excerpt, read_text
+from voxloom.io.text.json_file import read_json
+from voxloom.io.text.numbers import excerpt, read_text
 
 _WINDOWS_NAN = re.compile(r"[-+]?(1\.#(INF|IND|QNAN)\d*|nan\(\w+\))|#(N/A|DIV/0!|(VALUE|NUM|REF)!)", re.IGNORECASE)
 _GROUPED = re.compile(r'"[-+]?\d{1,3}(,\d{3})+\.\d+"|(?<![^;])[-+]?[1-9]\d{0,2}(\s\d{3})+,\d+(?![^;])')

@@ -9,9 +9,9 @@ import numpy as np
 from voxloom.errors import InputError
 from voxloom.io.files import child
 from voxloom.io.images import IMAGE_SUFFIXES, image_size
-from voxloom.io.json_file import read_json
 from voxloom.io.scenes.lens import Lens
 from voxloom.io.scenes.listing import Entry, Listing
+from voxloom.io.text.json_file import read_json
 
 _MODELS = ("OPENCV", "OPENCV_FISHEYE", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL")
 

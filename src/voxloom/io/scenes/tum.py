@@ -12,7 +12,7 @@ from voxloom.io.scenes.folders import find_lenses
 from voxloom.io.scenes.lens import Lens
 from voxloom.io.scenes.listing import Entry, Listing
 from voxloom.io.scenes.numbers import quaternion_pose, read_table
-from voxloom.io.text import read_text
+from voxloom.io.text.numbers import read_text
 
 _LENSES = {
     "1": Lens(517.3, 516.5, 318.6, 255.3, (640, 480)),

@@ -7,7 +7,7 @@ import numpy as np
 
 from voxloom.geometry.frame import Frame
 from voxloom.io.images import write_image
-from voxloom.io.poses import write_pose
+from voxloom.io.text.poses import write_pose
 
 
 def write_scene(folder: Path, frames: Iterable[Frame]) -> None:

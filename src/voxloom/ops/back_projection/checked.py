@@ -6,8 +6,8 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from voxloom.ops import selfcheck
 from voxloom.ops.back_projection import reference
+from voxloom.ops.runtime import selfcheck
 
 # Two cameras that each see part of the volume. The entries are exact in binary, so no pixel is in doubt.
 _CAMERAS = [[[3, 0, 1, -2], [0, 2, 1, 1], [0, 0, 0.5, 1]], [[0, 1, 2, 0], [1, 0, 0, 3], [1, 0, 0, -1.5]]]

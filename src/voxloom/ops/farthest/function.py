@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from voxloom.ops.farthest import reference
-from voxloom.ops.threads import kernel, parallel_for
+from voxloom.ops.runtime.threads import kernel, parallel_for
 
 
 def farthest_points(xyz: Tensor, weights: Tensor, count: int) -> Tensor:

@@ -6,9 +6,9 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from voxloom.ops import selfcheck
 from voxloom.ops.hash_grid import reference
 from voxloom.ops.hash_grid.levels import volume_levels
+from voxloom.ops.runtime import selfcheck
 
 
 def _trial(gpu: ModuleType, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:

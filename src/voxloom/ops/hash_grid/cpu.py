@@ -17,7 +17,7 @@ from numba import types
 from numba.extending import intrinsic
 from torch import Tensor
 
-from voxloom.ops.threads import kernel, parallel_for
+from voxloom.ops.runtime.threads import kernel, parallel_for
 
 _GRAIN = 1024
 _B = 128

@@ -13,8 +13,8 @@ from numba.extending import intrinsic
 from torch import Tensor
 from torch.nn.functional import pad
 
-from voxloom.ops.simd import LANES, Vectors
-from voxloom.ops.threads import kernel, parallel_for
+from voxloom.ops.runtime.simd import LANES, Vectors
+from voxloom.ops.runtime.threads import kernel, parallel_for
 
 _ROWS, _COLUMNS = 4, 2 * LANES
 """The tile of a product that stays in registers."""

@@ -10,7 +10,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from voxloom.ops.isosurface.table import CORNERS, EDGES, triangle_table
-from voxloom.ops.threads import kernel, parallel_for
+from voxloom.ops.runtime.threads import kernel, parallel_for
 
 SIDE = 8
 _GRAIN = 64

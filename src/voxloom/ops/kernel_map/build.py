@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 from voxloom.geometry.voxels import Sites
-from voxloom.ops import keys
 from voxloom.ops.kernel_map import cpu, gpu, reference
 from voxloom.ops.kernel_map.pairs import KernelMap, Side
 from voxloom.ops.kernel_map.sites import box_of, coarsen, sorted_coords, sorted_order
 from voxloom.ops.kernel_map.window import Window
-from voxloom.ops.keys import Box
+from voxloom.ops.spatial import keys
+from voxloom.ops.spatial.keys import Box
 
 
 def submanifold_map(sites: Sites, window: Window) -> KernelMap:

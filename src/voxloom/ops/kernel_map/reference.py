@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from voxloom.ops.kernel_map.window import Window
-from voxloom.ops.keys import constant
+from voxloom.ops.spatial.keys import constant
 
 
 def search(sources: Tensor, corners: Tensor, shifts: Sequence[int]) -> tuple[Tensor, Tensor]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voxloom.ops.threads import kernel
+from voxloom.ops.runtime.threads import kernel
 
 
 @kernel

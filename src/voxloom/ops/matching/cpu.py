@@ -7,7 +7,7 @@ import numpy as np
 from numba.extending import intrinsic
 
 from voxloom.ops.matching.reference import BINS, SHELLS
-from voxloom.ops.threads import kernel, parallel_for
+from voxloom.ops.runtime.threads import kernel, parallel_for
 
 
 def shape_histograms(xyz: np.ndarray, normals: np.ndarray, keys: np.ndarray, radius: float) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 
 from voxloom.ops.mesh_distance import lanes
 from voxloom.ops.mesh_distance.tree import Tree
-from voxloom.ops.threads import kernel, parallel_for
+from voxloom.ops.runtime.threads import kernel, parallel_for
 
 _GRAIN = 256
 _STACK = 128

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from voxloom.ops.plane_sweep.reference import DOUBT, NOISE, RADIUS, Planes, window_mean
-from voxloom.ops.threads import kernel, parallel_for
+from voxloom.ops.runtime.threads import kernel, parallel_for
 
 _SIDE = 2 * RADIUS + 1
 _ZERO, _ONE, _SHARE, _NOISE, _DOUBT, _FAR = np.array([0, 1, _SIDE**-2, NOISE, DOUBT, 1e30], np.float32)

@@ -1,1 +1,5 @@
 """The depth image of a mesh."""
+
+from voxloom.ops.raster.function import rasterize
+
+__all__ = ["rasterize"]

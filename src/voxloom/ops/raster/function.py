@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from voxloom.geometry.camera import Camera
-from voxloom.ops.threads import kernel, parallel_for
+from voxloom.ops.runtime.threads import kernel, parallel_for
 
 _SEAM = 1e-9
 

@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from voxloom.ops.simd import BLOCK_ROWS, BLOCK_VECTORS, LANES, Vectors
+from voxloom.ops.runtime.simd import BLOCK_ROWS, BLOCK_VECTORS, LANES, Vectors
 
 PANEL = LANES * BLOCK_VECTORS
 TAIL_ROWS = 4

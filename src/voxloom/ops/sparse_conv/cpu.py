@@ -5,11 +5,11 @@ import torch
 from torch import Tensor
 
 from voxloom.ops.kernel_map.pairs import KernelMap
-from voxloom.ops.memory import empty_floats
+from voxloom.ops.runtime.memory import empty_floats
+from voxloom.ops.runtime.threads import parallel_for
 from voxloom.ops.sparse_conv import packing, tiles, weight_cache
 from voxloom.ops.sparse_conv.blocks import PANEL
-from voxloom.ops.sparse_conv.finish import Finish
-from voxloom.ops.threads import parallel_for
+from voxloom.ops.sparse_conv.epilogue import Finish
 
 _MOST_GROUPS = 16
 _MOST_PARTIAL_SUMS = 2**21

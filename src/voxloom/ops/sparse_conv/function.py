@@ -8,7 +8,7 @@ from torch import Tensor
 from voxloom.errors import InputError
 from voxloom.ops.kernel_map.pairs import KernelMap
 from voxloom.ops.sparse_conv import choice, cpu
-from voxloom.ops.sparse_conv.finish import Finish
+from voxloom.ops.sparse_conv.epilogue import Finish
 
 
 def sparse_conv(features: Tensor, weight: Tensor, kernel_map: KernelMap, bias: Tensor | None = None) -> Tensor:

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from voxloom.ops.memory import empty_floats
+from voxloom.ops.runtime.memory import empty_floats
+from voxloom.ops.runtime.threads import kernel, parallel_for
 from voxloom.ops.sparse_conv.blocks import PANEL, copy_row
-from voxloom.ops.threads import kernel, parallel_for
 
 _GRAIN = 2**18
 """Floats that are worth waking a thread for."""

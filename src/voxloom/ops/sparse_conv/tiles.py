@@ -6,7 +6,8 @@ thread count. numba's cache does not notice edits to `blocks.py`: touch this fil
 
 import numpy as np
 
-from voxloom.ops.simd import BLOCK_ROWS, prefetch
+from voxloom.ops.runtime.simd import BLOCK_ROWS, prefetch
+from voxloom.ops.runtime.threads import kernel
 from voxloom.ops.sparse_conv.blocks import (
     PANEL,
     TAIL_ROWS,
@@ -18,7 +19,6 @@ from voxloom.ops.sparse_conv.blocks import (
     pair_block,
     pair_tail,
 )
-from voxloom.ops.threads import kernel
 
 _TILE = 512
 _PAIRS, _WIDE_PAIRS = 64, 128

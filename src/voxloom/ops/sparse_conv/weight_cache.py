@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from voxloom.ops.runtime.threads import kernel, parallel_for
 from voxloom.ops.sparse_conv.packing import memory_of
-from voxloom.ops.threads import kernel, parallel_for
 
 _CHUNK = 2**16
 _GRAIN = 16

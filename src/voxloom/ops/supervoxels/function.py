@@ -6,9 +6,9 @@ from types import ModuleType
 import numpy as np
 import torch
 
-from voxloom.ops.keys import pack
+from voxloom.ops.spatial.keys import pack
+from voxloom.ops.spatial.voxelization import voxelize
 from voxloom.ops.supervoxels import cpu
-from voxloom.ops.voxelization import voxelize
 
 
 def supervoxels(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voxloom.ops.threads import kernel, parallel_for
+from voxloom.ops.runtime.threads import kernel, parallel_for
 from voxloom.ops.tsdf.storage import OFFSETS, SIDE, VOXELS, View, Voxels
 
 _ZERO, _ONE, _FAR = np.float32(0), np.float32(1), np.float32(1e30)

@@ -6,7 +6,7 @@ voxel within the truncation of any pixel is missed, however thin the object or c
 
 import numpy as np
 
-from voxloom.ops.threads import kernel, parallel_for
+from voxloom.ops.runtime.threads import kernel, parallel_for
 from voxloom.ops.tsdf.storage import View
 
 REACH = 2**20 - 1

@@ -10,11 +10,11 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from voxloom.config import require
-from voxloom.datasets.augment import AugmentSettings, move_points
-from voxloom.datasets.places import PairData, Place, Points
+from voxloom.datasets.registration.places import PairData, Place, Points
+from voxloom.datasets.segmentation.augment import AugmentSettings, move_points
 from voxloom.errors import InputError
 from voxloom.geometry.rigid import move, pose_of
-from voxloom.register.surface import downsample
+from voxloom.register.classical.surface import downsample
 
 Mode = Literal["clean", "jitter", "crop", "poses"]
 

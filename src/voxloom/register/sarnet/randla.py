@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from voxloom.ops.neighbours.function import nearest
+from voxloom.ops.spatial import nearest
 from voxloom.register.sarnet.layers import Dense, gather
 
 FEATURES = 32

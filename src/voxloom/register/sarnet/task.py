@@ -7,18 +7,18 @@ from typing import Any, ClassVar, Literal
 import torch
 
 from voxloom.config import require
-from voxloom.datasets.pairs import open_pairs
-from voxloom.datasets.places import Split
+from voxloom.datasets.registration.layouts import open_pairs
+from voxloom.datasets.registration.places import Split
 from voxloom.datasets.sources import warn_no_validation
 from voxloom.engine.cursor import Cursor
 from voxloom.engine.settings import Best, TrainSettings
 from voxloom.engine.task import Loss, Objective, Samples, Task
 from voxloom.errors import InputError
 from voxloom.geometry.rigid import move
-from voxloom.register.evaluation import seeded_pair, summarise, try_pair
-from voxloom.register.model import Registrar, describe
 from voxloom.register.page import before_and_after
 from voxloom.register.sarnet import losses
+from voxloom.register.sarnet.evaluation import seeded_pair, summarise, try_pair
+from voxloom.register.sarnet.model import Registrar, describe
 from voxloom.register.sarnet.network import NetworkSettings, SARNet
 from voxloom.register.sarnet.protocol import Mode, Pair, PairMaker, ProtocolSettings
 from voxloom.report.sections import Section, Text

@@ -1,0 +1,1 @@
+"""Photographs of people, with part-label maps."""

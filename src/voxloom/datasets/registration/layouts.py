@@ -1,0 +1,80 @@
+"""Recognising a registration dataset from its path."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from voxloom.datasets.labelled import Scan
+from voxloom.datasets.registration.nuscenes import open_nuscenes_pairs
+from voxloom.datasets.registration.places import PairData, Place, Points, Split, Sweep, split_drives, valid_points
+from voxloom.datasets.segmentation import nuscenes, semantickitti
+from voxloom.datasets.simulated import streets
+from voxloom.datasets.simulated.street_pairs import street_pair
+from voxloom.datasets.sources import simulated_count
+from voxloom.errors import InputError
+from voxloom.io.files import list_files
+from voxloom.io.text.poses import has_lidar_poses, read_lidar_poses
+
+_MOVABLE = ("car", "truck", "other-vehicle", "person", "bicyclist", "motorcyclist")
+
+
+def open_pairs(data: str, split: Split) -> PairData:
+    """SemanticKITTI or nuScenes at a path; or, for `simulated` and `simulated:N`, generated streets."""
+    if count := simulated_count(data, 64):
+        return _simulated(count)
+    path = Path(data)
+    if semantickitti.find_sequences(path):
+        return _semantickitti(path, split)
+    if nuscenes.find_tables(path):
+        return open_nuscenes_pairs(path, split)
+    raise InputError(
+        f"{path} is laid out as neither SemanticKITTI nor nuScenes. Put your own scans in sequences/NN/velodyne "
+        "and their labels in sequences/NN/labels."
+    )
+
+
+def _read(scan: Scan) -> Points:
+    return valid_points(scan.read())
+
+
+def _street_classes(names: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[bool, ...]]:
+    return ("unlabelled", *names), (False, *(name in _MOVABLE for name in names))
+
+
+def _semantickitti(path: Path, split: Split) -> PairData:
+    data = semantickitti.open_semantickitti(path)
+    scans, held = {scan.name: scan for scan in (*data.train, *data.validation)}, {s.name for s in data.validation}
+    drives = []
+    for sequence in semantickitti.find_sequences(path):
+        names = [f"{sequence.resolve().name}/{file.stem}" for file in list_files(sequence / "velodyne", [".bin"])]
+        sweeps = _sweeps(sequence, [scans[name] for name in names if name in scans])
+        cuts = len(sweeps) * 7 // 10, len(sweeps) * 8 // 10
+        drives.append((sweeps, cuts if split == "paper" else not held.isdisjoint(names)))
+    return PairData(data.name, *_street_classes(data.classes.names), 16_000, 102.0, *split_drives(drives))
+
+
+def _sweeps(sequence: Path, scans: Sequence[Scan]) -> list[Sweep]:
+    poses = read_lidar_poses(sequence) if scans and has_lidar_poses(sequence) else np.empty((0, 4, 4))
+    sweeps = []
+    for scan in scans:
+        stem = scan.name.rpartition("/")[2]
+        frame = int(stem) if stem.isdecimal() else -1
+        pose = poses[frame] if 0 <= frame < len(poses) else None
+        sweeps.append(Sweep(scan.name, functools.partial(_read, scan), frame, pose))
+    return sweeps
+
+
+def _simulated(count: int) -> PairData:
+    data = streets.simulated_streets(count)
+    train, held = (
+        [Place(scan.name, functools.partial(_read, scan), functools.partial(_street_pair, scan)) for scan in scans]
+        for scans in (data.train, data.validation)
+    )
+    return PairData(data.name, *_street_classes(data.classes.names), 8000, 80.0, train, held, held)
+
+
+def _street_pair(scan: Scan, rng: np.random.Generator) -> tuple[Points, Points, np.ndarray]:
+    source, target, pose = street_pair(int(scan.name.split()[-1]), apart=rng.uniform(-10, 10), turn=rng.normal(0, 0.1))
+    return valid_points(source), valid_points(target), pose

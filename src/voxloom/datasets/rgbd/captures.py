@@ -1,0 +1,189 @@
+"""Collections of posed RGB-D scenes: simulated rooms, ScanNet, or folders of your own."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from voxloom.config import require
+from voxloom.datasets.class_list import CLASSES_FILE, read_class_list
+from voxloom.datasets.labelled import Classes
+from voxloom.datasets.rgbd import scannet
+from voxloom.datasets.simulated import furniture
+from voxloom.datasets.simulated.rooms import UNSEEN_SEED, VALIDATION_SEED, Room
+from voxloom.datasets.sources import TEST_FOLDERS, TRAINING_FOLDERS, VALIDATION_FOLDERS, is_held_out, simulated_count
+from voxloom.errors import InputError
+from voxloom.geometry.frame import Frame
+from voxloom.geometry.mesh import Mesh
+from voxloom.geometry.tensors import spread
+from voxloom.io.files import child, file_digest, subfolders
+from voxloom.io.images import read_label_image
+from voxloom.io.palette import distinct_colors
+from voxloom.io.scenes.listing import Entry
+from voxloom.io.scenes.read import is_scene, read_scene
+from voxloom.io.scenes.scene import Scene
+
+NO_CLASSES = Classes((), (), ())
+_SIMULATOR_VERSION = 1
+_SIMULATED_ROOMS, _VALIDATION_ROOMS, _UNSEEN_ROOMS = 64, 4, 8
+_HELD_OUT_EVERY = 5
+_MARKS, _MARKED_BYTES = 64, 16384
+
+
+def _no_mesh() -> None:
+    return None
+
+
+@dataclass(frozen=True)
+class Capture:
+    """A scene that has not been opened yet."""
+
+    name: str
+    open: Callable[[], Sequence[Frame]]
+    fingerprint: str
+    """Identifies it under any name, so that a model is never scored on what it trained on."""
+    reference: Callable[[], Mesh | None] = _no_mesh
+    """Its own true mesh, where the dataset has them. Its labels then replace those of the frames."""
+    marks: tuple[str, ...] = ()
+    """Digests of a few of its frames, which a copy that is cut, thinned or under another root still shares."""
+    all_marks: frozenset[str] = frozenset()
+    """Every mark or fingerprint that shows a model to have seen part of it."""
+    content: str = ""
+    """Changes with its labels."""
+
+    def is_among(self, seen: Set[str]) -> bool:
+        """Whether a model with these fingerprints has trained on any of it."""
+        return self.fingerprint in seen or not self.all_marks.isdisjoint(seen)
+
+
+@dataclass(frozen=True)
+class CaptureData:
+    name: str
+    classes: Classes
+    train: Sequence[Capture]
+    validation: Sequence[Capture]
+    test: Sequence[Capture]
+    """What `evaluate` may score, less whatever the model trained on."""
+
+
+def open_captures(data: str) -> CaptureData:
+    """`simulated`, `simulated:ROOMS`, ScanNet's root, a scene, or a folder of scenes or of splits."""
+    if (count := simulated_count(data, _SIMULATED_ROOMS)) is not None:
+        return _simulated(count)
+    root = Path(data)
+    if root.name == "scans" and scannet.is_scannet(root.parent):
+        root = root.parent
+    if scannet.is_scannet(root):
+        train, validation = ([_scannet(folder) for folder in scannet.split(root, name)] for name in ("train", "val"))
+        return CaptureData("ScanNet", scannet.CLASSES, train, validation, validation)
+    groups = _splits(root)
+    train, validation, test = ([capture_of(scene) for scene in scenes] for scenes in groups)
+    classes = _own_classes(root, [scene for scenes in groups for scene in scenes])
+    test, validation = test or validation or train, validation or train[:0:-_HELD_OUT_EVERY]
+    train = [each for each in train if each not in validation]
+    seen = {mark for each in train for mark in (each.fingerprint, *each.all_marks) if not mark.startswith("scannet-")}
+    validation = [each for each in validation if not each.is_among(seen)]
+    return CaptureData(root.resolve().name, classes, train, validation, test)
+
+
+def _simulated(count: int) -> CaptureData:
+    require(count < VALIDATION_SEED, f"There are fewer than {VALIDATION_SEED} simulated rooms. Ask for fewer.")
+
+    def rooms(first: int, number: int) -> list[Capture]:
+        seeds = range(first, first + min(number, count))
+        return [Capture(f"room {i}", functools.partial(_rendered, i), f"room-{_SIMULATOR_VERSION}-{i}") for i in seeds]
+
+    splits = rooms(0, count), rooms(VALIDATION_SEED, _VALIDATION_ROOMS), rooms(UNSEEN_SEED, _UNSEEN_ROOMS)
+    return CaptureData("simulated rooms", furniture.CLASSES, *splits)
+
+
+def _rendered(seed: int) -> list[Frame]:
+    return list(Room(seed))
+
+
+def _scannet(folder: Path) -> Capture:
+    reference = functools.partial(scannet.reference_mesh, folder)
+    name = folder.name
+    place = f"scannet-{name.partition('_')[0]}"  # Scans of one place differ in their last number.
+    opened = functools.partial(_open_scannet, folder)
+    return Capture(name, opened, f"scannet-{name}", reference, (place,), frozenset([place]))
+
+
+@functools.lru_cache(maxsize=64)
+def _open_scannet(folder: Path) -> Scene:
+    scene = read_scene(folder, up="z", depth_scale=1000, axes="opencv", poses="camera-to-world")
+    return scene.with_color().without_labels()  # Its label images hold raw ids, and are projections of the mesh's.
+
+
+def _splits(root: Path) -> list[list[Scene]]:
+    """Training, validation and test scenes. Without a training folder, all that is not held out trains."""
+    parts = [child(root, *names) for names in (TRAINING_FOLDERS, VALIDATION_FOLDERS, TEST_FOLDERS)]
+    if is_scene(root) or not any(parts):
+        return [_read_scenes(_scenes_under(root) or [root]), [], []]
+    train, validation, test = ((_scenes_under(part) or [part]) if part else [] for part in parts)
+    train = train or [each for each in _scenes_under(root) if not is_held_out(each)]
+    return [_read_scenes(paths) for paths in (train, validation, test)]
+
+
+def _scenes_under(root: Path) -> list[Path]:
+    return [path for path in subfolders(root) if is_scene(path)] if root.is_dir() and not is_scene(root) else []
+
+
+def _read_scenes(paths: list[Path]) -> list[Scene]:
+    scenes = [read_scene(path) for path in paths]
+    for scene in scenes:
+        if not (scene.has_color and scene.has_depth):
+            lacking = "depth" if scene.has_color else "colour"
+            raise InputError(
+                f"{scene.path} has no {lacking} images. Training and scoring need both: give RGB-D scenes."
+            )
+    return [scene.with_color() for scene in scenes]
+
+
+def capture_of(scene: Scene) -> Capture:
+    """A scene with depth, and what it is recognised by."""
+    digest = hashlib.sha256(np.array([entry.pose for entry in scene.entries]).tobytes())
+    digest.update(scene.entries[0].depth.read_bytes() if scene.entries[0].depth else b"")
+    name, entries = scene.path.resolve().name, scene.entries
+    marks = [_mark(entry) for entry in entries]
+    labels = "".join(file_digest(entry.labels) for entry in entries if entry.labels)
+    return Capture(
+        name,
+        functools.partial(_same, scene),
+        digest.hexdigest()[:24],
+        marks=tuple(marks[index] for index in spread(len(marks), _MARKS)),
+        all_marks=frozenset([*marks, f"scannet-{name}", f"scannet-{name.partition('_')[0]}"]),
+        content=hashlib.sha256(labels.encode()).hexdigest(),
+    )
+
+
+def _mark(entry: Entry) -> str:
+    """From the size of a depth image and some bytes in its middle, so that little is read."""
+    assert entry.depth is not None
+    size = entry.depth.stat().st_size
+    with entry.depth.open("rb") as file:
+        file.seek(size // 2)
+        middle = file.read(_MARKED_BYTES)
+    return hashlib.sha256(str(size).encode() + middle).hexdigest()[:12]
+
+
+def _same(scene: Scene) -> Scene:
+    return scene
+
+
+def _own_classes(root: Path, scenes: list[Scene]) -> Classes:
+    """Classes are named by classes.txt, or else by the numbers that some frames use."""
+    images = [[entry.labels for entry in scene.entries if entry.labels] for scene in scenes]
+    if not any(images):
+        return NO_CLASSES
+    if file := child(root, CLASSES_FILE) or child(scenes[0].path, CLASSES_FILE):
+        named = {entry.number: entry.name for entry in read_class_list(file, 0)}
+        require(max(named, default=0) < 2**15, f"{file} numbers a class beyond 32767. Use smaller numbers.")
+    else:
+        used = (np.unique(read_label_image(path)) for paths in images for path in paths[:: 1 + len(paths) // 8])
+        named = {int(value): str(value) for values in used for value in values if value not in (255, 65535)}
+    names = tuple(named.get(number, str(number)) for number in range(max(named, default=-1) + 1))
+    return Classes(names, tuple(range(len(names))), distinct_colors(len(names)))

@@ -1,0 +1,1 @@
+"""Labelled clouds: the published layouts, and users' own folders."""

@@ -1,0 +1,1 @@
+"""Seeded simulators, for demos, tests and training that needs no download."""

@@ -1,0 +1,105 @@
+"""The scores of both stages, on people whom they did not train on. Validation and `evaluate` share them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from voxloom.datasets.people.dataset import Loaded, whiten
+from voxloom.generate.layout.network import to_labels
+from voxloom.generate.layout.rendering import Figures
+from voxloom.generate.layout.surface import depth_maps
+from voxloom.generate.model import LayoutModel, TextureModel, batches_of
+from voxloom.metrics import layouts
+from voxloom.metrics.images import masked_l1, ssim
+
+_CARRIED_TURN = math.radians(20)
+_CONTROLLED_FIGURES = 64
+_CARRIED_FIGURES = 16
+
+
+def real_labels(people: Loaded, most: int) -> Tensor:
+    """(N, H, W) class indices of at most so many people."""
+    return torch.stack([to_labels(people[index][0]).byte() for index in people.spread(most)])
+
+
+def likeness_scores(generated: Tensor, real: Tensor, names: tuple[str, ...]) -> dict[str, float]:
+    """How (N, H, W) generated maps compare, as a set, with real ones. `mismatch` sums up what is wrong."""
+    iou, variance = layouts.silhouette_scores(generated, real)
+    ours, theirs = (layouts.area_shares(maps, len(names)) for maps in (generated, real))
+    area, connected = float((ours - theirs).abs().sum() / 2), layouts.connected_share(generated)
+    coverage = layouts.nearest_distance(real, generated) / float((real > 0).float().mean())
+    return {
+        "mismatch": 1 - iou + area + (1 - connected) / 4 + coverage,
+        "silhouette_iou": iou,
+        "silhouette_variance_ratio": variance,
+        "area_share_distance": area,
+        "connected": connected,
+        "one_piece": layouts.connected_share(generated, 1.0),
+        "real_one_piece": layouts.connected_share(real, 1.0),
+        "coverage_error": coverage,
+        **{f"area_share/{name}": float(share) for name, share in zip(names[1:], ours, strict=True)},
+        **{f"real_area_share/{name}": float(share) for name, share in zip(names[1:], theirs, strict=True)},
+    }
+
+
+def control_scores(model: LayoutModel, figures: Figures) -> dict[str, float]:
+    """What changing the garment code and the view does to some figures."""
+    figures = figures[:_CONTROLLED_FIGURES]
+    reclothed = replace(figures, garment=figures.garment.roll(1, dims=0))
+    kept, relabelled = layouts.change_scores(model.labels(figures), model.labels(reclothed))
+    few = figures[:_CARRIED_FIGURES]
+    front, side = (layouts.mean_width(model.labels(figures.turned(turn))) for turn in (0.0, math.pi / 2))
+    return {
+        "garment_silhouette_iou": kept,
+        "garment_relabelled": relabelled,
+        "view_consistency": view_consistency(model, few),
+        "side_to_front_width": side / front if front else math.nan,
+    }
+
+
+def view_consistency(model: LayoutModel, figures: Figures) -> float:
+    """The share of labels that hold when carried by depth into a view 20 degrees further towards or past the front."""
+    others = figures.turned(figures.view.turn - _CARRIED_TURN * torch.where(figures.view.turn < 0, -1, 1))
+    labels, depths, other_labels = model.labels(figures), depth_maps(model, figures), model.labels(others)
+    camera = model.network.framing.camera
+    shares = [
+        layouts.carried_agreement(
+            labels[i], depths[i], camera(figures.view[[i]]), other_labels[i], camera(others.view[[i]])
+        )
+        for i in range(len(figures))
+    ]
+    return sum(shares) / len(shares)
+
+
+def photo_batches(people: Loaded, most: int, *, masked: bool) -> Iterator[tuple[Tensor, Tensor]]:
+    """The planes and photographs of at most so many people."""
+    indices = people.spread(most)
+    for rows in batches_of(len(indices), people.frame):
+        planes, photos = people.stack(indices[rows])
+        yield planes, whiten(photos, planes) if masked else photos
+
+
+def repainting_scores(model: TextureModel, people: Loaded, most: int) -> dict[str, float]:
+    """How near photographs come out when each is encoded and painted onto its own map. L1 is over the figure."""
+    columns = []
+    for planes, photos in photo_batches(people, most, masked=model.network.masked):
+        painted, figure = model.paint(planes, model.encode(photos)), 1 - planes[:, :1]
+        plain = torch.einsum("bkhw,kc->bchw", planes, model.mean_colors)
+        errors = masked_l1(painted, photos, figure), masked_l1(plain, photos, figure)
+        columns.append(torch.stack([*errors, ssim(painted, photos)]))
+    error, baseline, similarity = torch.cat(columns, dim=1).mean(dim=1)
+    scores = {"l1": error, "l1_of_class_colors": baseline, "l1_reduction": 1 - error / baseline, "ssim": similarity}
+    return {name: float(value) for name, value in scores.items()}
+
+
+def mean_colors(people: Loaded, most: int, *, masked: bool) -> Tensor:
+    """(K, 3) each class's average colour, over the pixels that are wholly of it or nearly so."""
+    sums, counts = torch.zeros(len(people.parts), 3), torch.zeros(len(people.parts), 1)
+    for planes, photos in photo_batches(people, most, masked=masked):
+        weights = planes**8
+        sums += torch.einsum("bkhw,bchw->kc", weights, photos)
+        counts += weights.sum(dim=(0, 2, 3))[:, None]
+    return torch.where(counts > 0, sums / counts, 0.5)

@@ -1,0 +1,1 @@
+"""The first stage: a neural field that is rendered to part-label maps."""

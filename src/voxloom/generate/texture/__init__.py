@@ -1,0 +1,1 @@
+"""The second stage: painting a part-label map."""

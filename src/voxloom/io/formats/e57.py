@@ -1,0 +1,112 @@
+"""E57 files, through the optional pye57."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from voxloom.errors import InputError
+from voxloom.geometry.cloud import PointCloud
+from voxloom.io.columns import holds, stack, to_colors
+from voxloom.io.limits import check_limit
+from voxloom.io.scans import join_scans
+from voxloom.io.text.numbers import CUT_SHORT, damaged
+
+_CARTESIAN = ("cartesianX", "cartesianY", "cartesianZ")
+_SPHERICAL = ("sphericalRange", "sphericalAzimuth", "sphericalElevation")
+_COLORS = ("colorRed", "colorGreen", "colorBlue")
+_NAMES = {"nor:normalX": "nx", "nor:normalY": "ny", "nor:normalZ": "nz"}
+
+
+def read_e57(path: Path) -> PointCloud:
+    """All the scans of a file, each moved by its pose. Rows that the file marks as invalid become NaN."""
+    try:
+        import pye57
+    except ImportError:
+        raise InputError(f"{path} is an E57 file, which needs one more package. Run: pip install pye57") from None
+
+    with path.open("rb") as content:
+        start, size = content.read(24), path.stat().st_size
+    if not start.startswith(b"ASTM-E57"):
+        raise damaged(path, "byte 0", "an E57 file starts with 'ASTM-E57'", "Check that its suffix is the right one.")
+    if (promised := int.from_bytes(start[16:], "little")) > size:
+        raise InputError(f"{path} promises {promised} bytes, but has {size}. {CUT_SHORT}")
+    try:
+        with pye57.E57(str(path)) as file:
+            headers = [file.get_header(index) for index in range(file.scan_count)]
+            count = sum(header.point_count for header in headers)
+            if count > 8 * size:
+                raise damaged(path, "header", f"{count} points cannot fit in {size} bytes")
+            check_limit("points", count, path)
+            return join_scans([_read_scan(path, file, header) for header in headers])
+    except pye57.libe57.E57Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"{path} is a damaged E57 file ({cause}). Copy or export it again.") from None
+
+
+def _read_scan(path: Path, file: Any, header: Any) -> PointCloud:
+    from scipy.spatial.transform import Rotation
+
+    columns = _read_columns(path, file, header)
+    if all(name in columns for name in _CARTESIAN):
+        xyz, state = stack([columns.pop(name) for name in _CARTESIAN], np.float64), "cartesianInvalidState"
+    elif all(name in columns for name in _SPHERICAL):
+        distance, azimuth, elevation = (columns.pop(name) for name in _SPHERICAL)
+        flat, state = distance * np.cos(elevation), "sphericalInvalidState"
+        xyz = stack([flat * np.cos(azimuth), flat * np.sin(azimuth), distance * np.sin(elevation)], np.float64)
+    else:
+        raise InputError(f"{path} has a scan without coordinates; it has {', '.join(columns)}. Export it again.")
+    if state in columns:
+        xyz[columns.pop(state) != 0] = np.nan
+    if header.has_pose():
+        xyz[~PointCloud(xyz).valid.numpy()] = np.nan  # A pose would move the (0, 0, 0) of a missing return.
+        turn, shift = _numbers(header, "pose/rotation", "wxyz"), _numbers(header, "pose/translation", "xyz")
+        if any(turn):
+            rotation = Rotation.from_quat([*turn[1:], turn[0]]).as_matrix()
+            xyz = np.einsum("ij,nj->ni", rotation, xyz)
+            if columns.keys() >= _NAMES.keys():
+                columns |= dict(zip(_NAMES, rotation @ np.stack([columns[name] for name in _NAMES]), strict=True))
+        xyz += shift
+    colors = _colors(header, [columns.pop(name) for name in _COLORS]) if columns.keys() >= set(_COLORS) else None
+    fields = {
+        _NAMES.get(name, name): values.astype(next(kind for kind in ("i4", "f4", "f8") if holds(kind, values)))
+        for name, values in columns.items()
+    }
+    return PointCloud(xyz, colors, fields)
+
+
+def _read_columns(path: Path, file: Any, header: Any) -> dict[str, np.ndarray]:
+    """Every numeric field as doubles. pye57's own buffers are too narrow for 16-bit colours."""
+    from pye57 import libe57
+
+    prototype, count = libe57.StructureNode(header.points.prototype()), header.point_count
+    numeric = (libe57.IntegerNode, libe57.ScaledIntegerNode, libe57.FloatNode)
+    columns = {name: np.empty(count) for name in header.point_fields if isinstance(prototype[name], numeric)}
+    if count and columns:
+        buffers = libe57.VectorSourceDestBuffer()
+        for name, values in columns.items():
+            buffers.append(libe57.SourceDestBuffer(file.image_file, name, values, count, True, True))
+        reader = header.points.reader(buffers)
+        held = reader.read()
+        reader.close()
+        if held != count:
+            raise InputError(f"{path} promises {count} points in a scan, but holds {held}. {CUT_SHORT}")
+    return columns
+
+
+def _numbers(header: Any, group: str, names: Any) -> list[float]:
+    """Numbers of a scan's header, by name since writers order them differently; zero for those that are absent."""
+    present = header.node.isDefined(group)
+    nodes = [
+        header.node[f"{group}/{name}"] if present and header.node[group].isDefined(name) else None for name in names
+    ]
+    return [
+        0.0 if node is None else node.scaledValue() if hasattr(node, "scaledValue") else node.value() for node in nodes
+    ]
+
+
+def _colors(header: Any, channels: list[np.ndarray]) -> np.ndarray | None:
+    tops = _numbers(header, "colorLimits", [f"{name}Maximum" for name in _COLORS])
+    if all(top > 0 and channel.max(initial=0) <= top for top, channel in zip(tops, channels, strict=True)):
+        return (stack(channels, np.float32) / np.float32(max(tops))).clip(0, 1)
+    return to_colors(channels)

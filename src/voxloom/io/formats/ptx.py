@@ -1,0 +1,81 @@
+"""Leica's PTX: grids of scanned points, each grid with its pose."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from voxloom.errors import InputError
+from voxloom.geometry.cloud import PointCloud
+from voxloom.io.columns import to_colors
+from voxloom.io.limits import check_limit
+from voxloom.io.scans import join_scans
+from voxloom.io.text.numbers import CUT_SHORT, damaged, open_text, parse_rows, to_count
+
+_LINES_AT_ONCE = 200_000
+_SHORTEST_LINE = 6
+_WIDTHS = (3, 4, 6, 7, 10)
+
+Lines = Iterator[tuple[int, str]]
+
+
+def read_ptx(path: Path) -> PointCloud:
+    """All the scans of a file, each moved by its pose. A cell without a return, written as 0 0 0, becomes NaN."""
+    scans: list[PointCloud] = []
+    with open_text(path) as file:
+        lines = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
+        while header := list(itertools.islice(lines, 10)):
+            if len(header) < 10:
+                raise damaged(path, f"line {header[-1][0]}", "the file ends within the header of a scan", CUT_SHORT)
+            columns, rows = (to_count(path, number, line.strip()) for number, line in header[:2])
+            if columns * rows * _SHORTEST_LINE > path.stat().st_size:
+                raise damaged(path, f"line {header[0][0]}", f"{columns} x {rows} points cannot fit", CUT_SHORT)
+            check_limit("points", columns * rows + sum(map(len, scans)), path)
+            matrix = np.concatenate([parse_rows(path, [line], number, 4) for number, line in header[6:]])
+            if not np.isfinite(matrix).all() or not np.allclose(matrix[:, 3], [0, 0, 0, 1]):
+                raise damaged(path, f"line {header[6][0]}", "the pose's last column is not 0, 0, 0, 1")
+            scans.append(_to_scan(_read_grid(path, lines, columns * rows), matrix))
+    return join_scans(scans)
+
+
+def _read_grid(path: Path, lines: Lines, count: int) -> np.ndarray:
+    parts: list[np.ndarray] = []
+    while (left := count - sum(map(len, parts))) > 0:
+        block = list(itertools.islice(lines, min(left, _LINES_AT_ONCE)))
+        if not block:
+            raise InputError(f"{path} promises {count} points in a scan, but holds {count - left}. {CUT_SHORT}")
+        width = max(len(line.split()) for _, line in block[::97])
+        if width not in _WIDTHS:
+            raise damaged(path, f"line {block[0][0]}", f"points have {width} values, not 4, or 7 with colours")
+        try:
+            parts.append(parse_rows(path, [line for _, line in block], block[0][0], width))
+        except InputError:
+            parts.append(_read_uneven(path, block))
+    width = max((part.shape[1] for part in parts), default=3)
+    return np.concatenate([np.empty((0, width)), *(np.pad(p, ((0, 0), (0, width - p.shape[1]))) for p in parts)])
+
+
+def _read_uneven(path: Path, block: list[tuple[int, str]]) -> np.ndarray:
+    """Some scanners leave the colour out of cells without a return."""
+    width = min(max(len(line.split()) for _, line in block), _WIDTHS[-1])
+    width = max(each for each in _WIDTHS if each <= width)
+    rows = np.zeros((len(block), width))
+    for row, (number, line) in zip(rows, block, strict=True):
+        words = line.split()
+        if len(words) != 4 or any(word.strip("-0.") for word in words[:3]):
+            row[:] = parse_rows(path, [line], number, width)
+    return rows
+
+
+def _to_scan(rows: np.ndarray, matrix: np.ndarray) -> PointCloud:
+    """PTX multiplies row vectors, so the translation is the matrix's last row."""
+    xyz = np.einsum("ni,ij->nj", rows[:, :3], matrix[:3, :3]) + matrix[3, :3]
+    xyz[~rows[:, :3].any(axis=1)] = np.nan
+    width = rows.shape[1]
+    fields = {"intensity": rows[:, 3].astype(np.float32)} if width in (4, 7, 10) else {}
+    if width == 10:
+        normals = np.einsum("ni,ij->jn", rows[:, 7:], matrix[:3, :3]).astype(np.float32)
+        fields |= dict(zip(("nx", "ny", "nz"), normals, strict=True))
+    channels = rows[:, 3:6] if width == 6 else rows[:, 4:7]
+    return PointCloud(xyz, to_colors(list(channels.T)) if width >= 6 else None, fields)

@@ -1,0 +1,1 @@
+"""Files that people type: tables, poses, JSON and YAML."""

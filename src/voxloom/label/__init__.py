@@ -1,0 +1,1 @@
+"""Active learning: choosing what to label (ReDAL), and taking the labels back."""

@@ -1,0 +1,141 @@
+"""Regions: their sizes, their cues, and the cache that keeps them."""
+
+import contextlib
+import hashlib
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+
+from voxloom.cache import cache_folder
+from voxloom.config import require
+from voxloom.errors import InputError
+from voxloom.geometry.cloud import PointCloud
+from voxloom.geometry.tensors import spread
+from voxloom.io.files import atomic_path
+from voxloom.io.stored import read_arrays
+from voxloom.ops.spatial import surface_cues, voxel_size_holding, without_strays
+from voxloom.ops.supervoxels import supervoxels
+
+_CACHE_FORMAT = 1
+_CUE_LIMIT = 0.1
+_VOXELS_IN_A_SCAN = 25_000
+_VOXELS_PER_SEED = 6
+_SIZED_POINTS = 300_000
+_SIZED_SCANS = 5
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegionSettings:
+    """What is None is chosen from the data."""
+
+    voxel_size: float | None = None
+    """The edge of the voxels that regions grow through, in metres."""
+    seed_spacing: float | None = None
+    """About the width of a region, in metres."""
+    weights: tuple[float, float, float] | None = None
+    """Those of position, colour and normal in the distance from a voxel to a region."""
+    min_points: int | None = None
+    """Smaller regions are never chosen."""
+
+    def __post_init__(self) -> None:
+        for name in ("voxel_size", "seed_spacing", "min_points"):
+            require(getattr(self, name) is None or 0 < getattr(self, name) < math.inf, f"{name} must be positive.")
+        if self.voxel_size and self.seed_spacing:
+            ratio = self.seed_spacing / self.voxel_size
+            require(2 <= ratio <= 1000, f"seed_spacing must be 2 to 1000 times voxel_size, not {ratio:.3g} times.")
+        if self.weights is not None:
+            usable = all(0 <= weight < math.inf for weight in self.weights) and any(self.weights)
+            require(usable, "weights cannot be negative, or all zero.")
+
+
+@dataclass(frozen=True)
+class Regions:
+    """The regions of a cloud's valid points. Region 0 is the points that are in none."""
+
+    ids: np.ndarray
+    """(N,) int32."""
+    contrast: np.ndarray
+    """(R + 1,) mean colour contrast."""
+    variation: np.ndarray
+    """(R + 1,) mean surface variation."""
+
+    def __len__(self) -> int:
+        return len(self.contrast)
+
+
+def valid_metres(cloud: PointCloud) -> tuple[np.ndarray, np.ndarray | None]:
+    """The (N, 3) positions, in metres, and colours of a cloud's valid points."""
+    valid = cloud.valid.numpy()
+    colors = None if cloud.colors is None else np.nan_to_num(cloud.colors.numpy()[valid])
+    return cloud.xyz.numpy()[valid] * cloud.unit_lengths, colors
+
+
+def spread_out(scans: Sequence[Item]) -> list[Item]:
+    """A few scans from all over a pool, to take sizes from."""
+    return [scans[index] for index in spread(len(scans), _SIZED_SCANS)]
+
+
+def fit_regions(settings: RegionSettings, clouds: Iterable[PointCloud]) -> RegionSettings:
+    """Settings with nothing left open. A typical scan gets about 25,000 voxels, and so several hundred regions.
+
+    The same budget teaches far more in many small regions than in a few large ones.
+    """
+    sizes, counts, coloured = [], [], False
+    for cloud in clouds if None in vars(settings).values() else ():
+        xyz, colors = valid_metres(cloud)
+        coloured |= colors is not None and bool((colors != colors[:1]).any())
+        if len(xyz) and np.ptp(xyz, axis=0).any():
+            counts.append(len(xyz))
+            if not (settings.voxel_size or settings.seed_spacing):
+                sizes.append(_size_holding(xyz, float(np.clip(len(xyz) / _VOXELS_IN_A_SCAN, 4, 100))))
+    voxel_size = settings.voxel_size or (settings.seed_spacing or 0) / _VOXELS_PER_SEED
+    voxel_size = voxel_size or float(f"{np.median(sizes or [0.1]):.2g}")
+    return replace(
+        settings,
+        voxel_size=voxel_size,
+        seed_spacing=settings.seed_spacing or float(f"{voxel_size * _VOXELS_PER_SEED:.6g}"),
+        weights=settings.weights or ((0.5, 0.5, 0.0) if coloured else (1.0, 0.0, 0.0)),
+        min_points=settings.min_points or int(np.clip(np.median(counts or [0]) // 4000, 10, 100)),
+    )
+
+
+def _size_holding(xyz: np.ndarray, points: float) -> float:
+    """The voxel size at which a voxel holds so many points on average."""
+    xyz = without_strays(xyz)
+    # Voxels that hold this many points stay occupied when a large cloud is thinned to ten in each.
+    kept = min(1.0, max(_SIZED_POINTS / len(xyz), 10 / points))
+    return voxel_size_holding(xyz[np.random.default_rng(0).random(len(xyz)) < kept], points * kept)
+
+
+def compute_regions(cloud: PointCloud, settings: RegionSettings, sweep: bool) -> Regions:
+    """A cloud's regions under fitted settings. In a LiDAR `sweep`, surface variation is capped."""
+    xyz, colors = valid_metres(cloud)
+    try:
+        ids = supervoxels(xyz, colors, **vars(settings))
+    except InputError:
+        raise InputError(
+            f"{cloud.name} has points too far apart for region voxels of {settings.voxel_size} m. Check its units."
+        ) from None
+    variation, contrast = surface_cues(xyz, colors)
+    cues = contrast.clip(max=_CUE_LIMIT), variation.clip(max=_CUE_LIMIT if sweep else 1.0)
+    counts = np.bincount(ids, minlength=1).clip(min=1)
+    return Regions(ids, *(np.bincount(ids, cue, minlength=1) / counts for cue in cues))
+
+
+def find_regions(cloud: PointCloud, settings: RegionSettings, sweep: bool) -> Regions:
+    """`compute_regions`, cached by the cloud's content. A cache that is damaged or cannot be written is no error."""
+    digest = hashlib.sha256(repr((_CACHE_FORMAT, settings, sweep)).encode())
+    for values in valid_metres(cloud):
+        digest.update(b"" if values is None else np.ascontiguousarray(values).data)
+    path = cache_folder("regions") / f"{digest.hexdigest()[:32]}.npz"
+    with contextlib.suppress(InputError, OSError):
+        return Regions(*read_arrays(path, ("ids", "contrast", "variation")))
+    regions = compute_regions(cloud, settings, sweep)
+    with contextlib.suppress(InputError), atomic_path(path) as temporary, temporary.open("wb") as file:
+        np.savez_compressed(file, **vars(regions))
+    return regions

@@ -1,0 +1,127 @@
+"""What the annotator gets: a file for each region, and a page."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from voxloom.datasets.labelled import IGNORED
+from voxloom.geometry.cloud import PointCloud
+from voxloom.io.fields import find_field
+from voxloom.io.palette import distinct_colors
+from voxloom.label.exchange.rounds import region_name
+from voxloom.report.sections import Layer, Scene, Section, Table, Text
+
+_MOST_POINTS = 200_000
+"""In one file, context aside. With four times as much context, `point` still fits the six digits that editors keep."""
+_CONTEXT = 4
+_LEAST_CONTEXT = 5000
+_SHOWN_POINTS = 40_000
+_UNGUESSED = (235, 110, 40)
+GREY = (84, 88, 98)
+EARLIER = (225, 228, 235)
+
+
+@dataclass(frozen=True)
+class Handout:
+    number: int
+    rows: np.ndarray
+    """Those of the scan: the region's, then the context's."""
+    points: int
+    """How many are the region's."""
+    guess: np.ndarray
+    """The class number that the model gives each row; empty without a model."""
+
+
+def in_parts(cloud: PointCloud, rows: np.ndarray) -> list[np.ndarray]:
+    """A unit as it is, or a very large one in slabs."""
+    if len(rows) <= _MOST_POINTS:
+        return [rows]
+    xyz = cloud.xyz.numpy()[rows]
+    along = rows[xyz[:, np.ptp(xyz, axis=0).argmax()].argsort(kind="stable")]
+    return [np.sort(part) for part in np.array_split(along, -(-len(rows) // _MOST_POINTS))]
+
+
+def with_context(cloud: PointCloud, rows: np.ndarray, margin: float) -> np.ndarray:
+    """A region's rows, then those of the points within `margin` metres of its box, thinned if they are many."""
+    near = cloud.valid.numpy().copy()
+    for axis, reach in zip(cloud.xyz.numpy().T, margin / cloud.unit_lengths, strict=True):
+        near &= (axis >= axis[rows].min() - reach) & (axis <= axis[rows].max() + reach)
+    near[rows] = False
+    context, most = np.flatnonzero(near), max(_LEAST_CONTEXT, _CONTEXT * len(rows))
+    if len(context) > most:
+        context = np.sort(np.random.default_rng(0).choice(context, most, replace=False))
+    return np.concatenate([rows, context])
+
+
+def editable(cloud: PointCloud, handout: Handout, classes: Mapping[int, str], suffix: str) -> PointCloud:
+    """The file's content. None of the scan's own fields but intensity is passed on, lest it be taken for a label."""
+    count = len(handout.rows)
+    target = np.arange(count) < handout.points
+    fields = {"label": np.full(count, IGNORED)}
+    if len(handout.guess):
+        fields |= {"guess": handout.guess, "accept": np.zeros(count)}
+    fields |= {"target": target, "region": np.full(count, handout.number), "point": np.arange(count)}
+    fields = {name: values.astype(np.int32) for name, values in fields.items()}
+    if (intensity := find_field(cloud, "intensity")) is not None:
+        fields["intensity"] = intensity[handout.rows]
+    if suffix == ".ply":  # CloudCompare loads fields with this prefix unasked.
+        fields = {f"scalar_{name}": values for name, values in fields.items()}
+    else:
+        fields["classification"] = np.zeros(count, np.uint8)
+    if cloud.colors is not None:
+        colors = cloud.colors.numpy()[handout.rows]
+    elif len(handout.guess):
+        colors = np.array(distinct_colors(len(classes)))[np.searchsorted(sorted(classes), handout.guess)] / 255
+    else:
+        colors = np.tile(np.array(_UNGUESSED) / 255, (count, 1))
+    colors = np.where(target[:, None], colors, 0.25 * colors.mean(axis=1, keepdims=True) + 0.45)
+    metadata = {key: cloud.metadata[key] for key in ("las_header", "crs", "unit_lengths") if key in cloud.metadata}
+    kept = {} if suffix == ".ply" else metadata
+    return PointCloud(cloud.xyz[handout.rows], colors, fields, cloud.metres_per_unit, kept)
+
+
+def thinned(rows: np.ndarray, most: int = _SHOWN_POINTS) -> np.ndarray:
+    """Some rows, or a fixed random choice of them. A stride would draw stripes on a scanner's pattern."""
+    return rows if len(rows) <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+
+
+def scan_scene(
+    name: str, cloud: PointCloud, used: np.ndarray, handouts: Sequence[Handout], classes: Mapping[int, str]
+) -> Scene:
+    """A scan, with its picked regions coloured by the model's guess, or each in a colour of its own."""
+    rows = np.concatenate([each.rows[: each.points] for each in handouts])
+    if len(handouts[0].guess):
+        names = [classes[number] for number in sorted(classes)]
+        labels = np.searchsorted(sorted(classes), np.concatenate([each.guess[: each.points] for each in handouts]))
+    else:
+        names = [region_name(each.number) for each in handouts]
+        labels = np.repeat(np.arange(len(handouts)), [each.points for each in handouts])
+    rest = cloud.valid.numpy() & ~used
+    rest[rows] = False
+    xyz, shown = cloud.xyz.numpy(), thinned(np.arange(len(rows)))
+    layers = [
+        Layer("picked", xyz[rows[shown]], labels=labels[shown]),
+        Layer("earlier rounds", xyz[thinned(np.flatnonzero(used))], color=EARLIER),
+        Layer("not picked", xyz[thinned(np.flatnonzero(rest))], color=GREY),
+    ]
+    caption = f"Each layer shows at most {_SHOWN_POINTS:,} points."
+    caption += " The colours are the model's guesses, not labels." if len(handouts[0].guess) else ""
+    layers = [layer for layer in layers if len(layer.xyz)]
+    return Scene(f"Picked in {name}", layers, names, distinct_colors(len(names)), caption=caption)
+
+
+def instructions(classes: Mapping[int, str], guessed: bool) -> list[Section]:
+    steps = [
+        "Open a file from the folder `regions` in CloudCompare. The region is in colour and has `target` 1. "
+        "The grey points are context.",
+        "Set `label` to the class's number on the points that you are sure of, and leave the rest at -1.",
+        "Save as PLY or LAS anywhere in this round's folder, over the file or beside it, whole or in pieces. "
+        "Keep the fields `region` and `point`.",
+        "List any new class in classes.txt, then run `voxloom label merge ROUND --into DATASET`.",
+    ]
+    if guessed:
+        steps.insert(2, "Where `guess` is right, set `accept` to 1 instead. A guess that you leave alone is not used.")
+    listed = Table("Classes", ("Number", "Name"), [(str(number), name) for number, name in sorted(classes.items())])
+    unlisted = Text("Classes", "There are none yet. Choose a number for each, and name it in classes.txt.")
+    return [Table("How to label", ("Step", "What to do"), list(enumerate(steps, 1))), listed if classes else unlisted]

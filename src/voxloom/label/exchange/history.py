@@ -1,0 +1,128 @@
+"""Finding a pool's earlier rounds, so that no point is proposed twice.
+
+The rounds and datasets themselves are the record. The user's cache only notes where some of them are.
+"""
+
+import contextlib
+import hashlib
+import logging
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from voxloom.cache import cache_folder
+from voxloom.datasets.segmentation.partial import PartialDataset, is_partial, read_partial
+from voxloom.errors import InputError
+from voxloom.io.files import write_atomically
+from voxloom.io.locks import holding
+from voxloom.label.exchange.locations import likely_pools
+from voxloom.label.exchange.pool import Pool
+from voxloom.label.exchange.rounds import Round, is_round, read_round, some_of
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class History:
+    rounds: list[Round]
+    """Oldest first."""
+    datasets: list[PartialDataset]
+    classes: dict[int, str]
+
+    @property
+    def last_region(self) -> int:
+        merges = [merge for dataset in self.datasets for merge in dataset.merges]
+        return max([0, *(each.last_region for each in self.rounds), *(each.last_region for each in merges)])
+
+    @property
+    def places(self) -> list[Path]:
+        return [*(each.folder for each in self.rounds), *(each.folder for each in self.datasets)]
+
+    def used(self, fingerprint: str, points: int) -> np.ndarray:
+        """(points,) which rows of a scan have been proposed or labelled."""
+        used = np.zeros(points, bool)
+        sources: list[Round | PartialDataset] = [*self.rounds, *self.datasets]
+        for source in sources:
+            for rows in source.used_rows(fingerprint):
+                used[rows] = True
+        return used
+
+
+def find_history(pool: Pool, out: Path, named: Sequence[Path], *, search: bool) -> History:
+    """The `named` rounds and datasets; and, with `search`, those of this pool beside `out` or noted in the cache."""
+    for place in named:
+        if not (is_round(place) or is_partial(place)):
+            raise InputError(f"{place} is neither a round nor a labelled dataset. Give --after the folder of one.")
+    near = [place.resolve() for place in (*named, *(sorted(out.resolve().parent.glob("[!.]*")) if search else ()))]
+    rounds, datasets = [], []
+    for place in dict.fromkeys([*near, *(_noted(pool.path) if search else ())]):
+        with contextlib.suppress(PermissionError):  # Other people's folders may lie beside this one.
+            rounds += [read_round(place)] if is_round(place) else []
+            datasets += [read_partial(place)] if is_partial(place) else []
+    _warn_of_changes(pool, rounds, datasets)
+    rounds = sorted((each for each in rounds if pool.scans.keys() & each.scans), key=lambda each: each.last_region)
+    wanted = near[: len(named)]
+    datasets = [each for each in datasets if each.folder in wanted or pool.scans.keys() & each.scans]
+    # Classes come from this project alone: one elsewhere may label the same scans for another purpose.
+    tables = [each.listed_classes() for each in rounds if each.folder in near]
+    return History(rounds, datasets, _latest([*tables, *(each.classes for each in datasets if each.folder in near)]))
+
+
+def _warn_of_changes(pool: Pool, rounds: Sequence[Round], datasets: Sequence[PartialDataset]) -> None:
+    """Name the scans that have been saved again, perhaps in another format, since regions were taken from them."""
+    earlier = [(each.folder, each.pool_from_here, each.pool, each.scans) for each in rounds]
+    earlier += [(d.folder, d.pool, d.pool, {key: scan.name for key, scan in d.scans.items()}) for d in datasets]
+    here = [
+        scans
+        for folder, *stored, scans in earlier
+        if pool.path.resolve() in [place.resolve() for place in likely_pools(folder, map(str, stored), scans)]
+    ]
+    known = {key: Path(name).with_suffix("") for scans in here for key, name in scans.items()}
+    gone = {stem for key, stem in known.items() if key not in pool.scans}
+    new = [pool.name(key) for key in pool.scans if key not in known]
+    if changed := [name for name in new if Path(name).with_suffix("") in gone]:
+        _log.warning(
+            "%s changed after an earlier round, so its points count as new and may be proposed again. To avoid that, "
+            "put the original back: a labelled dataset has a copy in its folder `scans`.",
+            some_of(changed),
+        )
+
+
+@contextlib.contextmanager
+def taking_turns(pool: Path, out: Path) -> Iterator[None]:
+    """Wait for any other proposal that this one would find, so that two annotators get different regions."""
+    with contextlib.ExitStack() as stack:
+        for anchor in (_notes(pool), out.resolve().parent / "voxloom-propose"):
+            with contextlib.suppress(InputError):  # What cannot be written there cannot be found there either.
+                stack.enter_context(holding(anchor, wait=True))
+        yield
+
+
+def note_place(pool: Path, place: Path) -> None:
+    """Remember a round or dataset of a pool, if the cache can be written."""
+    content = os.fsencode(place.resolve())
+    with contextlib.suppress(InputError):
+        write_atomically(_notes(pool) / hashlib.sha256(content).hexdigest()[:16], content)
+
+
+def _notes(pool: Path) -> Path:
+    return cache_folder("pools") / hashlib.sha256(os.fsencode(pool.resolve())).hexdigest()[:16]
+
+
+def _noted(pool: Path) -> list[Path]:
+    try:
+        return sorted(Path(os.fsdecode(note.read_bytes())) for note in _notes(pool).glob("[!.]*"))
+    except OSError:
+        return []
+
+
+def _latest(tables: Iterable[dict[int, str]]) -> dict[int, str]:
+    classes: dict[int, str] = {}
+    for table in tables:
+        for number, name in table.items():
+            if name != str(number) or number not in classes:
+                classes = {other: old for other, old in classes.items() if old != name} | {number: name}
+    return classes

@@ -1,0 +1,112 @@
+"""Finding a round's scans again, though some may have been renamed, saved again or lost since the proposal."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from voxloom.datasets.fingerprints import cloud_fingerprint, file_fingerprint
+from voxloom.errors import InputError
+from voxloom.io.files import list_files
+from voxloom.io.points import read_points
+from voxloom.label.exchange.edits import EditedFile
+from voxloom.label.exchange.locations import likely_pools
+from voxloom.label.exchange.matching import Sheet, match_file
+from voxloom.label.exchange.pool import open_pool
+from voxloom.label.exchange.rounds import Round, region_name, some_of
+from voxloom.progress import track
+
+_ROUNDING = 0.01
+"""How far saving a scan again may move its points, in its own unit."""
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    points: int
+    content: str
+
+
+@dataclass(frozen=True)
+class Sources:
+    pool: Path
+    round: Round
+    """With the present fingerprints of scans that were saved again."""
+    scans: dict[str, Source]
+    sheets: dict[int, Sheet]
+    """What was handed out for each region."""
+    blocked: dict[int, str]
+    """For each region whose scan cannot be found, why."""
+
+
+def find_sources(round_: Round, named: Path | None, files: Sequence[EditedFile], copies: Mapping[str, Path]) -> Sources:
+    """A scan is found by its bytes, under any name in the pool or among a dataset's `copies`.
+
+    One that was saved again is taken if the edited files show that its rows are still in place.
+    """
+    pool = _find_pool(round_, named)
+    paths = {key: _within(pool, name) for key, name in round_.scans.items()}
+    intact = {
+        key for key in track(paths, "Checking the pool") if paths[key].is_file() and file_fingerprint(paths[key]) == key
+    }
+    elsewhere = {**copies, **_by_content(pool)} if intact != paths.keys() else {}
+    scans, sheets = dict[str, Source](), dict[int, Sheet]()
+    blocked, renamed = dict[int, str](), dict[str, str]()
+    for key, path in paths.items():
+        same_bytes = key in intact or key in elsewhere
+        path = path if key in intact else elsewhere.get(key, path)
+        found = _read(round_, key, path) if same_bytes else _read_if_in_place(round_, key, path, files)
+        if found is None:
+            numbers = [region.number for region in round_.regions if region.scan == key]
+            state = "changed" if path.is_file() else "gone"
+            cause = f"{some_of([*map(region_name, numbers)])} came from {path}, which has {state} since the proposal."
+            blocked |= dict.fromkeys(numbers, cause)
+            continue
+        renamed[key] = key if same_bytes else file_fingerprint(path)
+        scans[renamed[key]] = found[0]
+        sheets |= {number: replace(sheet, scan=renamed[key]) for number, sheet in found[1].items()}
+    return Sources(pool, round_.with_scans_as(renamed), scans, sheets, blocked)
+
+
+def _find_pool(round_: Round, named: Path | None) -> Path:
+    places = [named] if named else likely_pools(round_.folder, [round_.pool_from_here, round_.pool], round_.scans)
+    holding = (place for place in places if any(_within(place, name).is_file() for name in round_.scans.values()))
+    pool = next(holding, None) or next(filter(Path.exists, places), places[0])
+    return pool.resolve() if pool.is_dir() else pool.parent.resolve() / pool.name
+
+
+def _within(pool: Path, name: str) -> Path:
+    return pool if pool.is_file() else pool / name
+
+
+def _by_content(pool: Path) -> dict[str, Path]:
+    """The scans of a pool; or, if it was one file that has gone, those of its format beside it."""
+    if not pool.exists():
+        return {file_fingerprint(path): path for path in list_files(pool.parent, [pool.suffix.lower() or "/"])}
+    try:
+        return open_pool(pool).scans
+    except InputError:
+        return {}
+
+
+def _read(round_: Round, key: str, path: Path) -> tuple[Source, dict[int, Sheet]]:
+    cloud, guesses, sheets = read_points(path), round_.arrays(key, "guess"), {}
+    for region, rows in round_.arrays(key, "rows").items():
+        numbers, target = np.full(len(rows), region.number), np.arange(len(rows)) < region.points
+        sheets[region.number] = Sheet(key, rows, cloud.xyz.numpy()[rows], numbers, target, guesses[region])
+    return Source(path, len(cloud), cloud_fingerprint(cloud)), sheets
+
+
+def _read_if_in_place(
+    round_: Round, key: str, path: Path, files: Sequence[EditedFile]
+) -> tuple[Source, dict[int, Sheet]] | None:
+    try:
+        source, sheets = _read(round_, key, path)
+        own = [file for file in files if file.regions and file.regions <= sheets.keys()]
+        matches = [(file, match) for file in own for match in match_file(file, sheets)]
+    except (InputError, IndexError):
+        return None
+    gaps = (np.abs(file.xyz[match.edited] - match.sheet.xyz[match.original]).max() for file, match in matches)
+    in_place = all(match.certain for _, match in matches) and max(gaps, default=np.inf) < _ROUNDING
+    return (source, sheets) if in_place else None

@@ -1,0 +1,134 @@
+"""What simulations show: scores against the labelled share, and each round in 3D. All of it comes from their states."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from voxloom.datasets.labelled import Scan, SegmentationData
+from voxloom.geometry.cloud import PointCloud
+from voxloom.label.acquisition.scores import Surveyor
+from voxloom.label.exchange.exported_regions import EARLIER, GREY, thinned
+from voxloom.report.sections import Curves, Layer, Line, Scene, Section, Table, Text
+from voxloom.segment.prediction.segmenter import Segmenter
+
+State = Mapping[str, Any]
+Score = Callable[[Mapping[str, float]], float]
+
+SUPERVISED = "supervised"
+
+
+def labelled_share(state: State) -> float:
+    return state["rounds"][-1]["points"] / state["total"] if state.get("rounds") else 0.0
+
+
+def name_of(state: State) -> str:
+    """A run's strategy; or `supervised`, if it had every label from the start."""
+    return SUPERVISED if state["rounds"][0]["points"] == state["total"] else state["strategy"]
+
+
+def rounds_of(state: State) -> list[dict[str, Any]]:
+    """The share, the steps so far and the mean IoU of each round that has been validated."""
+    done = [each for each in state.get("rounds", ()) if "step" in each]
+    return [
+        {"labelled_share": each["points"] / state["total"], "step": each["step"], "miou": each["metrics"].get("miou")}
+        for each in done
+    ]
+
+
+def mean_iou(metrics: Mapping[str, float]) -> float:
+    return metrics["miou"]
+
+
+def summary(states: Sequence[State], score: Score = mean_iou, title: str = "mean IoU") -> list[Section]:
+    """For each strategy, the mean over its seeds and their range; and the fully supervised line, where there is one."""
+    if not all(each.get("metrics") for state in states for each in state["rounds"]):
+        return []
+    groups: dict[str, list[State]] = {}
+    for state in states:
+        groups.setdefault(name_of(state), []).append(state)
+    lines, rows = [], []
+    for name, group in groups.items():
+        shares = np.mean([[100 * each["points"] / run["total"] for each in run["rounds"]] for run in group], axis=0)
+        scores = np.array([[score(each["metrics"]) for each in run["rounds"]] for run in group])
+        mean, low, high = scores.mean(axis=0).tolist(), scores.min(axis=0).tolist(), scores.max(axis=0).tolist()
+        rows.append((name, len(group), group[0]["rounds"][-1]["step"], float(shares[-1]), mean[-1], low[-1], high[-1]))
+        if name != SUPERVISED:
+            lines.append(Line(name, shares.tolist(), mean, *((low, high) if len(group) > 1 else ())))
+    ceiling = next((row[4] for row in rows if row[0] == SUPERVISED), None)
+    if ceiling is None and states[0].get(SUPERVISED):
+        ceiling = score(states[0][SUPERVISED])
+    note = "Later rounds have also trained for longer, so compare strategies with each other, not rounds. "
+    note += "Each score is that of a round's last step."
+    seeded = any(len(group) > 1 for group in groups.values())
+    note += " A band runs from the worst seed to the best." if seeded else ""
+    if ceiling is None:
+        note += " For the fully supervised line, add --supervised MODEL, or list `supervised` in --strategy."
+    elif lines:
+        ends = [min(line.x[0] for line in lines), max(line.x[-1] for line in lines)]
+        lines.append(Line("fully supervised", ends, [ceiling] * 2, dashed=True))
+    header = ("Strategy", "Seeds", "Steps", "Labelled, %", f"Final {title}", "Worst seed", "Best seed")
+    curves = [Curves("Score against labelled share", lines, "labelled points, %", title)] if lines else []
+    shown = slice(None if seeded else -2)
+    table = Table("Strategies", header[shown], [list(row)[shown] for row in rows])
+    return [*curves, table, Text("Reading the curves", note)]
+
+
+def round_table(state: State) -> Table:
+    rows = [
+        (number, len(each["picked"]), 100 * done["labelled_share"], done["step"], done["miou"])
+        for number, (each, done) in enumerate(zip(state["rounds"], rounds_of(state), strict=False), start=1)
+    ]
+    return Table("Rounds", ("Round", "Units added", "Labelled, %", "Steps so far", "Mean IoU"), rows)
+
+
+def sample_prediction(model: Segmenter, scan: Scan) -> Tensor:
+    """The prediction for those points of a scan that the report shows."""
+    cloud = scan.read().cloud
+    return model.predict_as_given(cloud)[_shown(cloud)].to(torch.int16)
+
+
+def _shown(cloud: PointCloud) -> np.ndarray:
+    return thinned(np.flatnonzero(cloud.valid.numpy()))
+
+
+def round_views(state: State, data: SegmentationData, surveyor: Surveyor) -> list[Section]:
+    """For each round, the scan that it picked most from, and the errors on a held-out scan after it."""
+    views: list[Section] = []
+    held_out = data.validation[0].read() if data.validation else None
+    earlier = np.zeros((0, 2), np.int64)
+    for number, each in enumerate(state["rounds"], start=1):
+        picked = each["picked"].numpy()
+        if len(picked):
+            views.append(_picks(number, picked, earlier, data, surveyor))
+        earlier = np.concatenate([earlier, picked])
+        if held_out is not None and "prediction" in each:
+            rows, name = _shown(held_out.cloud), data.validation[0].name
+            labels = each["prediction"].long().numpy()
+            layer = Layer(name, held_out.cloud.xyz.numpy()[rows], labels=labels, truth=held_out.labels[rows])
+            caption = (
+                f"{len(rows):,} points of a held-out scan from {data.name}. Colour it by error to see the mistakes."
+            )
+            title = f"Round {number}: prediction and errors on {name}"
+            views.append(Scene(title, [layer], data.classes.names, data.classes.palette, caption=caption))
+    return views
+
+
+def _picks(number: int, picked: np.ndarray, earlier: np.ndarray, data: SegmentationData, surveyor: Surveyor) -> Scene:
+    index = int(np.bincount(picked[:, 0]).argmax())
+    scan, name = data.train[index].read(), data.train[index].name
+    new, old = (surveyor.members(scan.cloud, units[units[:, 0] == index, 1]) for units in (picked, earlier))
+    valid, xyz = np.flatnonzero(scan.cloud.valid.numpy()), scan.cloud.xyz.numpy()
+    added = thinned(valid[new & ~old])
+    layers = [
+        Layer("picked", xyz[added], labels=scan.labels[added]),
+        Layer("earlier rounds", xyz[thinned(valid[old])], color=EARLIER),
+        Layer("not labelled", xyz[thinned(valid[~new & ~old])], color=GREY),
+    ]
+    caption = (
+        f"{int((picked[:, 0] == index).sum())} of this round's {len(picked)} units, coloured by their true classes."
+    )
+    layers = [layer for layer in layers if len(layer.xyz)]
+    return Scene(f"Round {number}: picked in {name}", layers, data.classes.names, data.classes.palette, caption=caption)

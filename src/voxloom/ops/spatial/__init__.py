@@ -1,0 +1,28 @@
+"""Spatial indices and local geometry: the k-d tree, the voxel hash, normals, and the scale of a cloud."""
+
+from voxloom.ops.spatial.kd_tree.cpu import Tree
+from voxloom.ops.spatial.kd_tree.function import nearest
+from voxloom.ops.spatial.keys import argsort, distinct_cells
+from voxloom.ops.spatial.scale import point_spacing, voxel_size_holding, without_strays
+from voxloom.ops.spatial.surface.cpu import cell_means, fit_planes, gicp_equations
+from voxloom.ops.spatial.surface_cues.function import surface_cues
+from voxloom.ops.spatial.voxel_table.cpu import VoxelTable, add_rows
+from voxloom.ops.spatial.voxelization import Voxelization, voxelize
+
+__all__ = [
+    "Tree",
+    "VoxelTable",
+    "Voxelization",
+    "add_rows",
+    "argsort",
+    "cell_means",
+    "distinct_cells",
+    "fit_planes",
+    "gicp_equations",
+    "nearest",
+    "point_spacing",
+    "surface_cues",
+    "voxel_size_holding",
+    "voxelize",
+    "without_strays",
+]

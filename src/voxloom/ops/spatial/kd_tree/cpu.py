@@ -1,0 +1,124 @@
+"""A balanced k-d tree in flat arrays. Node i has children 2i and 2i + 1, and the root is node 1."""
+
+import math
+
+import numpy as np
+
+from voxloom.ops.runtime.threads import kernel, parallel_for
+
+_LEAF = 16
+
+
+class Tree:
+    """Built once over (N, 3) finite points, then queried from any thread."""
+
+    def __init__(self, xyz: np.ndarray) -> None:
+        leaves = 1 << max(0, math.ceil(math.log2(max(1, len(xyz)) / _LEAF)))
+        points, self.order = np.array(xyz, np.float64, order="C"), np.arange(len(xyz))
+        spans, boxes = np.zeros((2 * leaves, 3), np.int64), np.empty((2 * leaves, 7))
+        spans[1, 1] = len(xyz)
+        self._arrays = points, self.order, spans, boxes
+        for level in range(leaves.bit_length()):
+            grain = max(1, (16384 << level) // max(1, len(xyz)))
+            parallel_for(_split, 1 << level, 1 << level, *self._arrays, grain=grain)
+
+    def query(self, queries: np.ndarray, k: int = 1, reach: float = math.inf) -> tuple[np.ndarray, np.ndarray]:
+        """(Q, k) distances, ascending, and rows; infinity and -1 where fewer than k points are nearer than `reach`."""
+        queries = np.require(queries, np.float64, ["C", "W"])
+        distances, rows = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
+        parallel_for(_search, len(queries), *self._arrays, queries, float(reach) ** 2, distances, rows, grain=1024)
+        return distances, rows
+
+
+@kernel
+def _split(
+    start: int, stop: int, first: int, points: np.ndarray, order: np.ndarray, spans: np.ndarray, boxes: np.ndarray
+) -> None:
+    """Bound some nodes of a level, and part each at its median. A span is (begin, end, axis); a box ends in the cut."""
+    for node in range(first + start, first + stop):
+        begin, end = spans[node, 0], spans[node, 1]
+        axis, widest = 0, -1.0
+        for each in range(3):
+            low, high = np.inf, -np.inf
+            for i in range(begin, end):
+                value = points[i, each]
+                low, high = min(low, value), max(high, value)
+            boxes[node, each], boxes[node, 3 + each] = low, high
+            if high - low > widest:
+                axis, widest = each, high - low
+        if 2 * node >= len(spans):
+            continue
+        middle, left, right = (begin + end) // 2, begin, end - 1
+        while left < right:
+            a, b, c = points[left, axis], points[middle, axis], points[right, axis]
+            pivot, i, j = max(min(a, b), min(max(a, b), c)), left, right
+            while i <= j:
+                while points[i, axis] < pivot:
+                    i += 1
+                while points[j, axis] > pivot:
+                    j -= 1
+                if i <= j:
+                    for each in range(3):
+                        points[i, each], points[j, each] = points[j, each], points[i, each]
+                    order[i], order[j] = order[j], order[i]
+                    i, j = i + 1, j - 1
+            if j < middle:
+                left = i
+            if middle < i:
+                right = j
+        spans[node, 2], boxes[node, 6] = axis, points[middle, axis]
+        spans[2 * node, 0], spans[2 * node, 1] = begin, middle
+        spans[2 * node + 1, 0], spans[2 * node + 1, 1] = middle, end
+
+
+@kernel
+def _search(
+    start: int,
+    stop: int,
+    points: np.ndarray,
+    order: np.ndarray,
+    spans: np.ndarray,
+    boxes: np.ndarray,
+    queries: np.ndarray,
+    limit: float,
+    distances: np.ndarray,
+    rows: np.ndarray,
+) -> None:
+    k, leaves = distances.shape[1], len(spans) // 2
+    waiting, bounds = np.empty(64, np.int64), np.empty(64)
+    for q in range(start, stop):
+        x, y, z = queries[q, 0], queries[q, 1], queries[q, 2]
+        worst, found, top = limit, 0, 1
+        waiting[0], bounds[0] = 1, 0.0
+        while top:
+            top -= 1
+            if bounds[top] >= worst:
+                continue
+            node = waiting[top]
+            dx = max(boxes[node, 0] - x, x - boxes[node, 3], 0.0)
+            dy = max(boxes[node, 1] - y, y - boxes[node, 4], 0.0)
+            dz = max(boxes[node, 2] - z, z - boxes[node, 5], 0.0)
+            if not dx * dx + dy * dy + dz * dz < worst:
+                continue
+            while node < leaves:
+                gap = queries[q, spans[node, 2]] - boxes[node, 6]
+                node = 2 * node + (gap >= 0)
+                waiting[top], bounds[top] = node ^ 1, gap * gap
+                top += gap * gap < worst
+            for i in range(np.uint64(spans[node, 0]), np.uint64(spans[node, 1])):
+                dx, dy, dz = points[i, 0] - x, points[i, 1] - y, points[i, 2] - z
+                squared = dx * dx + dy * dy + dz * dz
+                if squared < worst:
+                    slot = min(found, k - 1)
+                    found = slot + 1
+                    while slot > 0 and distances[q, slot - 1] > squared:
+                        distances[q, slot], rows[q, slot] = distances[q, slot - 1], rows[q, slot - 1]
+                        slot -= 1
+                    distances[q, slot], rows[q, slot] = squared, order[i]
+                    if found == k:
+                        worst = distances[q, k - 1]
+        for slot in range(k):
+            if slot < found:
+                distances[q, slot] = math.sqrt(distances[q, slot])
+            else:
+                distances[q, slot], rows[q, slot] = np.inf, -1

@@ -1,0 +1,1 @@
+"""TSDF fusion of depth images."""

@@ -1,0 +1,197 @@
+"""Fusing depth images into a truncated signed distance volume (Curless and Levoy, 1996), and meshing it."""
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+import torch
+
+from voxloom.config import require
+from voxloom.errors import InputError, NoResultError
+from voxloom.geometry.frame import Frame
+from voxloom.geometry.grid import Grid, round_size
+from voxloom.geometry.mesh import Mesh
+from voxloom.geometry.tensors import spread
+from voxloom.io.scenes.scene import Scene
+from voxloom.ops.isosurface import BlockSurface, mesh_blocks
+from voxloom.ops.tsdf import REACH, SIDE, BlockTable, View, Voxels, integrate, touched_boxes
+from voxloom.progress import progress
+from voxloom.reconstruct.fusion import budget
+from voxloom.reconstruct.fusion.consistency import agreeing
+
+_SURVEYED_FRAMES = 8
+_MOST_READERS = 8
+_ALWAYS_BELIEVED = 10.0
+"""Metres: the reach of the best depth cameras."""
+_FARTHEST = 200.0
+"""Greater depths are far likelier to be in another unit."""
+
+
+class Volume:
+    """Distances, colours and labels in blocks of 8x8x8 voxels, which exist only near a measured surface."""
+
+    def __init__(self, voxel_size: float, *, truncation: float = 3.0, max_depth: float | None = None) -> None:
+        _check(voxel_size, truncation, max_depth)
+        self.voxel_size, self.truncation, self.max_depth = voxel_size, truncation, max_depth
+        self.frames = 0
+        """How many frames have been added."""
+        self._grid: Grid | None = None
+        self._table, self._voxels, self._most = BlockTable(), Voxels(), budget.most_blocks()
+        self._nearest = math.inf
+
+    @property
+    def _blocks(self) -> int:
+        return self._table.count
+
+    def add(self, frame: Frame) -> None:
+        """Fuse one more frame."""
+        if frame.depth is None:
+            raise InputError(f"{frame.name} has no depth to fuse. For colour alone, use reconstruct.stereo_mesh.")
+        corner = (frame.depth_camera.position / (SIDE * self.voxel_size)).floor() * (SIDE * self.voxel_size)
+        self._grid = self._grid or Grid(corner, self.voxel_size, (1, 1, 1))
+        if (corner - self._grid.origin).abs().max() > REACH / 2 * SIDE * self.voxel_size:
+            raise InputError(f"{frame.name} is millions of voxels from the first frame. Check its pose, and the unit.")
+        view = view_of(frame, self._grid, self.truncation, self.max_depth or depth_limit(frame))
+        touched = self._table.touch(touched_boxes(view), self._most)
+        if touched is None:
+            fitting = round_size(2 * self.voxel_size, up=True)
+            raise budget.too_fine(self.voxel_size, self._blocks, self._most, fitting)
+        if not len(touched):
+            self._nearest = min(self._nearest, float(view.depth[view.depth > 0].min(initial=math.inf)))
+        self._voxels.reserve(self._blocks, color=frame.color is not None, labels=frame.labels is not None)
+        integrate(self._voxels, self._table.coords, touched, view)
+        self.frames += 1
+
+    def mesh(self, *, min_views: int = 1) -> Mesh:
+        """The surface, where at least `min_views` frames measured it. Labels are the field `label`, -1 for none."""
+        voxels, count = self._voxels, self._blocks
+        values = np.full((count, SIDE**3), np.nan, np.float32)
+        np.divide(
+            voxels.distance[:count], voxels.weight[:count], values, where=voxels.weight[:count] >= max(1, min_views)
+        )
+        surface = mesh_blocks(self._table.coords[:count], values)
+        if self._grid is None or not len(surface.faces):
+            raise NoResultError(f"There is no surface in {self.frames} frames: {self._likely_cause(min_views)}")
+        colors = _vertex_colors(voxels.color, surface) if len(voxels.color) else None
+        fields = {"label": _vertex_labels(voxels.votes, surface)} if len(voxels.votes) else {}
+        return Mesh(self._grid.to_world(torch.from_numpy(surface.vertices)), surface.faces, colors, fields)
+
+    def _likely_cause(self, min_views: int) -> str:
+        if self._blocks and min_views > 1:
+            return f"nothing was measured {min_views} times. Lower --min-views."
+        if self._blocks:
+            return (
+                f"the scene is too small for voxels of {self.voxel_size:g}, or its views contradict each other. "
+                "Use a smaller --voxel-size, and check --depth-scale and the poses."
+            )
+        if self._nearest < math.inf:
+            return (
+                f"the nearest depth is {self._nearest:g} m, beyond the limit of {self.max_depth or _FARTHEST:g} m. "
+                "Check --depth-scale, or raise --max-depth."
+            )
+        return "every depth is zero or marked missing. Check the depth images, or use --no-depth."
+
+
+def depth_limit(frame: Frame) -> float:
+    """How far a frame's depths are believed: past all but its stray ones, and short of a renderer's far plane."""
+    depth = np.zeros((1, 1)) if frame.depth is None else frame.depth.numpy()
+    stride = max(1, max(depth.shape) // 40)
+    sample = depth[::stride, ::stride]
+    top = float(sample.max())
+    if top < _ALWAYS_BELIEVED / 1.5:
+        return _ALWAYS_BELIEVED
+    nearer = sample[(sample > 0) & (sample < top)]
+    far = float(np.quantile(nearer, 0.99)) if len(nearer) else top
+    if top > 2 * far and np.count_nonzero(sample == top) > 0.01 * sample.size:
+        return min(_FARTHEST, max(min(_ALWAYS_BELIEVED, 0.99 * top), 1.5 * far))
+    return float(np.clip(1.5 * np.quantile(sample[sample > 0], 0.99), _ALWAYS_BELIEVED, _FARTHEST))
+
+
+def view_of(frame: Frame, grid: Grid, truncation: float, max_depth: float, free_weight: float = 1.0) -> View:
+    """A frame as the kernels take it, with `truncation` in voxels."""
+    assert frame.depth is not None
+    world_from_index = grid.world_from_index.numpy()
+    depth_projection, color_projection = (
+        camera.intrinsics.numpy() @ np.linalg.solve(camera.world_from_camera.numpy(), world_from_index)[:3]
+        for camera in (frame.depth_camera, frame.camera)
+    )
+    color, labels = (None if image is None else image.numpy() for image in (frame.color, frame.labels))
+    limits = truncation * grid.voxel_size, max_depth, free_weight
+    return View(frame.depth.numpy(), depth_projection, color, labels, color_projection, *limits)
+
+
+def fuse(
+    frames: Iterable[Frame],
+    voxel_size: float | None = None,
+    *,
+    truncation: float = 3.0,
+    max_depth: float | None = None,
+    exact_poses: bool = False,
+) -> Volume:
+    """Fuse frames one at a time. Memory follows the area of the surface, whatever their number.
+
+    Args:
+        frames: With depth, and perhaps colour and labels.
+        voxel_size: In metres. By default, about a hundredth of the typical depth.
+        truncation: Half the width of the band around surfaces, in voxels.
+        max_depth: Depths beyond this many metres are left out. By default each frame's own depths set the limit.
+        exact_poses: Fuse every frame as it is. Otherwise one that contradicts its neighbours is left out, and if many
+            do, there is no result.
+    """
+    _check(1.0 if voxel_size is None else voxel_size, truncation, max_depth)
+    total = len(frames) if isinstance(frames, Sequence) else None
+    stream = read_ahead(frames)
+    if isinstance(frames, Sequence):
+        sample = [frames[index] for index in spread(len(frames), _SURVEYED_FRAMES)]
+    else:
+        sample = list(itertools.islice(stream, _SURVEYED_FRAMES))
+        stream = itertools.chain(sample, stream)
+    if not sample:
+        raise InputError("There are no frames to fuse. Give at least one.")
+    survey = budget.survey(sample, max_depth or max(map(depth_limit, sample)))
+    size = survey.choose_voxel_size(voxel_size) if survey else voxel_size or 0.02
+    volume = Volume(size, truncation=truncation, max_depth=max_depth)
+    with progress("Fusing", total) as bar:
+        for frame in stream if exact_poses else agreeing(stream, getattr(frames, "path", "these frames")):
+            volume.add(frame)
+            bar.advance()
+    return volume
+
+
+def read_ahead(frames: Iterable[Frame]) -> Iterator[Frame]:
+    """Iterate, while spare threads decode a scene's next few frames, which takes longer than fusing them."""
+    readers = min(torch.get_num_threads(), _MOST_READERS)
+    if not isinstance(frames, Scene) or readers < 2:
+        yield from frames
+        return
+    scene = frames.read_as(frames.conventions)
+    with ThreadPoolExecutor(readers) as pool:
+        pending: deque[Future[Frame]] = deque()
+        for index in range(len(scene)):
+            pending.append(pool.submit(scene.frame, index))
+            if len(pending) > readers:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
+def _check(voxel_size: float, truncation: float, max_depth: float | None) -> None:
+    require(0 < voxel_size < math.inf, f"The voxel size must be positive, in metres, not {voxel_size}.")
+    require(1 <= truncation <= 64, f"The truncation is a number of voxels from 1 to 64, not {truncation}.")
+    require(max_depth is None or max_depth > 0, f"The largest depth must be positive, not {max_depth}.")
+
+
+def _vertex_colors(sums: np.ndarray, surface: BlockSurface) -> np.ndarray:
+    """Grey where the colour camera never saw what the depth camera did."""
+    first, second = (sums.reshape(-1, 4).take(end, axis=0) for end in surface.ends.T)
+    mixed = first + (second - first) * surface.along.clip(1e-3, 1 - 1e-3)[:, None]
+    mixed[mixed[:, 3] <= 0] = 128, 128, 128, 1
+    return (mixed[:, :3] / (255 * mixed[:, 3:])).clip(0, 1)
+
+
+def _vertex_labels(votes: np.ndarray, surface: BlockSurface) -> np.ndarray:
+    leaders = votes.reshape(-1, 2)[:, 0]
+    nearest = leaders[surface.nearest]
+    return np.where(nearest > 0, nearest, leaders[surface.ends].max(axis=1)).astype(np.int32) - 1

@@ -1,0 +1,136 @@
+"""Trying candidate poses, the cheapest kinds first, until one is beyond doubt."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from voxloom.geometry.rigid import move
+from voxloom.register.classical.birdseye import Plan, plan_poses, up_directions
+from voxloom.register.classical.descriptors import descriptor_poses
+from voxloom.register.classical.gicp import refine
+from voxloom.register.classical.surface import Surface
+from voxloom.register.classical.verify import FIRM_SUPPORT, Verdict, verify
+
+Proposal = tuple[np.ndarray, str]
+"""A rough (4, 4) pose, and the name of the method that it comes from."""
+
+FROM_INITIAL = "initial pose"
+_SURE = 0.9
+_SCREENED_POINTS, _REFINED_POINTS = 600, 1600
+_MOSTLY = 0.7
+_FINALISTS = 3
+_DISTINCT = 2.0
+"""Poses are the same if they put points within this many voxels of each other, on average."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    pose: np.ndarray
+    verdict: Verdict
+    method: str
+
+
+def from_guess(source: Surface, target: Surface, guess: np.ndarray) -> Candidate:
+    """The refined pose that a rough (4, 4) `target_from_source` leads to."""
+    # A wide reach rescues a poor guess, but where little overlaps it can pull a good one away.
+    widened = refine(source.informative(_SCREENED_POINTS), target, guess, reaches=(12.0, 6.0), steps=20)
+    poses = refine(source.informative(_REFINED_POINTS), target, np.array([guess, widened]), steps=15)
+    return max((Candidate(pose, verify(source, target, pose), FROM_INITIAL) for pose in poses), key=_merit)
+
+
+def search(source: Surface, target: Surface, leads: Sequence[Proposal] = (), *, quick: bool = False) -> list[Candidate]:
+    """Distinct refined poses, the best first. `leads` are tried too. A `quick` search stops after two batches."""
+    few, many = source.informative(_SCREENED_POINTS), source.informative(_REFINED_POINTS)
+
+    def consider(proposals: Sequence[Proposal], found: list[Candidate]) -> list[Candidate]:
+        poses = refine(few, target, np.array([pose for pose, _ in proposals]), reaches=(3.0,), steps=6)
+        merits = np.array([verify(few, target, pose, both_ways=False).merit for pose in poses])
+        finalists: list[int] = []
+        for index in np.argsort(-merits, kind="stable"):
+            known = [*poses[finalists], *(each.pose for each in found)]
+            if len(finalists) < _FINALISTS and merits[index] >= merits.max() - 1.5 and _new(poses[index], known, few):
+                finalists.append(index)
+        return finish([(poses[index], proposals[index][1]) for index in finalists], found)
+
+    def finish(proposals: Sequence[Proposal], found: list[Candidate]) -> list[Candidate]:
+        poses = refine(many, target, np.reshape([pose for pose, _ in proposals], (-1, 4, 4)), reaches=(2.0, 1.25))
+        pairs = zip(poses, proposals, strict=True)
+        return _ranked([*found, *(Candidate(pose, verify(source, target, pose), by) for pose, (_, by) in pairs)], few)
+
+    found, probed = finish(leads, []), None
+    for proposals in itertools.islice(_proposals(source, target), 2 if quick else None):
+        found = consider(proposals, found)
+        best = found[0]
+        if best is not probed and best.verdict.plausible:
+            if best.verdict.support < FIRM_SUPPORT or not _sure(best):
+                found = consider(_slid(best, source), found)
+            if best.verdict.overlap > _MOSTLY:
+                found = consider(_turned(best, source), found)
+            probed = best
+        if _sure(found[0]) and not any(each.verdict.rivals(found[0].verdict) for each in found[1:]):
+            break
+    return found
+
+
+def _merit(candidate: Candidate) -> float:
+    return candidate.verdict.merit
+
+
+def _sure(candidate: Candidate) -> bool:
+    return candidate.verdict.confidence >= _SURE and not candidate.verdict.corner
+
+
+def _slid(candidate: Candidate, source: Surface) -> list[Proposal]:
+    """The pose shifted along its loosest direction, where a better fit or an equal one is likeliest to be."""
+    normals = source.normals[candidate.verdict.matched] @ candidate.pose[:3, :3].T
+    step = np.zeros((4, 4))
+    step[:3, 3] = source.voxel * np.linalg.eigh(normals.T @ normals)[1][:, 0]
+    return [(candidate.pose + voxels * step, candidate.method) for voxels in (-12, -7, -3.5, 3.5, 7, 12)]
+
+
+def _turned(candidate: Candidate, source: Surface) -> list[Proposal]:
+    """The pose after each turn that would map a box-like overlap onto itself. Only furniture can tell them apart."""
+    overlap = source.select(np.flatnonzero(candidate.verdict.matched))
+    first, second = [*up_directions(overlap, 2), np.eye(3)[0]][:2]
+    axes = np.linalg.qr(np.c_[first, second], "complete")[0].T
+    centre = np.quantile(overlap.xyz @ axes.T, [0.01, 0.99], axis=0).mean(axis=0) @ axes
+    turns = np.tile(np.eye(4), (9, 1, 1))
+    turns[:, :3, :3] = Rotation.from_rotvec(np.r_[axes, 2 * axes, -axes] * (np.pi / 2)).as_matrix()
+    turns[:, :3, 3] = centre - turns[:, :3, :3] @ centre
+    return [(candidate.pose @ turn, candidate.method) for turn in turns]
+
+
+def _proposals(source: Surface, target: Surface) -> Iterator[list[Proposal]]:
+    def named(poses: Iterable[np.ndarray], count: int, method: str = "bird's-eye search") -> list[Proposal]:
+        return [(pose, method) for pose in itertools.islice(poses, count)]
+
+    ups = up_directions(source), up_directions(target)
+    plans = Plan(source, ups[0][0]), Plan(target, ups[1][0])
+    level = plan_poses(*plans)
+    yield [(np.eye(4), "positions as given"), *named(level, 5)]
+    if described := named(descriptor_poses(source, target, 12), 12, "shape descriptors"):
+        yield described
+    if deeper := named(level, 40):
+        yield deeper
+    # The largest plane of one cloud may be a wall or a ceiling in the other.
+    turned = [(Plan(source, up), plans[1]) for up in (-ups[0][0], *ups[0][1:2])]
+    turned += [(plans[0], Plan(target, up)) for up in ups[1][1:2]]
+    if others := [each for pair in turned for each in named(plan_poses(*pair), 5)]:
+        yield others
+
+
+def _new(pose: np.ndarray, known: list[np.ndarray], surface: Surface) -> bool:
+    xyz = surface.xyz[::8]
+    gaps = np.linalg.norm(move(np.reshape(known, (-1, 4, 4)), xyz) - move(pose, xyz), axis=-1).mean(axis=-1)
+    return bool((gaps > _DISTINCT * surface.voxel).all())
+
+
+def _ranked(candidates: list[Candidate], surface: Surface) -> list[Candidate]:
+    ranked: list[Candidate] = []
+    for each in sorted(candidates, key=_merit, reverse=True):
+        if _new(each.pose, [other.pose for other in ranked], surface):
+            ranked.append(each)
+    return ranked

@@ -1,0 +1,1 @@
+"""Labelling a cloud with a trained model."""

@@ -1,0 +1,204 @@
+"""Giving a model the input that it was trained on: undo what can be undone, and refuse what cannot."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import torch
+
+from voxloom.config import require
+from voxloom.errors import InputError
+from voxloom.geometry.cloud import PointCloud
+from voxloom.io.fields import find_field
+from voxloom.ops.spatial import point_spacing, without_strays
+from voxloom.segment.preprocessing import GEOMETRIC, Preprocessing, position_feature
+
+_log = logging.getLogger(__name__)
+
+Axis = Literal["x", "y", "z", "-x", "-y", "-z"]
+
+FOOT = 0.3048
+_SAMPLE = 10_000
+_DEVIATIONS = 4.0
+"""A feature is out of place if its median lies this many standard deviations from the training mean."""
+OTHER_SCALE = 4.0
+"""Intensity is on another scale if it is this many times larger or smaller."""
+_ISOLATED = 30.0
+"""Points that are this many voxels apart show a network nothing."""
+_CELLS_ACROSS, _DOMINANT = 32, 2.0
+_TURNS: dict[str, tuple[tuple[int, int, int], tuple[int, int, int]]] = {
+    "x": ((1, 2, 0), (1, 1, 1)),
+    "-x": ((1, 2, 0), (1, -1, -1)),
+    "y": ((0, 2, 1), (1, -1, 1)),
+    "-y": ((0, 2, 1), (1, 1, -1)),
+    "z": ((0, 1, 2), (1, 1, 1)),
+    "-z": ((0, 1, 2), (1, -1, -1)),
+}
+"""The columns and signs of the rotation that makes each axis z."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stated:
+    """What the user knows of a scan. Each is taken on trust."""
+
+    metres_per_unit: float | None = None
+    up: Axis | None = None
+    scanner: tuple[float, float, float] | None = None
+    """Where the scanner stood, in the file's coordinates."""
+
+    def __post_init__(self) -> None:
+        unit = self.metres_per_unit
+        require(unit is None or 0 < unit < math.inf, f"metres_per_unit must be positive, not {unit}.")
+        require(self.up is None or self.up in _TURNS, f"up must be one of {', '.join(_TURNS)}, not {self.up}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    """The look of a model's training data, or of a scan. It says nothing of where that lies."""
+
+    spacing: float = 0.0
+    """Metres between neighbouring points."""
+    relief: float = 0.0
+    """Metres between the low points and the high ones."""
+    level_axis: int | None = None
+    """The axis from which it looks far larger than from the others, as ground does from above."""
+
+
+def profile_of(clouds: Sequence[PointCloud]) -> Profile:
+    """The typical profile of some clouds."""
+    profiles = [_profile(cloud.xyz[cloud.valid].numpy() * cloud.unit_lengths) for cloud in clouds]
+    axes = [each.level_axis for each in profiles]
+    commonest = max(axes, key=axes.count, default=None)
+    return Profile(
+        spacing=float(f"{np.median([each.spacing for each in profiles]):.3g}"),
+        relief=float(f"{np.median([each.relief for each in profiles]):.3g}"),
+        level_axis=commonest if axes.count(commonest) >= 0.8 * len(axes) else None,
+    )
+
+
+def _profile(xyz: np.ndarray) -> Profile:
+    sample = without_strays(xyz[:: len(xyz) // _SAMPLE + 1])
+    if len(sample) < 100:
+        return Profile()
+    low, high = np.quantile(sample, [0.02, 0.98], axis=0)
+    cells = np.floor(sample / (np.max(high - low) / _CELLS_ACROSS or 1.0)).astype(np.int64)
+    areas = np.array([len(np.unique(np.delete(cells, axis, 1) @ [1 << 32, 1])) for axis in range(3)])
+    level_axis = int(areas.argmax()) if areas.max() > _DOMINANT * np.median(areas) else None
+    return Profile(spacing=point_spacing(xyz), relief=float(high[2] - low[2]), level_axis=level_axis)
+
+
+def conform(cloud: PointCloud, preprocessing: Preprocessing, trained: Profile, stated: Stated) -> PointCloud:
+    """The same rows in the unit, frame and scale of the training data; or an error that names the flag to settle it."""
+    preprocessing.fields_of(cloud)
+    cloud = _placed(cloud, stated.metres_per_unit, stated.scanner)
+    xyz = cloud.xyz.numpy() if cloud.valid.all() else cloud.xyz[cloud.valid].numpy()
+    if not len(xyz):
+        return cloud
+    xyz = xyz if (cloud.unit_lengths == 1).all() else xyz * cloud.unit_lengths
+    seen = _profile(xyz)
+    up = stated.up or _find_up(cloud, seen, trained, preprocessing)
+    if up != "z":
+        cloud, xyz = _upright(cloud, up), xyz[:, _TURNS[up][0]] * _TURNS[up][1]
+        seen = _profile(xyz)
+    if stated.metres_per_unit is None:
+        _check_unit(cloud, seen, trained, preprocessing.voxel_size)
+    if stated.scanner is None:
+        _check_origin(cloud.name, xyz[:: len(xyz) // _SAMPLE + 1], preprocessing)
+    return _with_usual_fields(cloud, preprocessing)
+
+
+def _placed(cloud: PointCloud, unit: float | None, scanner: Sequence[float] | None) -> PointCloud:
+    if unit is not None:
+        metadata = {key: value for key, value in cloud.metadata.items() if key != "unit_lengths"}
+        cloud = replace(cloud, metres_per_unit=unit, metadata=metadata)
+    if scanner is not None:
+        xyz = np.where(cloud.valid.numpy()[:, None], cloud.xyz.numpy() - scanner, np.nan)
+        cloud = replace(cloud, xyz=torch.from_numpy(xyz), metadata={**cloud.metadata, "zero_is_missing": False})
+    return cloud
+
+
+def _upright(cloud: PointCloud, up: str) -> PointCloud:
+    columns, signs = _TURNS[up]
+    units = tuple(cloud.unit_lengths[list(columns)].tolist())
+    return replace(cloud, xyz=cloud.xyz.numpy()[:, columns] * signs, metadata={**cloud.metadata, "unit_lengths": units})
+
+
+def _find_up(cloud: PointCloud, seen: Profile, trained: Profile, preprocessing: Preprocessing) -> str:
+    """y for a format that has y up, unless the points or the training data plainly say otherwise."""
+    if trained.level_axis in (0, 1):  # It learnt from clouds that lie on their side.
+        return "z"
+    if cloud.metadata.get("up") == (0.0, 1.0, 0.0) and seen.level_axis != 2:
+        return "y"
+    level = trained.level_axis == 2 or (not trained.spacing and "range" in preprocessing.features)
+    if level and seen.level_axis in (0, 1):
+        axis = "xy"[seen.level_axis]
+        raise InputError(
+            f"{cloud.name} seems to have {axis} as its vertical axis, and this model learnt from scans with z up. "
+            f"Say which way is up: --up {axis}, --up=-{axis}, or --up z if it is upright already."
+        )
+    return "z"
+
+
+def _check_unit(cloud: PointCloud, seen: Profile, trained: Profile, voxel_size: float) -> None:
+    """A wrong unit scales the spacing and the relief alike. Another sensor or another site changes only one."""
+    factor = None
+    if seen.spacing and seen.relief and trained.spacing and trained.relief:
+        least, most = sorted([seen.spacing / trained.spacing, seen.relief / trained.relief])
+        undeclared = cloud.metres_per_unit == 1 and not cloud.metadata.get("crs")
+        if undeclared and least > 0.8 / FOOT and most < 1.25 / FOOT:
+            factor = 1 / FOOT
+        elif least > 10 or most < 0.05:
+            factor = math.sqrt(least * most)
+    if factor is None and seen.spacing > _ISOLATED * voxel_size:
+        factor = seen.spacing / voxel_size
+    if factor is not None:
+        units = np.array([1000, 100, 1 / FOOT, FOOT, 0.0254, 0.01, 0.001])
+        likely = units[np.abs(np.log(units * factor)).argmin()] * cloud.metres_per_unit
+        raise InputError(
+            f"{cloud.name} is about {factor:.3g} times the scale of what this model learnt from, so it may be in "
+            f"another unit. Give --metres-per-unit {likely:.4g} if so, or {cloud.metres_per_unit:.4g} if it is not."
+        )
+
+
+def _check_origin(name: str, sample: np.ndarray, preprocessing: Preprocessing) -> None:
+    spans = preprocessing.columns()
+    for feature in ("range", "z", "xyz"):
+        if feature in spans:
+            typical = np.atleast_1d(np.median(position_feature(feature, sample), axis=0))
+            mean, std = np.array(preprocessing.mean[spans[feature]]), np.array(preprocessing.std[spans[feature]])
+            if (np.abs(typical - mean) > _DEVIATIONS * std).any():
+                raise InputError(
+                    f"{name} is not in the frame that this model learnt in: '{feature}' is around {typical[0]:.4g}, "
+                    f"against {mean[0]:.4g}. Give the scanner's place in the file as --scanner X Y Z. For merged or "
+                    "georeferenced clouds, train with --features height,intensity."
+                )
+
+
+def _with_usual_fields(cloud: PointCloud, preprocessing: Preprocessing) -> PointCloud:
+    """Intensity has no unit, so one on another scale is brought to the model's. Other fields are only remarked on."""
+    rows = np.flatnonzero(cloud.valid.numpy())
+    rows = rows[:: len(rows) // _SAMPLE + 1]
+    for name, span in preprocessing.columns().items():
+        values = None if name in GEOMETRIC or name == "colors" else find_field(cloud, name)
+        if values is None:
+            continue
+        sample = np.nan_to_num(values[rows].astype(np.float64), posinf=0, neginf=0)
+        typical = float(np.minimum(sample, np.quantile(sample, 0.999)).mean())
+        mean, std = preprocessing.mean[span.start], preprocessing.std[span.start]
+        if name == "intensity" and mean > 0 and not sample.any():
+            _log.warning("%s has no intensities but zeros, so it is labelled by its other features.", cloud.name)
+            cloud = cloud.with_fields(intensity=np.full(len(cloud), mean, np.float32))
+        elif (
+            name == "intensity"
+            and mean > 0
+            and sample.min() >= 0
+            and not 1 / OTHER_SCALE < typical / mean < OTHER_SCALE
+        ):
+            _log.info("%s has intensities on another scale, which are multiplied by %.3g.", cloud.name, mean / typical)
+            cloud = cloud.with_fields(intensity=values.astype(np.float32) * np.float32(mean / typical))
+        elif abs(typical - mean) > _DEVIATIONS * std:
+            _log.warning("%s: '%s' is around %.4g, but was around %.4g in training.", cloud.name, name, typical, mean)
+    return cloud

@@ -1,0 +1,1 @@
+"""Samples, losses and the task that trains a segmenter."""

@@ -1,0 +1,144 @@
+"""Training samples: crops of scans, mixed, augmented and voxelised."""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from voxloom.datasets.labelled import IGNORED, Scan
+from voxloom.datasets.segmentation.augment import AugmentSettings, jitter_colors, move_points
+from voxloom.segment.preprocessing import GEOMETRIC, Points, Preprocessing
+from voxloom.segment.training.crops import Cutter, Piece
+
+_CACHE_BYTES = 2**30
+_RARE = 0.02
+_OTHER_SCANS = 3
+
+
+class Batch(NamedTuple):
+    """Voxels of one or more samples, packed."""
+
+    coords: Tensor
+    features: Tensor
+    labels: Tensor
+    sizes: list[int]
+    patched: Tensor
+    """For each voxel, whether it is in a patch."""
+
+
+class Sampler:
+    """Draws samples from scans, which it keeps in memory as far as a gigabyte goes.
+
+    Args:
+        scans: The training scans.
+        preprocessing: The model's.
+        augment: How samples vary.
+        crop: The most voxels in a sample. A larger scan gives a column around one of its labelled points.
+        shares: (classes,) how common each class is. Crops favour the rare ones.
+        indoor: Which of the published recipes applies.
+        patch_sizes: The fewest and most voxels in a patch. With these, a scan that has sparse labels gives a sample
+            of patches around labels, from itself and a few others, instead of a crop.
+    """
+
+    def __init__(
+        self,
+        scans: Sequence[Scan],
+        preprocessing: Preprocessing,
+        augment: AugmentSettings,
+        crop: int,
+        shares: np.ndarray,
+        indoor: bool,
+        patch_sizes: tuple[int, int] | None = None,
+    ) -> None:
+        self.scans, self.preprocessing, self.augment = scans, preprocessing, augment
+        self.crop, self.shares, self.indoor, self.patch_sizes = crop, shares, indoor, patch_sizes
+        self._cache: OrderedDict[int, Cutter] = OrderedDict()
+
+    def __call__(self, index: int, rng: np.random.Generator) -> Batch:
+        if self._cutter(index).sparse:
+            joined = collate([self._voxels(piece, rng) for piece in self._patches(index, rng)])
+            return joined._replace(sizes=[len(joined.labels)], patched=torch.ones_like(joined.patched))
+        piece = self._crop(index, rng)
+        mix, paste = rng.random() < self.augment.mix, rng.random() < self.augment.paste
+        if mix or paste:
+            other = self._crop(int(rng.integers(len(self.scans))), rng)
+            taken = np.append(self.shares < _RARE, False)[other.labels] & paste
+            if mix:
+                piece, taken = piece[piece.xyz[:, 0] < 0], taken | (other.xyz[:, 0] >= 0)
+            piece += other[taken]
+        return self._voxels(piece, rng)
+
+    def _crop(self, index: int, rng: np.random.Generator) -> Piece:
+        return self._augmented(self._cutter(index).column(self.crop, rng), rng)
+
+    def _patches(self, index: int, rng: np.random.Generator) -> Iterator[Piece]:
+        """Small ones show many labels for their cost, and large ones teach the context."""
+        assert self.patch_sizes is not None
+        fitting = max(0, _CACHE_BYTES // self._cutter(index).nbytes - 1)  # More would be read afresh for each sample.
+        others = rng.integers(len(self.scans), size=_OTHER_SCANS).tolist()[:fitting]
+        cutters = [cutter for each in (index, *others) if (cutter := self._cutter(each)).sparse]
+        weights = np.array([cutter.weight for cutter in cutters])
+        room = min(self.crop, sum(cutter.voxels for cutter in cutters))
+        while True:
+            size = min(room, round(np.exp(rng.uniform(*np.log(self.patch_sizes)))))
+            yield self._augmented(cutters[rng.choice(len(cutters), p=weights / weights.sum())].patch(size, rng), rng)
+            if (room := room - size) < self.patch_sizes[0]:
+                return
+
+    def _augmented(self, piece: Piece, rng: np.random.Generator) -> Piece:
+        """It is centred on the origin, and stands on z = 0."""
+        if not len(piece.xyz):
+            return piece
+        some = piece.xyz[:: len(piece.xyz) // 500 + 1]
+        foot = np.array([*np.median(some[:, :2], axis=0), np.quantile(some[:, 2], 0.15)], np.float32)
+        xyz = move_points(piece.xyz - foot, self.augment, self.indoor, rng).astype(np.float32)
+        return Piece(xyz, self._vary(piece.values.copy(), rng), piece.labels)
+
+    def _voxels(self, piece: Piece, rng: np.random.Generator) -> Batch:
+        # The shift varies how points fall into voxels, at every level of the network.
+        shift = rng.uniform(0, 16 * self.preprocessing.voxel_size, 3).astype(np.float32)
+        cells, features = self.preprocessing.voxels(Points(piece.xyz + shift, piece.values))
+        labels, known = np.full(len(features), IGNORED), piece.labels != IGNORED
+        labels[cells.inverse.numpy()[known]] = piece.labels[known]
+        return Batch(
+            cells.coords, features, torch.from_numpy(labels), [len(labels)], torch.zeros(len(labels), dtype=torch.bool)
+        )
+
+    def _vary(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        for name, span in self.preprocessing.columns().items():
+            if name == "xyz":
+                values[:, span] = move_points(values[:, span], self.augment, self.indoor, rng)
+            elif name == "colors" and self.augment.color:
+                values[:, span] = jitter_colors(values[:, span], rng)
+            elif name not in (*GEOMETRIC, "colors") and self.augment.field_noise:
+                mean, std = self.preprocessing.mean[span.start], self.preprocessing.std[span.start]
+                gain, offset = rng.normal(0, self.augment.field_noise, 2)
+                noise = rng.standard_normal((len(values), 1), np.float32) * (self.augment.field_noise / 2)
+                values[:, span] += gain / 2 * (values[:, span] - mean) + std * (offset + noise)
+        return values
+
+    def _cutter(self, index: int) -> Cutter:
+        if index not in self._cache:
+            self._cache[index] = self._prepare(self.scans[index])
+            while len(self._cache) > 1 and sum(each.nbytes for each in self._cache.values()) > _CACHE_BYTES:
+                self._cache.popitem(last=False)
+        return self._cache[index]
+
+    def _prepare(self, scan: Scan) -> Cutter:
+        labelled = scan.read()
+        points = self.preprocessing.points(labelled.cloud)
+        piece = Piece(points.xyz, points.values, labelled.labels[labelled.cloud.valid.numpy()].astype(np.int16))
+        return Cutter(piece, self.preprocessing.voxel_size, self.shares, self.patch_sizes is not None)
+
+
+def collate(samples: list[Batch]) -> Batch:
+    """Each patch of each sample is an item of its own, which no convolution reaches beyond."""
+    coords = torch.cat([sample.coords for sample in samples])
+    sizes = [len(sample.coords) for sample in samples]
+    items = torch.tensor([int(each.coords[-1, 0]) + 1 if len(each.coords) else 1 for each in samples])
+    coords[:, 0] += (items.cumsum(0) - items).int().repeat_interleave(torch.tensor(sizes))
+    features, labels = torch.cat([s.features for s in samples]), torch.cat([s.labels for s in samples])
+    return Batch(coords, features, labels, sizes, torch.cat([s.patched for s in samples]))

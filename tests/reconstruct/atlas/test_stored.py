@@ -1,0 +1,46 @@
+"""Files that an earlier version wrote must open whole. They come from a simulated room; never regenerate them.
+
+They are zipped because even the smallest backbone is large, and most of this one's weights are zero.
+"""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import voxloom
+from voxloom.engine.checkpoints import read_checkpoint
+from voxloom.geometry.grid import Grid
+from voxloom.metrics.surface import match_points
+from voxloom.reconstruct.atlas.tiles import predict_mesh
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    shutil.unpack_archive(Path(__file__).parents[2] / "stored" / "atlas-1" / "run.zip", tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+
+def predicted():
+    model = voxloom.load("run", device="cpu")
+    views = model.preprocessing.views(voxloom.read_scene("scene"), torch.eye(4), 8)
+    return predict_mesh(model.network, views, Grid((-3, -3, -0.6), 0.25, (24, 24, 16)), 24)
+
+
+def test_a_format_1_model_predicts_as_it_did(stored):
+    before, now = voxloom.read_mesh("predicted.ply"), predicted()
+    matches = match_points(now.xyz, before.xyz)
+    assert matches.metrics(0.005)["f_score"] > 0.98 and len(set(before.fields["label"])) > 1
+    assert (now.fields["prediction"] == before.fields["label"][matches.nearest_truth]).mean() > 0.98
+    assert (now.colors - before.colors[matches.nearest_truth]).abs().median() < 0.01
+
+
+def test_a_format_1_checkpoint_and_its_settings_continue(stored, cli):
+    before = read_checkpoint(Path("run/checkpoint.pt"))
+    result = cli("train", "run/config.yaml", "--out", "run", "--steps", before["progress"]["step"] + 1)
+    assert result.code == 0, result.err
+    after = read_checkpoint(Path("run/checkpoint.pt"))
+    assert after["progress"]["step"] == before["progress"]["step"] + 1
+    name = "model.tsdf.0.weight"
+    torch.testing.assert_close(*(each["learning"]["weights"][name] for each in (after, before)), atol=0.01, rtol=0)
