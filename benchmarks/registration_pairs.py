@@ -39,7 +39,7 @@ class Pair:
 @functools.cache
 def points(path) -> np.ndarray:
     cloud = voxloom.read_points(path)
-    return cloud.xyz[cloud.valid].numpy()
+    return cloud.xyz[cloud.valid]
 
 
 def scan(sequence: int, frame: int) -> np.ndarray:

@@ -30,11 +30,11 @@ STEPS = {"sdf-small": (PRESETS["sdf-small"][1].samples.points, 25), "sdf": (2**1
 def compare_distances(name: str) -> None:
     mesh, rng = voxloom.read_mesh(DATA / "meshes" / f"{name}.obj"), np.random.default_rng(0)
     mesh = voxloom.Mesh(place(mesh).to_cube(mesh.xyz).float(), mesh.faces)
-    xyz, faces = mesh.xyz.numpy(), mesh.faces.numpy()
+    xyz, faces = mesh.xyz, mesh.faces
     ours, scene = voxloom.ops.MeshDistance(xyz, faces), open3d.t.geometry.RaycastingScene(nthreads=1)
     scene.add_triangles(open3d.core.Tensor(xyz.astype(np.float32)), open3d.core.Tensor(faces.astype(np.uint32)))
     for kind, count in QUERIES.items():
-        near = sample_surface(mesh, count).xyz.numpy() + rng.normal(0, 0.01, (count, 3))
+        near = sample_surface(mesh, count).xyz + rng.normal(0, 0.01, (count, 3))
         points = (near if kind == "near" else rng.uniform(-1, 1, (count, 3))).astype(np.float32)
         calls = {
             "ours": lambda points=points: ours(points).numpy(),

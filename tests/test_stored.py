@@ -22,7 +22,7 @@ STORED = Path(__file__).parent / "stored" / "segment-1"
 def test_a_format_1_model_predicts_as_it_did():
     scan = voxloom.read_points(STORED / "labelled.ply")
     assert len(np.unique(scan.fields["prediction"])) > 2
-    assert (voxloom.load(STORED).predict(scan).numpy() == scan.fields["prediction"]).mean() > 0.99
+    assert (voxloom.load(STORED).predict(scan) == scan.fields["prediction"]).mean() > 0.99
 
 
 def test_a_format_1_checkpoint_and_its_settings_continue(cli, tmp_path):
@@ -52,7 +52,7 @@ def runs(tmp_path):
 
 def test_a_format_1_spvcnn_predicts_as_it_did(runs):
     before = np.load(runs / "spvcnn" / "predicted.npy")
-    now = voxloom.load(runs / "spvcnn").predict(voxloom.read_points(STORED / "labelled.ply")).numpy()
+    now = voxloom.load(runs / "spvcnn").predict(voxloom.read_points(STORED / "labelled.ply"))
     assert len(np.unique(before)) > 2 and (now == before).mean() > 0.99
 
 

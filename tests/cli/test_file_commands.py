@@ -25,7 +25,7 @@ def test_info_on_a_cloud(cli, tmp_path):
 
 
 def test_info_notices_what_is_suspicious(cli, tmp_path):
-    xyz = sample_cloud(200).xyz.numpy()
+    xyz = sample_cloud(200).xyz
     cases = {"float32": (xyz + UTM).astype("f4"), "far from all": [*xyz, [9e9, 0, 0]], "repeat": [*xyz, *xyz]}
     for phrase, points in (cases | {"degrees": xyz * [1e-5, 1e-5, 1] + 50, "millimetres": xyz * 1000}).items():
         voxloom.write_points(tmp_path / "a.ply", points)

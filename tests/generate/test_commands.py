@@ -74,7 +74,7 @@ def test_animations_and_geometry(draw):
     labels, depth = pixels(out / "0000.labels.png"), np.load(out / "0000.depth.npy")
     assert np.array_equal(depth > 0, labels > 0) and abs(depth[labels > 0] - 2.732).max() < 0.2
     assert pixels(out / "0000.normals.png")[labels > 0, 2].min() >= 127
-    extent = np.ptp(voxloom.read_mesh(out / "0000.ply").xyz.numpy(), axis=0)
+    extent = np.ptp(voxloom.read_mesh(out / "0000.ply").xyz, axis=0)
     assert extent[2] > 1.5 * extent[:2].max()
 
 

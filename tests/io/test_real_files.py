@@ -86,7 +86,7 @@ def test_las_keeps_its_units_records_and_every_bit(real_data, tmp_path, name, le
 
 def test_the_concave_polygon_is_covered_once(real_data):
     mesh = voxloom.read_mesh(real_data / "mesh-formats/assimp/concave_polygon.obj")
-    a, b, c = mesh.xyz.numpy()[mesh.faces].transpose(1, 0, 2)
+    a, b, c = mesh.xyz[mesh.faces].transpose(1, 0, 2)
     areas = np.cross(b - a, c - a)[:, 0]
     assert np.abs(areas).sum() == pytest.approx(abs(areas.sum()))
 
@@ -95,7 +95,7 @@ def test_instanced_glb_meshes_are_placed(real_data):
     import trimesh
 
     path = real_data / "mesh-formats/trimesh/pins.glb"
-    xyz = voxloom.read_mesh(path).xyz.numpy()
+    xyz = voxloom.read_mesh(path).xyz
     np.testing.assert_allclose([xyz.min(axis=0), xyz.max(axis=0)], trimesh.load(path).bounds, atol=1e-6)
 
 

@@ -15,7 +15,7 @@ def write_pool(folder, count=3, suffix=".ply"):
     truth = {}
     for index in range(count):
         scan, name = small_scan(20 + index), f"tile é {index}{suffix}"
-        xyz = scan.cloud.xyz.numpy() + np.array([386_000 + 1000 * index, 5_819_000, 30])
+        xyz = scan.cloud.xyz + np.array([386_000 + 1000 * index, 5_819_000, 30])
         if suffix == ".ply":
             xyz[3] = np.nan
         write_points(folder / name, PointCloud(xyz, fields=scan.cloud.fields))
@@ -32,7 +32,7 @@ class Opened:
 
     def __init__(self, path):
         cloud = read_points(path)
-        self.path, self.xyz = path, cloud.xyz.numpy()
+        self.path, self.xyz = path, cloud.xyz
         self.fields = {name.removeprefix("scalar_"): values.copy() for name, values in cloud.fields.items()}
         self.target = self.fields["target"] == 1
 

@@ -38,7 +38,7 @@ def cloud(path, index=0):
         np.c_[found.xyz, found.fields["intensity"]].astype("<f4").tofile(path)
     elif path.suffix == ".e57":
         with pytest.importorskip("pye57").E57(str(path), mode="w") as file:
-            file.write_scan_raw(dict(zip(("cartesianX", "cartesianY", "cartesianZ"), found.xyz.numpy().T, strict=True)))
+            file.write_scan_raw(dict(zip(("cartesianX", "cartesianY", "cartesianZ"), found.xyz.T, strict=True)))
     elif path.suffix == ".txt":
         np.savetxt(path, np.c_[np.arange(len(found)), found.xyz, found.fields["label"]][:100])
     else:

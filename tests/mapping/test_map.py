@@ -40,7 +40,7 @@ class Noisy(Segmenter):
 
 def share_in_map(found, sweeps, pick):
     poses = true_poses(range(len(sweeps)))
-    xyz = np.concatenate([move(pose, s.scan.cloud.xyz.numpy()[pick(s)]) for pose, s in zip(poses, sweeps, strict=True)])
+    xyz = np.concatenate([move(pose, s.scan.cloud.xyz[pick(s)]) for pose, s in zip(poses, sweeps, strict=True)])
     return (KDTree(found.cloud.xyz).query(xyz)[0] < 1.5 * found.voxel_size).mean()
 
 
@@ -61,7 +61,7 @@ def test_votes_beat_single_scans_and_dropped_classes_are_gone(sweeps):
     assert CLASSES.names.index("person") not in found.cloud.fields["prediction"]
     assert 0.6 < np.average(found.cloud.fields["agreement"], weights=found.cloud.fields["count"]) < 0.85
     mesh = found.mesh()
-    a, b, c = mesh.xyz.numpy()[mesh.faces[(mesh.fields["prediction"][mesh.faces] == ROAD).all(axis=1)].T]
+    a, b, c = mesh.xyz[mesh.faces[(mesh.fields["prediction"][mesh.faces] == ROAD).all(axis=1)].T]
     normals = np.cross(b - a, c - a)
     assert normals[:, 2].sum() > 0.85 * np.linalg.norm(normals, axis=1).sum()
     assert np.median(a[:, 2]) == pytest.approx(-1.75, abs=0.1)

@@ -21,7 +21,7 @@ def rigid(turn, shift):
 
 def test_closing_a_loop_takes_out_the_drift_of_a_miscalibrated_scanner(sweeps):
     # Points ahead lie a little too far left, so odometry turns by a little more at every step.
-    bent = [(xyz := cloud.xyz.numpy()) + np.outer(0.0002 * xyz[:, 0] ** 2, [0, 1, 0]) for cloud in clouds(sweeps)]
+    bent = [(xyz := cloud.xyz) + np.outer(0.0002 * xyz[:, 0] ** 2, [0, 1, 0]) for cloud in clouds(sweeps)]
     closed, open_ = (find_trajectory(Scans(bent), loop_closure=closing) for closing in (True, False))
     truth = true_poses(range(len(sweeps)))
     assert closed.loops and all(b - a > LAP / 2 for a, b in closed.loops) and not open_.loops
@@ -60,7 +60,7 @@ def test_a_run_that_starts_elsewhere_joins_when_it_reaches_a_known_place(sweeps)
 @pytest.mark.parametrize("unit", [1.0, 1000.0])
 def test_the_frame_and_the_unit_of_the_scans_do_not_matter(sweeps, unit):
     mount = rigid([1.1, -0.4, 2.0], [386341.8, 5819822.6, 34.5] if unit == 1 else [0, 0, 0])
-    found = build_map([move(mount, cloud.xyz.numpy() * unit) for cloud in clouds(sweeps[:5])])
+    found = build_map([move(mount, cloud.xyz * unit) for cloud in clouds(sweeps[:5])])
     poses = np.linalg.inv(mount) @ found.poses @ mount
     poses[:, :3, 3] /= unit
     assert_near(poses, true_poses(range(5)))
@@ -92,15 +92,13 @@ def test_a_bare_corridor_is_never_passed_off_as_placed():
 def test_deskewing_undoes_the_motion_within_a_sweep(sweeps):
     skewed = []
     for index in range(1, 6):
-        xyz = sweeps[index].scan.cloud.xyz.numpy()
+        xyz = sweeps[index].scan.cloud.xyz
         times = np.arctan2(-xyz[:, 1], -xyz[:, 0]) / (2 * np.pi)
         poses = np.array([np.linalg.solve(DRIVE.pose(index + time), DRIVE.pose(index)) for time in times[::24]])
         seen = move(poses.repeat(24, axis=0)[: len(xyz)], xyz[:, None])[:, 0]
         skewed.append(PointCloud(seen, fields={"t": (1e8 * (times + 0.5)).astype(np.uint32)}))
     scan, motion = Scans(skewed).read(3), np.linalg.solve(DRIVE.pose(3), DRIVE.pose(4))
-    before, after = (
-        np.abs(each.xyz - sweeps[4].scan.cloud.xyz.numpy()).mean() for each in (scan, scan.deskewed(motion))
-    )
+    before, after = (np.abs(each.xyz - sweeps[4].scan.cloud.xyz).mean() for each in (scan, scan.deskewed(motion)))
     assert after < 0.2 * before
     timed = [cloud.with_fields(t=1e9 + 0.1 * n + 1e-9 * cloud.fields["t"]) for n, cloud in enumerate(skewed)]
     assert_near(find_trajectory(Scans(timed[::2]), deskew=True).poses, true_poses([1, 3, 5]))

@@ -87,7 +87,7 @@ def test_bad_meshes_are_explained(vertices, faces, message):
 def test_real_meshes_agree_with_libigl(real_data, name):
     igl = pytest.importorskip("igl")
     mesh = voxloom.read_mesh(real_data / "meshes" / f"{name}.obj")
-    xyz, faces, rng = mesh.xyz.numpy(), mesh.faces.numpy(), np.random.default_rng(0)
+    xyz, faces, rng = mesh.xyz, mesh.faces, np.random.default_rng(0)
     size = np.ptp(xyz, axis=0).max()
     points = xyz[rng.integers(len(xyz), size=1000)] + rng.normal(size=(1000, 3)) * size * rng.random((1000, 1)) ** 4 / 4
     found = MeshDistance(xyz, faces)(points).numpy()

@@ -33,7 +33,7 @@ def assert_near(pose, truth, xyz, distance):
 def street(seed):
     """The source's and the target's points, the true pose, and the labels of each."""
     source, target, truth = street_pair(seed)
-    return source.cloud.xyz.numpy(), target.cloud.xyz.numpy(), truth, source.labels, target.labels
+    return source.cloud.xyz, target.cloud.xyz, truth, source.labels, target.labels
 
 
 def box(rng, size, centre=(0, 0, 0), *, axes=(0, 1, 2), density=400, noise=0.003):
@@ -80,4 +80,4 @@ def swept_corridor(rng, walls=True):
     sides = [Solid("box", (0, y, 1.5), (500, 0.1, 1.5), 0, 0.5) for y in (-1.6, 2.1)]
     solids, pose = [*sides, Solid("box", (0, 0, 3.1), (500, 3, 0.1), 0, 0.5)] if walls else [], np.eye(4)
     pose[:3, 3] = rng.uniform(-5, 5), 0, 1.2
-    return Lidar().scan(solids, (0, 0.2), pose, rng).cloud.xyz.numpy()
+    return Lidar().scan(solids, (0, 0.2), pose, rng).cloud.xyz

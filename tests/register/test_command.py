@@ -36,7 +36,7 @@ def test_a_scan_lands_on_a_georeferenced_tile_with_every_row_and_field(cli, tmp_
     result = cli("register", a, b, "--out", out, "--pose", pose, "--report", page, "--json")
     printed, aligned = json.loads(result.out), voxloom.read_points(out)
     assert result.code == 0 and printed["ok"] is True and 0.5 < printed["confidence"] <= 1 and printed["reason"]
-    assert np.abs(aligned.xyz.numpy()[:-1] - UTM - move(truth, source)).mean() < 0.01 and not aligned.valid[-1]
+    assert np.abs(aligned.xyz[:-1] - UTM - move(truth, source)).mean() < 0.01 and not aligned.valid[-1]
     np.testing.assert_allclose(
         move(np.array(printed["target_from_source"]), moved), aligned.xyz[:-1], rtol=0, atol=1e-6
     )
@@ -56,7 +56,7 @@ def test_the_aligned_cloud_takes_the_units_of_the_target(cli, tmp_path):
     result = cli("register", tmp_path / "a.las", tmp_path / "b.las", "--out", tmp_path / "out.las")
     aligned = voxloom.read_points(tmp_path / "out.las")
     assert result.code == 0 and "different units" in result.err and aligned.metres_per_unit == 1
-    assert np.abs(aligned.xyz.numpy() - move(truth, source)).mean() < 0.01
+    assert np.abs(aligned.xyz - move(truth, source)).mean() < 0.01
 
 
 def test_a_mesh_keeps_its_faces_and_a_table_takes_named_columns(cli, tmp_path):
@@ -68,7 +68,7 @@ def test_a_mesh_keeps_its_faces_and_a_table_takes_named_columns(cli, tmp_path):
     flags = ["--columns", "id,x,y,z", "--out", tmp_path / "out.obj"]
     assert cli("register", tmp_path / "part.obj", tmp_path / "scan.txt", *flags).code == 0
     moved = voxloom.read_mesh(tmp_path / "out.obj")
-    assert np.array_equal(moved.faces, faces) and np.abs(moved.xyz.numpy() - vertices).max() < 5e-4
+    assert np.array_equal(moved.faces, faces) and np.abs(moved.xyz - vertices).max() < 5e-4
 
 
 @pytest.mark.parametrize("as_json", [True, False])

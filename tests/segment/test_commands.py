@@ -27,7 +27,7 @@ def test_evaluate_scores_the_original_points_of_sequence_08(cli, kitti, street_m
     result = json.loads(cli("evaluate", street_model, "--data", kitti, "--json").out)
     cloud = voxloom.read_points(kitti / "sequences/08/velodyne/000000.bin")
     truth = np.fromfile(kitti / "sequences/08/labels/000000.label", np.uint32) & 0xFFFF
-    predicted = CLASSES.to_ids(voxloom.load(street_model).predict(cloud).numpy(), 0)
+    predicted = CLASSES.to_ids(voxloom.load(street_model).predict(cloud), 0)
     assert result["metrics"] == read_model(street_model)[0]["metrics"]
     assert result["metrics"]["accuracy"] == pytest.approx((predicted == truth).mean())
     assert result["metrics"]["accuracy"] > np.bincount(truth).max() / len(truth) + 0.1
@@ -41,7 +41,7 @@ def test_segment_keeps_every_row_and_leaves_invalid_ones_unlabelled(cli, street_
     for name in ("out.ply", "out.label"):
         assert cli("segment", street_model, tmp_path / "SCAN é.BIN", "--out", tmp_path / name).code == 0
     out = voxloom.read_points(tmp_path / "out.ply")
-    clean = voxloom.load(street_model).predict(voxloom.read_points(tmp_path / "clean.bin")).numpy()
+    clean = voxloom.load(street_model).predict(voxloom.read_points(tmp_path / "clean.bin"))
     np.testing.assert_array_equal(np.column_stack([out.xyz, out.fields["intensity"]]), rows)
     np.testing.assert_array_equal(out.fields["prediction"], np.insert(clean, [0, 7], -1))
     np.testing.assert_array_equal(

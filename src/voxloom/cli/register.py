@@ -112,7 +112,7 @@ def _guidance(
     names = model.classes.names
     dropped = movable_classes(names, arguments.drop)
     _log.info("Matching within classes, and leaving out %s.", ", ".join(dropped) or "none")
-    ours, theirs = (without(model.predict(cloud).numpy(), names, dropped) for cloud in clouds)
+    ours, theirs = (without(model.predict(cloud), names, dropped) for cloud in clouds)
     return {"source_labels": ours, "target_labels": theirs}
 
 

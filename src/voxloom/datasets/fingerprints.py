@@ -19,8 +19,8 @@ def cloud_fingerprint(cloud: PointCloud) -> str:
     It is of the count, the rough position, and which of some far-apart rows lies further along each axis. Models and
     datasets store it, so it must never change.
     """
-    rows = np.flatnonzero(cloud.located.numpy())
-    some = cloud.xyz.numpy()[rows[:: len(rows) // 32 + 1]]
+    rows = np.flatnonzero(cloud.located)
+    some = cloud.xyz[rows[:: len(rows) // 32 + 1]]
     order = np.sign(some - np.roll(some, len(some) // 2, axis=0)).astype(np.int8)
     place = np.round(some[:1] + 0.123).astype("<i8")  # The offset keeps round numbers away from the steps.
     return hashlib.sha256(len(rows).to_bytes(8, "little") + order.tobytes() + place.tobytes()).hexdigest()[:16]

@@ -6,11 +6,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from voxloom.errors import InputError
-from voxloom.geometry.tensors import as_rows
+from voxloom.geometry.arrays import as_array, as_columns
 
 _ISOLATION = 5.0
 _FEWEST_IN_A_SCAN = 100
@@ -20,12 +18,12 @@ _FEWEST_IN_A_SCAN = 100
 class PointCloud:
     """Every row of a cloud, valid or not, in the file's own units and position."""
 
-    xyz: Tensor
+    xyz: np.ndarray
     """(N, 3) float64."""
-    colors: Tensor | None
+    colors: np.ndarray | None
     """(N, 3) float32 in 0..1."""
     fields: Mapping[str, np.ndarray]
-    """Other values of each point. They are NumPy arrays so that each keeps the type it has in the file."""
+    """Other values of each point. Each keeps the type that it has in the file."""
     metres_per_unit: float
     metadata: Mapping[str, Any] = field(repr=False)
     """What a reader wants a writer to know. `source` is the file's name, for messages. `zero_is_missing` settles
@@ -40,10 +38,10 @@ class PointCloud:
         metres_per_unit: float = 1.0,
         metadata: Mapping[str, Any] | None = None,
     ) -> None:
-        fields = {name: _as_array(values) for name, values in (fields or {}).items()}
+        fields = {name: as_array(values) for name, values in (fields or {}).items()}
         vars(self).update(
-            xyz=as_rows(xyz, 3, torch.float64, "xyz").detach().cpu(),
-            colors=None if colors is None else as_rows(colors, 3, torch.float32, "colors").detach().cpu(),
+            xyz=as_columns(xyz, 3, np.float64, "xyz"),
+            colors=None if colors is None else as_columns(colors, 3, np.float32, "colors"),
             fields=fields,
             metres_per_unit=metres_per_unit,
             metadata=metadata or {},
@@ -68,28 +66,28 @@ class PointCloud:
         return np.array(self.metadata.get("unit_lengths", (self.metres_per_unit,) * 3), np.float64)
 
     @cached_property
-    def valid(self) -> Tensor:
+    def valid(self) -> np.ndarray:
         """(N,) bool: rows that take part in computations. They have a position, and are not flagged as withheld."""
         withheld = self.fields.get("withheld")
         if withheld is None or withheld.ndim != 1 or withheld.dtype.kind not in "biuf":
             return self.located
-        return self.located & torch.from_numpy(withheld != 1)
+        return self.located & (withheld != 1)
 
     @cached_property
-    def located(self) -> Tensor:
+    def located(self) -> np.ndarray:
         """(N,) bool: rows that are measurements, as against NaN, infinity and the (0, 0, 0) of a missing return."""
-        xyz = self.xyz.numpy()
+        xyz = self.xyz
         x, y, z = xyz.T
         finite = np.isfinite(x) & np.isfinite(y) & np.isfinite(z)
         zero = (x == 0) & (y == 0) & (z == 0)
         missing = self.metadata.get("zero_is_missing")
         if missing is None and zero.any():
             missing = _zeros_are_missing(xyz[finite & ~zero], int(zero.sum()))
-        return torch.from_numpy(finite & ~zero if missing else finite)
+        return finite & ~zero if missing else finite
 
     def select(self, rows: Any) -> "PointCloud":
         """The cloud of some rows, given as indices or a mask."""
-        rows = np.ascontiguousarray(_as_array(rows))
+        rows = as_array(rows)
         colors = None if self.colors is None else self.colors[rows]
         fields = {name: values[rows] for name, values in self.fields.items()}
         return replace(self, xyz=self.xyz[rows], colors=colors, fields=fields)
@@ -102,10 +100,6 @@ class PointCloud:
 def as_cloud(points: Any) -> PointCloud:
     """`points` itself if it is a cloud; otherwise a cloud of an (N, 3) array in metres."""
     return points if isinstance(points, PointCloud) else PointCloud(points)
-
-
-def _as_array(values: Any) -> np.ndarray:
-    return values.detach().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
 
 
 def _zeros_are_missing(others: np.ndarray, zeros: int) -> bool:

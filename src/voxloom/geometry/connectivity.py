@@ -19,7 +19,7 @@ class Topology(NamedTuple):
 
 def weld(mesh: Mesh) -> Mesh:
     """The bare surface, with one vertex for each position, less faces that repeat a corner or are not finite."""
-    xyz, faces = mesh.xyz.numpy(), mesh.faces.numpy()
+    xyz, faces = mesh.xyz, mesh.faces
     faces = faces[np.isfinite(xyz).all(axis=1)[faces].all(axis=1)]
     first, renamed = distinct_rows(xyz)
     faces = renamed[faces]
@@ -29,7 +29,7 @@ def weld(mesh: Mesh) -> Mesh:
 
 def topology(mesh: Mesh) -> Topology:
     """Counts that go by vertex numbers, so `weld` a mesh from a file first."""
-    faces = mesh.faces.numpy()
+    faces = mesh.faces
     _, sharing = np.unique(_edges(faces)[2], return_counts=True)
     used = np.unique(faces)
     count = len(np.unique(pieces(mesh)[used]))
@@ -39,14 +39,14 @@ def topology(mesh: Mesh) -> Topology:
 
 def pieces(mesh: Mesh) -> np.ndarray:
     """(V,) the number of the connected piece that each vertex belongs to."""
-    starts, ends, _ = _edges(mesh.faces.numpy())
+    starts, ends, _ = _edges(mesh.faces)
     return _components(starts, ends, len(mesh.xyz))
 
 
 def patches(mesh: Mesh) -> tuple[np.ndarray, np.ndarray]:
     """Each face's patch, which ends at edges that are not shared by two, and whether it turns against most of that."""
     count = len(mesh.faces)
-    starts, _, keys = _edges(mesh.faces.numpy())
+    starts, _, keys = _edges(mesh.faces)
     order = keys.argsort()
     _, firsts, sharing = np.unique(keys[order], return_index=True, return_counts=True)
     one, other = order[firsts[sharing == 2]], order[firsts[sharing == 2] + 1]

@@ -15,7 +15,7 @@ _STEEPEST = 1e4
 
 def area_vectors(mesh: Mesh) -> Tensor:
     """(F, 3) each face's normal, with its area as the length."""
-    a, b, c = mesh.xyz[mesh.faces].unbind(dim=1)
+    a, b, c = torch.from_numpy(mesh.xyz[mesh.faces]).unbind(dim=1)
     return cross(b - a, c - a) / 2
 
 
@@ -43,7 +43,7 @@ def laplacian(mesh: Mesh) -> tuple[scipy.sparse.csc_array, np.ndarray]:
     voronoi = (vecdot(ahead, ahead) * cotangents.roll(1, 1) + vecdot(behind, behind) * cotangents.roll(-1, 1)) / 8
     obtuse = dots < 0
     areas = torch.where(obtuse.any(dim=1, keepdim=True), doubled * (1 + obtuse) / 8, voronoi)
-    ends = mesh.faces.roll(-1, 1).flatten().numpy(), mesh.faces.roll(1, 1).flatten().numpy()
+    ends = np.roll(mesh.faces, -1, 1).ravel(), np.roll(mesh.faces, 1, 1).ravel()
     weights = scipy.sparse.csr_array((cotangents.flatten().numpy() / 2, ends), shape=(len(mesh.xyz),) * 2)
     weights = weights + weights.T
     return (scipy.sparse.diags_array(weights.sum(axis=1)) - weights).tocsc(), _sum_at_vertices(mesh, areas).numpy()
@@ -52,15 +52,15 @@ def laplacian(mesh: Mesh) -> tuple[scipy.sparse.csc_array, np.ndarray]:
 def mean_curvature(mesh: Mesh) -> Tensor:
     """(V,) mean curvatures, which are 1 / r on a sphere and negative in a hollow."""
     stiffness, areas = laplacian(mesh)
-    vectors = torch.from_numpy(stiffness @ mesh.xyz.numpy() / np.maximum(2 * areas, 1e-300)[:, None])
+    vectors = torch.from_numpy(stiffness @ mesh.xyz / np.maximum(2 * areas, 1e-300)[:, None])
     return vectors.norm(dim=1) * vecdot(vectors, vertex_normals(mesh)).sign()
 
 
 def _corner_edges(mesh: Mesh) -> tuple[Tensor, Tensor]:
-    corners = mesh.xyz[mesh.faces]
+    corners = torch.from_numpy(mesh.xyz[mesh.faces])
     return corners.roll(-1, 1) - corners, corners.roll(1, 1) - corners
 
 
 def _sum_at_vertices(mesh: Mesh, values: Tensor) -> Tensor:
     sums = values.new_zeros(len(mesh.xyz), *values.shape[2:])
-    return sums.index_add_(0, mesh.faces.flatten(), values.flatten(0, 1))
+    return sums.index_add_(0, torch.from_numpy(mesh.faces.ravel()), values.flatten(0, 1))

@@ -5,23 +5,21 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from voxloom.errors import InputError
+from voxloom.geometry.arrays import as_columns
 from voxloom.geometry.cloud import PointCloud
-from voxloom.geometry.tensors import as_rows
 
 
 @dataclass(frozen=True, eq=False, init=False)
 class Mesh:
     """Vertices in the file's own order, units and position, and triangles that run anticlockwise seen from outside."""
 
-    xyz: Tensor
+    xyz: np.ndarray
     """(V, 3) float64."""
-    faces: Tensor
+    faces: np.ndarray
     """(F, 3) int64 indices of vertices."""
-    colors: Tensor | None
+    colors: np.ndarray | None
     """(V, 3) float32 in 0..1."""
     fields: Mapping[str, np.ndarray]
     """Other values of each vertex, such as `label`, or `nx`, `ny` and `nz`."""
@@ -39,7 +37,7 @@ class Mesh:
         metadata: Mapping[str, Any] | None = None,
     ) -> None:
         vertices = PointCloud(xyz, colors, fields, metres_per_unit, metadata)
-        vars(self).update(vars(vertices), faces=as_rows(faces, 3, torch.int64, "faces").cpu())
+        vars(self).update(vars(vertices), faces=as_columns(faces, 3, np.int64, "faces"))
         if len(self.faces) and not 0 <= self.faces.min() <= self.faces.max() < len(vertices):
             raise InputError(f"The faces of {self.name} refer to vertices that are not among its {len(vertices)}.")
 
@@ -55,7 +53,7 @@ class Mesh:
 
     def is_watertight(self) -> bool:
         """Whether every edge joins exactly two triangles, once vertices at the same position count as one."""
-        faces = distinct_rows(self.xyz.numpy())[1][self.faces.numpy()]
+        faces = distinct_rows(self.xyz)[1][self.faces]
         faces = faces[(faces != np.roll(faces, 1, axis=1)).all(axis=1)]
         ends = np.roll(faces, 1, axis=1)
         _, uses = np.unique(np.minimum(faces, ends) * len(self.xyz) + np.maximum(faces, ends), return_counts=True)

@@ -38,5 +38,7 @@ def sample_surface(mesh: Mesh, count: int, seed: int | np.random.Generator = 0) 
     face = torch.from_numpy(np.searchsorted(areas / areas[-1], rng.random(count), side="right"))
     root, along = np.sqrt(rng.random(count)), rng.random(count)
     weights = torch.from_numpy(np.stack([1 - root, root * (1 - along), root * along], axis=1))
-    corners = mesh.faces[face]
-    return SurfaceSamples((weights[:, :, None] * mesh.xyz[corners]).sum(dim=1), face, corners, weights)
+    corners = torch.from_numpy(mesh.faces)[face]
+    return SurfaceSamples(
+        (weights[:, :, None] * torch.from_numpy(mesh.xyz)[corners]).sum(dim=1), face, corners, weights
+    )

@@ -1,4 +1,4 @@
-"""Accepting NumPy arrays and tensors alike at the boundary of the library, and picking some of their rows."""
+"""Accepting NumPy arrays and tensors alike, where torch does the arithmetic."""
 
 from typing import Any
 
@@ -23,8 +23,3 @@ def as_rows(values: Any, width: int, dtype: torch.dtype | None, name: str) -> Te
     if tensor.ndim != 2 or tensor.shape[1] != width:
         raise InputError(f"{name} must have shape (N, {width}), not {tuple(tensor.shape)}.")
     return tensor
-
-
-def spread(count: int, most: int) -> list[int]:
-    """At most `most` evenly spaced indices below `count`."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()

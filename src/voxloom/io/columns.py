@@ -156,7 +156,7 @@ def header_word(name: str) -> str:
 
 def coordinate_columns(cloud: PointCloud) -> tuple[Columns, str]:
     """x, y and z, and the narrowest type that loses nothing of them."""
-    xyz = cloud.xyz.numpy()
+    xyz = cloud.xyz
     return dict(zip("xyz", xyz.T, strict=True)), "f4" if holds(np.float32, xyz) else "f8"
 
 

@@ -21,8 +21,8 @@ _FAR = 100
 def describe_geometry(geometry: PointCloud | Mesh) -> dict[str, Any]:
     """Counts, bounds in the file's own coordinates, fields, classes, units and warnings."""
     cloud = geometry.vertices() if isinstance(geometry, Mesh) else geometry
-    valid = cloud.valid.numpy()
-    xyz = cloud.xyz.numpy() if valid.all() else cloud.xyz.numpy()[valid]
+    valid = cloud.valid
+    xyz = cloud.xyz if valid.all() else cloud.xyz[valid]
     facts: dict[str, Any] = {"kind": "cloud", "points": len(cloud), "valid_points": len(xyz)}
     warnings = list(_cloud_warnings(cloud, xyz))
     if isinstance(geometry, Mesh):
@@ -71,15 +71,15 @@ def _counts(values: np.ndarray) -> dict[str, int]:
 def _cloud_warnings(cloud: PointCloud, xyz: np.ndarray) -> Iterator[str]:
     if not len(cloud):
         yield "The file has no points."
-    finite = sum(int(np.isfinite(cloud.xyz.numpy()[rows]).all(axis=1).sum()) for rows in blocks(len(cloud)))
+    finite = sum(int(np.isfinite(cloud.xyz[rows]).all(axis=1).sum()) for rows in blocks(len(cloud)))
     if finite < len(cloud):
         yield f"{len(cloud) - finite:,} rows are NaN or infinite, and take no part in any computation."
     if zeros := finite - int(cloud.located.sum()):
         yield f"{zeros:,} rows are (0, 0, 0), which is taken to mean no return."
     for name, values in cloud.fields.items():
-        if values.dtype.kind == "f" and not np.isfinite(values[cloud.valid.numpy()]).all():
+        if values.dtype.kind == "f" and not np.isfinite(values[cloud.valid]).all():
             yield f"The field '{name}' is NaN or infinite at some valid points."
-    if "withheld" in cloud.fields and (withheld := np.count_nonzero(cloud.fields["withheld"][cloud.located.numpy()])):
+    if "withheld" in cloud.fields and (withheld := np.count_nonzero(cloud.fields["withheld"][cloud.located])):
         yield f"{withheld:,} points are flagged as withheld, and take no part."
     if cloud.colors is not None and len(cloud) > 1 and not cloud.colors.any():
         yield "Every colour is black."
@@ -112,7 +112,7 @@ def _repeats(xyz: np.ndarray) -> list[str]:
 
 
 def _mesh_warnings(mesh: Mesh, closed: bool) -> Iterator[str]:
-    xyz, faces = mesh.xyz.numpy(), mesh.faces.numpy()
+    xyz, faces = mesh.xyz, mesh.faces
     if not len(faces):
         yield "The file has no faces."
         return

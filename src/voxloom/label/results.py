@@ -91,7 +91,7 @@ def sample_prediction(model: Segmenter, scan: Scan) -> Tensor:
 
 
 def _shown(cloud: PointCloud) -> np.ndarray:
-    return thinned(np.flatnonzero(cloud.valid.numpy()))
+    return thinned(np.flatnonzero(cloud.valid))
 
 
 def round_views(state: State, data: SegmentationData, surveyor: Surveyor) -> list[Section]:
@@ -107,7 +107,7 @@ def round_views(state: State, data: SegmentationData, surveyor: Surveyor) -> lis
         if held_out is not None and "prediction" in each:
             rows, name = _shown(held_out.cloud), data.validation[0].name
             labels = each["prediction"].long().numpy()
-            layer = Layer(name, held_out.cloud.xyz.numpy()[rows], labels=labels, truth=held_out.labels[rows])
+            layer = Layer(name, held_out.cloud.xyz[rows], labels=labels, truth=held_out.labels[rows])
             caption = (
                 f"{len(rows):,} points of a held-out scan from {data.name}. Colour it by error to see the mistakes."
             )
@@ -120,7 +120,7 @@ def _picks(number: int, picked: np.ndarray, earlier: np.ndarray, data: Segmentat
     index = int(np.bincount(picked[:, 0]).argmax())
     scan, name = data.train[index].read(), data.train[index].name
     new, old = (surveyor.members(scan.cloud, units[units[:, 0] == index, 1]) for units in (picked, earlier))
-    valid, xyz = np.flatnonzero(scan.cloud.valid.numpy()), scan.cloud.xyz.numpy()
+    valid, xyz = np.flatnonzero(scan.cloud.valid), scan.cloud.xyz
     added = thinned(valid[new & ~old])
     layers = [
         Layer("picked", xyz[added], labels=scan.labels[added]),

@@ -234,5 +234,5 @@ def surveyor_of(state: Mapping[str, Any], settings: SimulateSettings, data: Segm
 def _reveal(scan: Scan, surveyor: Surveyor, units: np.ndarray) -> LabelledCloud:
     full = scan.read()
     revealed = np.zeros(len(full.cloud), bool)
-    revealed[full.cloud.valid.numpy()] = surveyor.members(full.cloud, units)
+    revealed[full.cloud.valid] = surveyor.members(full.cloud, units)
     return LabelledCloud(full.cloud, np.where(revealed, full.labels, IGNORED))

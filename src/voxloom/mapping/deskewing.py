@@ -9,8 +9,8 @@ import logging
 import numpy as np
 
 from voxloom.errors import InputError
+from voxloom.geometry.arrays import spread
 from voxloom.geometry.rigid import move
-from voxloom.geometry.tensors import spread
 from voxloom.mapping.odometry import View, view_of
 from voxloom.mapping.scans import Scan, Scans
 from voxloom.register.classical.alignment import align

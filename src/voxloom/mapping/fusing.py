@@ -101,7 +101,7 @@ def _placed_scans(
         scan = trajectory.deskewed(index, scan) if deskew else scan
         if model:
             try:
-                labels = model.predict(scan.cloud).numpy()[scan.rows]
+                labels = model.predict(scan.cloud)[scan.rows]
             except InputError as error:
                 _log.warning("%s It is in the map, but has no vote on the labels.", error)
         place = trajectory.poses[index], trajectory.viewpoints[index]

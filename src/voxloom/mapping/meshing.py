@@ -20,8 +20,8 @@ _NEIGHBOURS, _BLOCKS_AT_ONCE = 6, 1024
 
 def mesh_of(cloud: PointCloud, towards_sensor: np.ndarray, cell: float) -> Mesh:
     """Each vertex takes the colour and the fields of the nearest point."""
-    origin = np.median(cloud.xyz.numpy(), axis=0)
-    points, table = (cloud.xyz.numpy() - origin) / cell, VoxelTable(1.0)
+    origin = np.median(cloud.xyz, axis=0)
+    points, table = (cloud.xyz - origin) / cell, VoxelTable(1.0)
     rows, sums = table.rows(points), np.zeros((len(table), 7))
     add_rows(sums, rows, np.c_[points, np.ones(len(points)), towards_sensor])
     xyz = sums[:, :3] / sums[:, 3:4]

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from voxloom.geometry.arrays import spread
 from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.rigid import move
-from voxloom.geometry.tensors import spread
 from voxloom.io.text.poses import as_pose
 from voxloom.ops.spatial import Tree, VoxelTable, add_rows
 from voxloom.register.classical.alignment import Alignment, align

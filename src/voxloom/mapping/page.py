@@ -55,8 +55,8 @@ def _up(found: Map) -> np.ndarray:
 
 def _scene(found: Map, up: np.ndarray) -> Scene:
     cloud, legend = found.cloud, found.cloud.metadata.get("legend", {})
-    colors = None if cloud.colors is None else cloud.colors.numpy()
-    layers = [Layer("map", cloud.xyz.numpy(), labels=cloud.fields.get("prediction"), colors=colors)]
+    colors = None if cloud.colors is None else cloud.colors
+    layers = [Layer("map", cloud.xyz, labels=cloud.fields.get("prediction"), colors=colors)]
     if np.ptp(_positions(found), axis=0).any():
         layers.append(Layer("trajectory", _positions(found), path=True, color=_PATH))
     names, palette = ([entry[part] for entry in legend.values()] for part in (0, 1))

@@ -80,7 +80,7 @@ class Scans:
         cloud = read_points(item, columns=self._columns) if _is_path(item) else as_cloud(item)
         if cloud.metadata.get("geographic"):
             raise InputError(f"{name} is in degrees, in which a pose means nothing. Project it first, as to UTM.")
-        xyz, rows = cloud.xyz.numpy(), np.flatnonzero(cloud.valid.numpy())
+        xyz, rows = cloud.xyz, np.flatnonzero(cloud.valid)
         xyz = xyz if len(rows) == len(xyz) else xyz[rows]
         if (returns := without_misses(xyz)) is not None:
             xyz, rows = xyz[returns], rows[returns]

@@ -20,11 +20,11 @@ def trajectory_error(poses: np.ndarray, truth: np.ndarray) -> float:
 
 def label_scores(found: Map, model: Segmenter, sweeps: Mapping[int, Sweep]) -> tuple[float, float]:
     """The mean IoU of single-scan labels and of the map's, on the same points: all that stood still in some sweeps."""
-    names, tree = model.classes.names, Tree(found.cloud.xyz.numpy())
+    names, tree = model.classes.names, Tree(found.cloud.xyz)
     single, voted = torch.zeros(2, len(names), len(names) + 1, dtype=torch.int64)
     for index, sweep in sweeps.items():
         still, cloud = ~sweep.moving, sweep.scan.cloud
-        nearest = tree.query(move(found.poses[index], cloud.xyz.numpy()[still]))[1][:, 0]
+        nearest = tree.query(move(found.poses[index], cloud.xyz[still]))[1][:, 0]
         truth = torch.from_numpy(sweep.scan.labels[still])
         single += confusion_matrix(truth, model.predict(cloud)[still], len(names))
         voted += confusion_matrix(truth, torch.from_numpy(found.cloud.fields["prediction"][nearest]), len(names))

@@ -109,6 +109,6 @@ def _confusion(mesh: Mesh, reference: Mesh, classes: int) -> np.ndarray:
     truth = torch.from_numpy(reference.fields["label"]).long()
     predicted = torch.full_like(truth, -1)
     if len(mesh.xyz) and (labels := shown_labels(mesh.fields)) is not None:
-        _, nearest = nearest_points(mesh.xyz.numpy(), reference.xyz.numpy())
+        _, nearest = nearest_points(mesh.xyz, reference.xyz)
         predicted = torch.from_numpy(labels[nearest.numpy()]).long()
     return confusion_matrix(truth, predicted, classes).numpy()

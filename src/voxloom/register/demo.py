@@ -23,7 +23,7 @@ def demo(out: Path) -> dict[str, Any]:
     seen, fixed, truth = street_pair(UNSEEN_SEED, apart=10.0)
     axis_angle, shift = torch.tensor([[0.4, -0.3, 2.2], [9.0, -6.0, 3.0]], dtype=torch.float64)
     tumble = from_rotation_translation(rotation_from_axis_angle(axis_angle), shift)
-    source, target = PointCloud(move(tumble.numpy(), seen.cloud.xyz.numpy()), fields=seen.cloud.fields), fixed.cloud
+    source, target = PointCloud(move(tumble.numpy(), seen.cloud.xyz), fields=seen.cloud.fields), fixed.cloud
     result = align(source, target)
     angle, distance = pose_errors(torch.from_numpy(result.target_from_source), torch.from_numpy(truth) @ invert(tumble))
     elsewhere = align(street_scan(UNSEEN_SEED + 1).cloud, target)

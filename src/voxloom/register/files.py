@@ -37,7 +37,7 @@ def aligned(source: PointCloud | Mesh, target: PointCloud | Mesh, result: Alignm
 
 
 def _aligned_cloud(source: PointCloud, target: PointCloud | Mesh, result: Alignment) -> PointCloud:
-    valid, xyz, fields = source.located.numpy(), source.xyz.numpy().copy(), dict(source.fields)
+    valid, xyz, fields = source.located, source.xyz.copy(), dict(source.fields)
     xyz[valid] = result.apply(xyz[valid])
     if all(name in fields and fields[name].dtype.kind == "f" for name in NORMALS):
         turned = result.target_from_source[:3, :3] @ np.stack([fields[name] for name in NORMALS])
@@ -64,7 +64,7 @@ def _las_header(ours: Any, theirs: Any) -> Any:
 def result_sections(source: PointCloud | Mesh, target: PointCloud | Mesh, result: Alignment) -> list[Section]:
     """The verdict, both clouds before and after, and the pose."""
     verdict = Text("Registered" if result.ok else "Not registered", result.reason)
-    ours, theirs = (cloud.xyz[cloud.valid].numpy() for cloud in map(points_of, (source, target)))
+    ours, theirs = (cloud.xyz[cloud.valid] for cloud in map(points_of, (source, target)))
     if not len(ours) or not len(theirs):
         return [verdict]
     caption = f"Confidence {result.confidence:.2f}. Proposed by: {result.method}."

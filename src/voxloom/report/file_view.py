@@ -54,7 +54,7 @@ def file_sections(
         value_name = value_name or next((name for name in _VALUE_FIELDS if _varies(cloud, name)), None)
         direction = cloud.metadata.get("up", direction) if not layers else direction
         layer = _layer(cloud, legend, _values(cloud, value_name, required=field is not None))
-        layer = replace(layer, faces=geometry.faces.numpy()) if isinstance(geometry, Mesh) else layer
+        layer = replace(layer, faces=geometry.faces) if isinstance(geometry, Mesh) else layer
         layers.append(thin(layer, max(MOST_POINTS // count, 200), max(MOST_FACES // count, 200)))
         facts = describe_geometry(geometry)
         totals.append((0, facts["triangles"]) if facts.get("triangles") else (facts["valid_points"], 0))
@@ -91,9 +91,9 @@ def _values(cloud: PointCloud, name: str | None, required: bool) -> np.ndarray |
 
 
 def _layer(cloud: PointCloud, legend: _Legend, values: np.ndarray | None) -> Layer:
-    xyz = cloud.xyz.numpy() * cloud.unit_lengths
-    xyz[~cloud.valid.numpy()] = np.nan
-    colors = cloud.colors.numpy() if cloud.colors is not None and cloud.colors.any() else None
+    xyz = cloud.xyz * cloud.unit_lengths
+    xyz[~cloud.valid] = np.nan
+    colors = cloud.colors if cloud.colors is not None and cloud.colors.any() else None
     labels, truth = _labels(cloud, legend)
     return Layer(Path(cloud.name).name, xyz, labels=labels, truth=truth, colors=colors, values=values)
 

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 import voxloom
-from voxloom.geometry.tensors import spread
+from voxloom.geometry.arrays import spread
 from voxloom.io.files import PathLike, without_folders, write_atomically
 from voxloom.report.scene_data import scene_data
 from voxloom.report.sections import Confusion, Curves, Line, Picture, Scene, Section, Table, Text

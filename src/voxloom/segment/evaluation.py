@@ -92,19 +92,19 @@ def score(
 
     def one(index: int) -> np.ndarray:
         scan = scans[index].read()
-        truth = torch.from_numpy(scan.labels if table is None else table[scan.labels])
+        truth = np.where(scan.cloud.valid, scan.labels if table is None else table[scan.labels], IGNORED)
         predicted = model.predict_as_given(model.conform(scan.cloud, stated) if stated else scan.cloud)
-        return confusion_matrix(truth.where(scan.cloud.valid, IGNORED), predicted, classes).numpy()
+        return confusion_matrix(torch.from_numpy(truth), torch.from_numpy(predicted), classes).numpy()
 
     return torch.from_numpy(sum(cursor.map(one, len(scans)), np.zeros((classes, classes + 1), np.int64)))
 
 
 def prediction_scene(model: Segmenter, scan: LabelledCloud, name: str, caption: str) -> Scene:
     """A scan in 3D, with its predicted labels and its true ones."""
-    valid = scan.cloud.valid.numpy()
-    colors = None if scan.cloud.colors is None else scan.cloud.colors.numpy()[valid]
-    labels = model.predict_as_given(scan.cloud).numpy()[valid]
-    layer = Layer(name, scan.cloud.xyz.numpy()[valid], labels=labels, truth=scan.labels[valid], colors=colors)
+    valid = scan.cloud.valid
+    colors = None if scan.cloud.colors is None else scan.cloud.colors[valid]
+    labels = model.predict_as_given(scan.cloud)[valid]
+    layer = Layer(name, scan.cloud.xyz[valid], labels=labels, truth=scan.labels[valid], colors=colors)
     return Scene(f"Prediction for {name}", [layer], model.classes.names, model.classes.palette, caption=caption)
 
 

@@ -55,7 +55,7 @@ class Preprocessing:
     def points(self, cloud: PointCloud) -> Points:
         """The features of a cloud's valid points. They are made in blocks, so that a huge cloud is never copied."""
         fields, spans = self.fields_of(cloud), self.columns()
-        xyz, units, valid = cloud.xyz.numpy(), cloud.unit_lengths, np.flatnonzero(cloud.valid.numpy())
+        xyz, units, valid = cloud.xyz, cloud.unit_lengths, np.flatnonzero(cloud.valid)
         block = self.voxel_size * max(2**STAGES, _GROUND_CELL)
         middle = np.median(xyz[valid[:: len(valid) // 1000 + 1]] * units, axis=0) if len(valid) else np.zeros(3)
         local = np.empty((len(valid), 3), np.float32)
@@ -152,7 +152,7 @@ def choose_voxel_size(clouds: Sequence[PointCloud]) -> float:
     """The round size at which a voxel holds about 1.4 distinct points, as 5 cm does in a LiDAR sweep."""
     sizes = []
     for cloud in clouds[:: len(clouds) // 3 + 1]:
-        xyz = without_strays(cloud.xyz[cloud.valid].numpy() * cloud.unit_lengths)
+        xyz = without_strays(cloud.xyz[cloud.valid] * cloud.unit_lengths)
         if len(xyz) > _SIZED_POINTS:  # A patch, not a thinning, which would change the density.
             distances = np.linalg.norm(xyz - xyz[len(xyz) // 2], axis=1)
             xyz = xyz[np.argpartition(distances, _SIZED_POINTS)[:_SIZED_POINTS]]

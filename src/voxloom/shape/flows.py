@@ -53,7 +53,7 @@ def curvature_flow(surface: Mesh, time: float) -> Target | None:
 
 def _outliving(surface: Mesh, time: float) -> Mesh:
     """Less the pieces that fit in a sphere which vanishes within `time`. Steps would only shrink them to specks."""
-    piece, xyz = pieces(surface), surface.xyz.numpy()
+    piece, xyz = pieces(surface), surface.xyz
     centres = np.column_stack([np.bincount(piece, each) for each in xyz.T]) / np.bincount(piece)[:, None]
     lasting = np.bincount(piece, np.square(xyz - centres[piece]).sum(axis=1) > 4 * time) > 0
     return surface if lasting.all() else weld(Mesh(xyz, surface.faces[lasting[piece[surface.faces[:, 0]]]]))
@@ -109,4 +109,4 @@ def _diffused(surface: Mesh, time: complex) -> np.ndarray:
     areas = areas + 1e-6 * areas.mean() + 1e-12 * abs(time)
     system = (scipy.sparse.diags_array(areas) + time * stiffness).tocsc()
     factors = splu(system, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
-    return factors.solve((areas[:, None] * surface.xyz.numpy()).astype(system.dtype))
+    return factors.solve((areas[:, None] * surface.xyz).astype(system.dtype))

@@ -68,7 +68,7 @@ class Solid:
 
     @functools.cached_property
     def _skin(self) -> cKDTree:
-        return cKDTree(self.sample(_SKIN_POINTS, 0).xyz.numpy(), balanced_tree=False)
+        return cKDTree(self.sample(_SKIN_POINTS, 0).xyz, balanced_tree=False)
 
 
 def as_solid(mesh: Mesh, placement: Placement | None = None) -> tuple[Solid, Placement]:
@@ -104,7 +104,7 @@ def _single_sided(mesh: Mesh) -> Tensor:
     A pair that is buried in the solid, as where two parts meet or a core fills a cavity, is no surface and goes. Of any
     other pair, which is a face that was exported with a back, one stays.
     """
-    first, twin = distinct_rows(np.sort(mesh.faces.numpy(), axis=1))
+    first, twin = distinct_rows(np.sort(mesh.faces, axis=1))
     doubled = np.bincount(twin) > 1
     single, pairs = (Mesh(mesh.xyz, mesh.faces[first[each]]) for each in (~doubled, doubled))
     buried = np.zeros(len(pairs.faces), bool)
@@ -130,7 +130,7 @@ def _without_stray_vertices(mesh: Mesh) -> Mesh:
     if len(offsets) < 100 or not 0 < stray.sum() <= 3:
         return mesh
     _log.warning("%s has %d vertices far from all the rest. Their faces are left out.", mesh.name, stray.sum())
-    return weld(replace(mesh, faces=mesh.faces[~stray[mesh.faces.numpy()].any(axis=1)]))
+    return weld(replace(mesh, faces=mesh.faces[~stray[mesh.faces].any(axis=1)]))
 
 
 def _turned_faces(mesh: Mesh) -> np.ndarray:

@@ -92,7 +92,7 @@ def test_one_cloud_is_cut_in_two_and_never_scored_on_what_trained(tmp_path):
     voxloom.write_points(tmp_path / "a.ply", sample_cloud(1000))
     data = opened(tmp_path / "a.ply")
     (train,), (held,) = data.train, data.validation
-    first, second = train.read().cloud.xyz.numpy(), held.read().cloud.xyz.numpy()
+    first, second = train.read().cloud.xyz, held.read().cloud.xyz
     assert (len(first), len(second)) == (800, 200)
     assert ((first.max(axis=0) < second.min(axis=0)) | (second.max(axis=0) < first.min(axis=0))).any()
 

@@ -10,7 +10,7 @@ def test_rays_land_on_the_surfaces_that_label_them(shape):
     pose = np.array([[0, -1, 0, 1], [1, 0, 0, 2], [0, 0, 1, 1.7], [0, 0, 0, 1.0]])
     solid = Solid(shape, (1, 8, 1), (1, 2, 0.5), 5, 0.5, yaw=np.pi / 2)
     scan = Lidar(noise=0).scan([solid], (3, 0.2), pose, np.random.default_rng(0))
-    world = scan.cloud.xyz.numpy() @ pose[:3, :3].T + pose[:3, 3]
+    world = scan.cloud.xyz @ pose[:3, :3].T + pose[:3, 3]
     unit = np.abs(world[scan.labels == 5] - solid.centre) / (2, 1, 0.5)
     round_part = np.linalg.norm(unit[:, : {"box": 1, "cylinder": 2, "ellipsoid": 3}[shape]], axis=1)
     np.testing.assert_allclose(np.maximum(round_part, unit.max(axis=1)), 1, atol=1e-4)

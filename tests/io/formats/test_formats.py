@@ -26,7 +26,7 @@ def written(folder, name, content):
 
 
 def area(mesh):
-    a, b, c = mesh.xyz.numpy()[mesh.faces].transpose(1, 0, 2)
+    a, b, c = mesh.xyz[mesh.faces].transpose(1, 0, 2)
     return np.linalg.norm(np.cross(b - a, c - a), axis=1).sum() / 2
 
 
@@ -131,7 +131,7 @@ def test_e57_scans_are_moved_by_their_poses(tmp_path):
         file.write_scan_raw(points | red, rotation=np.array([1, 0, 0, 1]) / 2**0.5, translation=UTM)
     cloud = voxloom.read_points(tmp_path / "a.e57")
     assert cloud.valid.tolist() == [True, False, True, True, True, True]
-    np.testing.assert_allclose(cloud.xyz.numpy()[3:] - UTM, [[0, 1, 0], [-1, 0, 0], [0, 0, 1]], atol=1e-6)
+    np.testing.assert_allclose(cloud.xyz[3:] - UTM, [[0, 1, 0], [-1, 0, 0], [0, 0, 1]], atol=1e-6)
     assert cloud.colors.tolist() == [[1, 0, 0]] * 6
     with pytest.raises(InputError, match="cut short"):
         voxloom.read_points(written(tmp_path, "b.e57", (tmp_path / "a.e57").read_bytes()[:-8]))

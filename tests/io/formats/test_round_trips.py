@@ -101,7 +101,7 @@ def test_other_libraries_read_the_same_values(tmp_path, origin):
     open3d = pytest.importorskip("open3d")
     normals = dict(zip(("nx", "ny", "nz"), np.eye(3, dtype="f4")[np.arange(20) % 3].T, strict=True))
     cloud = sample_cloud().with_fields(**normals)
-    cloud = PointCloud((cloud.xyz.numpy() * 8).round() / 8 + origin, cloud.colors, cloud.fields)  # At 0, float32.
+    cloud = PointCloud((cloud.xyz * 8).round() / 8 + origin, cloud.colors, cloud.fields)  # At 0, float32.
     for suffix in (".ply", ".pcd", ".laz"):
         voxloom.write_points(tmp_path / f"a{suffix}", cloud)
     for suffix in (".ply", ".pcd"):

@@ -59,14 +59,14 @@ def test_an_annotator_goes_through_three_rounds(tmp_path, cli):
     scored = json.loads(cli("evaluate", model[1], "--data", project.dataset, "--json").out)
     assert scored["scans"] == 1
     segmenter, (name, (_, truth)) = voxloom.load(model[1]), next(iter(project.truth.items()))
-    guessed = segmenter.classes.to_ids(segmenter.predict(voxloom.read_points(project.pool / name)).numpy(), -1)
+    guessed = segmenter.classes.to_ids(segmenter.predict(voxloom.read_points(project.pool / name)), -1)
     assert (guessed == truth).mean() > np.bincount(truth).max() / len(truth)
 
 
 def test_files_hold_the_models_guess_and_context_and_no_label(project, site_model):
     model, file = voxloom.load(site_model), project.files()[0]
     names, rows = zip(*project.keys(file.xyz), strict=True)
-    predicted = model.predict(voxloom.read_points(project.pool / names[0])).numpy()[list(rows)]
+    predicted = model.predict(voxloom.read_points(project.pool / names[0]))[list(rows)]
     np.testing.assert_array_equal(file.fields["guess"], model.classes.to_ids(predicted, -1))
     assert 0 < file.target.sum() < len(file.xyz)
     assert set(file.fields["label"]) == {-1}
@@ -112,7 +112,7 @@ def test_a_scan_that_was_saved_again_is_pointed_out_and_never_validates_its_twin
 
 
 def test_the_datasets_copy_is_read_as_the_scan_was_and_known_in_other_files(tmp_path, cli):
-    xyz, scan = small_scan(0).cloud.xyz.numpy(), tmp_path / "LIDAR_TOP" / f"{'é' * 120}.bin"
+    xyz, scan = small_scan(0).cloud.xyz, tmp_path / "LIDAR_TOP" / f"{'é' * 120}.bin"
     scan.parent.mkdir()
     np.pad(xyz, ((0, 0), (0, 2))).astype("<f4").tofile(scan)
     assert cli("label", "propose", scan, "--out", tmp_path / "round", "--budget", 0.1).code == 0
@@ -216,7 +216,7 @@ def test_a_format_1_dataset_and_round_open_whole(tmp_path, cli):
         assert data.classes.names == ("floor", "wall")
         assert known.sum() == 178
         assert data.train[0].fingerprint == cloud_fingerprint(scan.cloud)
-        np.testing.assert_array_equal(scan.labels[known], scan.cloud.xyz.numpy()[known, 2] > 1)
+        np.testing.assert_array_equal(scan.labels[known], scan.cloud.xyz[known, 2] > 1)
 
 
 def test_two_proposals_at_once_get_different_regions(tmp_path):

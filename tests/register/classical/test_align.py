@@ -258,7 +258,7 @@ def test_prepared_surfaces_can_be_refined_and_verified():
 
 def valid_points(path):
     cloud = voxloom.read_points(path)
-    return cloud.xyz[cloud.valid].numpy()
+    return cloud.xyz[cloud.valid]
 
 
 def test_real_rooms_and_lidars(real_data):

@@ -30,7 +30,7 @@ def test_every_point_is_in_one_box_with_all_its_neighbours(seed, spread):
 
 def test_tiles_agree_with_one_pass(street_model):
     scans, model = [small_scan(seed).cloud for seed in range(4)], voxloom.load(street_model)
-    xyz = np.concatenate([scan.xyz.numpy() + np.array([0, 25 * index, 0]) for index, scan in enumerate(scans)])
+    xyz = np.concatenate([scan.xyz + np.array([0, 25 * index, 0]) for index, scan in enumerate(scans)])
     cloud = voxloom.PointCloud(xyz, fields={"intensity": np.concatenate([s.fields["intensity"] for s in scans])})
     whole, sizes = model.predict(cloud), []
     model.network.register_forward_hook(lambda _, inputs, __: sizes.append(len(inputs[0])))
@@ -39,7 +39,7 @@ def test_tiles_agree_with_one_pass(street_model):
 
 
 def test_features_are_in_metres_whatever_the_units():
-    xyz, preprocessing = small_scan(0).cloud.xyz.numpy(), Preprocessing(features=("z", "range"))
+    xyz, preprocessing = small_scan(0).cloud.xyz, Preprocessing(features=("z", "range"))
     mixed = voxloom.PointCloud(xyz / [1, 1, 0.3048], metadata={"unit_lengths": (1, 1, 0.3048)})
     for cloud in (mixed, voxloom.PointCloud(xyz / 0.3048, metres_per_unit=0.3048)):
         np.testing.assert_allclose(

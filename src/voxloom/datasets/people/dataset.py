@@ -21,7 +21,7 @@ from voxloom.datasets.simulated import mannequins
 from voxloom.datasets.sources import held_out_count, simulated_count
 from voxloom.datasets.store import Store
 from voxloom.errors import InputError
-from voxloom.geometry.tensors import spread
+from voxloom.geometry.arrays import spread
 from voxloom.io.images import read_image
 from voxloom.progress import track
 

@@ -60,10 +60,10 @@ class Sweep(NamedTuple):
 
 
 def valid_points(scan: LabelledCloud) -> Points:
-    valid = scan.cloud.valid.numpy()
+    valid = scan.cloud.valid
     if not valid.any():
         raise InputError(f"{scan.cloud.name} has no valid points. Remove it from the dataset.")
-    return Points(scan.cloud.xyz.numpy()[valid], scan.labels[valid] + 1)
+    return Points(scan.cloud.xyz[valid], scan.labels[valid] + 1)
 
 
 def split_drives(drives: Iterable[tuple[Sequence[Sweep], bool | tuple[int, int]]]) -> tuple[list[Place], ...]:

@@ -16,9 +16,9 @@ from voxloom.datasets.simulated import furniture
 from voxloom.datasets.simulated.rooms import UNSEEN_SEED, VALIDATION_SEED, Room
 from voxloom.datasets.sources import TEST_FOLDERS, TRAINING_FOLDERS, VALIDATION_FOLDERS, is_held_out, simulated_count
 from voxloom.errors import InputError
+from voxloom.geometry.arrays import spread
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.mesh import Mesh
-from voxloom.geometry.tensors import spread
 from voxloom.io.files import child, file_digest, subfolders
 from voxloom.io.images import read_label_image
 from voxloom.io.palette import distinct_colors

@@ -99,7 +99,7 @@ def _survey(files: list[Path], settings: DatasetSettings) -> dict[Path, _Facts]:
     facts, sources = {}, set()
     for file in track(files, "Finding classes"):
         found = read_file_labels(file, settings)
-        labels = found.values[found.cloud.valid.numpy()]
+        labels = found.values[found.cloud.valid]
         values, numbers = np.unique(labels, return_counts=True)
         labelling = hashlib.sha256(np.searchsorted(values, labels).astype("<u2").data).hexdigest()[:8]
         counts = Counter(dict(zip(values.tolist(), numbers.tolist(), strict=True)))
@@ -176,9 +176,9 @@ def _choose_cut(scan: LabelledCloud, share: float) -> tuple[int, float, str] | N
 
     Of the strips along the four edges, it is the one that leaves the classes best represented on both sides.
     """
-    rows = np.flatnonzero(scan.cloud.valid.numpy() & (scan.labels != IGNORED))
+    rows = np.flatnonzero(scan.cloud.valid & (scan.labels != IGNORED))
     rows = rows[:: len(rows) // 1_000_000 + 1]
-    labels, xy = scan.labels[rows], scan.cloud.xyz.numpy()[rows, :2]
+    labels, xy = scan.labels[rows], scan.cloud.xyz[rows, :2]
     totals, options = np.bincount(labels), {}
     for axis, side in ((0, ">"), (1, ">"), (0, "<"), (1, "<")) if len(rows) else ():
         at = float(np.quantile(xy[:, axis], 1 - share if side == ">" else share))
@@ -193,6 +193,6 @@ def _choose_cut(scan: LabelledCloud, share: float) -> tuple[int, float, str] | N
 def _read_side(whole: Scan, axis: int, at: float, side: str) -> LabelledCloud:
     """Only the valid points on one side, so that neither side sees the other even as context."""
     scan = whole.read()
-    rows = scan.cloud.valid.numpy() & ((scan.cloud.xyz.numpy()[:, axis] < at) == (side == "<"))
+    rows = scan.cloud.valid & ((scan.cloud.xyz[:, axis] < at) == (side == "<"))
     cloud = scan.cloud.select(rows)
     return LabelledCloud(replace(cloud, metadata={**cloud.metadata, "zero_is_missing": False}), scan.labels[rows])

@@ -62,9 +62,9 @@ def _read_through(data: SegmentationData) -> Record:
     for index, scan in enumerate(track([*data.train, *data.validation], "Checking the data")):
         labelled = scan.read()
         cloud = labelled.cloud
-        colors = [] if cloud.colors is None else [cloud.colors.numpy()]
+        colors = [] if cloud.colors is None else [cloud.colors]
         numeric = [values for values in cloud.fields.values() if values.dtype.kind in "biuf"]
-        for values in (cloud.xyz.numpy(), labelled.labels.astype(np.int32), *colors, *numeric):
+        for values in (cloud.xyz, labelled.labels.astype(np.int32), *colors, *numeric):
             digest.update(np.ascontiguousarray(values).data)
         if index < len(data.train):
             sketches.append(sketch(cloud, len(data.train)))

@@ -53,7 +53,7 @@ class SeenPoints:
         seen = np.zeros(len(cloud), bool)
         xyz = _positions(cloud) if self._indices else np.empty((0, 3))
         for index in self._indices if len(xyz) else ():
-            seen[cloud.valid.numpy()] |= index.covers(xyz)
+            seen[cloud.valid] |= index.covers(xyz)
         return seen
 
 
@@ -116,7 +116,7 @@ def _positions(cloud: PointCloud) -> np.ndarray:
     units = cloud.unit_lengths
     if cloud.metadata.get("geographic"):
         units[:2] = _METRES_IN_A_DEGREE
-    return cloud.xyz.numpy()[cloud.valid.numpy()] * units
+    return cloud.xyz[cloud.valid] * units
 
 
 def _hashes(xyz: np.ndarray, exponent: int, shift: np.ndarray | int = 0) -> np.ndarray:

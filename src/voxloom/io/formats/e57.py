@@ -59,7 +59,7 @@ def _read_scan(path: Path, file: Any, header: Any) -> PointCloud:
     if state in columns:
         xyz[columns.pop(state) != 0] = np.nan
     if header.has_pose():
-        xyz[~PointCloud(xyz).valid.numpy()] = np.nan  # A pose would move the (0, 0, 0) of a missing return.
+        xyz[~PointCloud(xyz).valid] = np.nan  # A pose would move the (0, 0, 0) of a missing return.
         turn, shift = _numbers(header, "pose/rotation", "wxyz"), _numbers(header, "pose/translation", "xyz")
         if any(turn):
             rotation = Rotation.from_quat([*turn[1:], turn[0]]).as_matrix()

@@ -78,7 +78,7 @@ def _join(parts: list[Mesh], metadata: dict[str, Any]) -> Mesh:
     if not parts:
         return Mesh(np.empty((0, 3)), np.empty((0, 3)), metadata=metadata)
     starts = np.cumsum([0, *(len(part.xyz) for part in parts)])
-    faces = np.concatenate([part.faces.numpy() + start for part, start in zip(parts, starts, strict=False)])
+    faces = np.concatenate([part.faces + start for part, start in zip(parts, starts, strict=False)])
     colors = None
     if any(part.colors is not None for part in parts):
         colors = np.concatenate([np.ones(part.xyz.shape) if part.colors is None else part.colors for part in parts])
@@ -95,7 +95,7 @@ def write_glb(path: Path, mesh: Mesh) -> list[str]:
         document = b'{"asset":{"version":"2.0"},"scene":0,"scenes":[{"nodes":[]}]}'.ljust(64)
         path.write_bytes(struct.pack("<4sIII4s", b"glTF", 2, 20 + len(document), len(document), b"JSON") + document)
         return ["vertices without faces"] if len(mesh.xyz) else []
-    xyz, world_from_part = mesh.xyz.numpy(), np.eye(4)
+    xyz, world_from_part = mesh.xyz, np.eye(4)
     if not np.isfinite(xyz).all():
         raise InputError(f"{mesh.name} has vertices that are not finite, which GLB cannot hold. Write a .ply file.")
     middle = (xyz.min(axis=0) + xyz.max(axis=0)) / 2
@@ -108,7 +108,7 @@ def write_glb(path: Path, mesh: Mesh) -> list[str]:
     }
     colors = None if mesh.colors is None else quantise(mesh.colors)
     part = trimesh.Trimesh(
-        xyz - world_from_part[:3, 3], mesh.faces.numpy(), vertex_colors=colors, vertex_attributes=fields, process=False
+        xyz - world_from_part[:3, 3], mesh.faces, vertex_colors=colors, vertex_attributes=fields, process=False
     )
     scene = trimesh.Scene()
     scene.add_geometry(part, geom_name="mesh", transform=world_from_part)

@@ -41,7 +41,7 @@ def write_las(path: Path, cloud: PointCloud, *, compress: bool = False) -> list[
 
     header, layout = _new_header(cloud), Layout()
     missing = _rows_without_a_place(cloud)
-    xyz = cloud.xyz.numpy()
+    xyz = cloud.xyz
     stand_in = xyz[missing.argmin()] if not missing.all() else np.zeros(3)
     _place_fields(header, cloud, layout)
     notes = write_notes(cloud, layout.renamed)
@@ -181,7 +181,7 @@ def _as_intensity(values: np.ndarray) -> np.ndarray:
 
 def _rows_without_a_place(cloud: PointCloud) -> np.ndarray:
     """Rows that are not finite; and the (0, 0, 0) of missing returns too, where the cloud is too far from it."""
-    xyz, valid = cloud.xyz.numpy(), cloud.located.numpy()
+    xyz, valid = cloud.xyz, cloud.located
     if valid.all() or (valid.any() and np.abs(xyz[valid.argmax()]).max() > 1e5):
         return ~valid
     return ~np.isfinite(xyz).all(axis=1)

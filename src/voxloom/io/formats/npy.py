@@ -53,12 +53,12 @@ def _load(path: Path) -> np.ndarray:
 
 def write_npy(path: Path, cloud: PointCloud) -> list[str]:
     """An (N, 3) array of bare points; or, with colours or fields, records that name them. Returns what was lost."""
-    layout = table.Layout(dict(zip("xyz", cloud.xyz.numpy().T, strict=True)))
+    layout = table.Layout(dict(zip("xyz", cloud.xyz.T, strict=True)))
     if cloud.colors is not None:
-        layout.columns |= dict(zip(table.RGB, cloud.colors.numpy().T, strict=True))
+        layout.columns |= dict(zip(table.RGB, cloud.colors.T, strict=True))
     for name, values in cloud.fields.items():
         layout.add(name, name or "field", values.astype(str) if values.dtype.hasobject else values, split=False)
-    array = cloud.xyz.numpy()
+    array = cloud.xyz
     if len(layout.columns) > 3:
         array = np.empty(len(cloud), [(name, each.dtype, each.shape[1:]) for name, each in layout.columns.items()])
         for name, values in layout.columns.items():

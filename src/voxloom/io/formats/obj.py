@@ -46,7 +46,7 @@ def read_obj(path: Path) -> Mesh:
     unread = [words for keyword, words in _UNREAD.items() if keyword in others]
     up = {} if ours else {"up": (0.0, 1.0, 0.0)}  # Modelling programs put y up.
     cloud = table.to_cloud(path, dict(zip(names, rows.T, strict=True)), {"unread": unread, **up})
-    return with_faces(cloud, triangulate(path, cloud.xyz.numpy(), np.array(sizes), np.array(corners, np.float64)))
+    return with_faces(cloud, triangulate(path, cloud.xyz, np.array(sizes), np.array(corners, np.float64)))
 
 
 def _corners(path: Path, line: int, words: list[str], vertices: int) -> list[int]:
@@ -61,9 +61,9 @@ def _corners(path: Path, line: int, words: list[str], vertices: int) -> list[int
 def write_obj(path: Path, mesh: Mesh) -> list[str]:
     """Write vertices, their colours and faces. Returns what it could not hold."""
     vertex = "v %r %r %r" + ("\n" if mesh.colors is None else " %.6f %.6f %.6f\n")
-    rows = mesh.xyz.numpy() if mesh.colors is None else np.column_stack([mesh.xyz, mesh.colors.clamp(0, 1)])
+    rows = mesh.xyz if mesh.colors is None else np.column_stack([mesh.xyz, mesh.colors.clamp(0, 1)])
     with path.open("w", newline="\n") as file:
         file.write(_SIGNATURE)
         file.writelines(table.format_rows(vertex, rows))
-        file.writelines(table.format_rows("f %d %d %d\n", mesh.faces.numpy() + 1))
+        file.writelines(table.format_rows("f %d %d %d\n", mesh.faces + 1))
     return [f"the field '{name}'" for name in mesh.fields]

@@ -33,7 +33,7 @@ def read_off(path: Path) -> Mesh:
     sizes, corners, colored = _polygons(path, lines[vertices:])
     columns = _vertex_columns(path, lines[:vertices], variant)
     cloud = table.to_cloud(path, columns, {"unread": ["face colours"] if colored else []})
-    return with_faces(cloud, triangulate(path, cloud.xyz.numpy(), sizes, corners))
+    return with_faces(cloud, triangulate(path, cloud.xyz, sizes, corners))
 
 
 def _vertex_columns(path: Path, lines: Lines, variant: str) -> table.Columns:
@@ -64,9 +64,9 @@ def _polygons(path: Path, lines: Lines) -> tuple[np.ndarray, np.ndarray, bool]:
 def write_off(path: Path, mesh: Mesh) -> list[str]:
     """Write vertices, their colours and faces. Returns what it could not hold."""
     plain = mesh.colors is None
-    rows = mesh.xyz.numpy() if plain else np.column_stack([mesh.xyz, table.quantise(mesh.colors)])
+    rows = mesh.xyz if plain else np.column_stack([mesh.xyz, table.quantise(mesh.colors)])
     with path.open("w", newline="\n") as file:
         file.write(f"{'OFF' if plain else 'COFF'}\n{len(mesh.xyz)} {len(mesh.faces)} 0\n")
         file.writelines(table.format_rows("%r %r %r\n" if plain else "%r %r %r %d %d %d 255\n", rows))
-        file.writelines(table.format_rows("3 %d %d %d\n", mesh.faces.numpy()))
+        file.writelines(table.format_rows("3 %d %d %d\n", mesh.faces))
     return [f"the field '{name}'" for name in mesh.fields]

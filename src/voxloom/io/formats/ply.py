@@ -32,7 +32,7 @@ def read_ply(path: Path) -> PointCloud | Mesh:
         corners = _unroll(strips)
     if not isinstance(corners, Ragged) or not len(corners.sizes):
         return cloud
-    return with_faces(cloud, triangulate(path, cloud.xyz.numpy(), *corners))
+    return with_faces(cloud, triangulate(path, cloud.xyz, *corners))
 
 
 def _filled(properties: Table) -> list[str]:
@@ -86,6 +86,6 @@ def write_ply(path: Path, geometry: PointCloud | Mesh) -> list[str]:
         table.write_records(file, layout.columns, types)
         if isinstance(geometry, Mesh):
             faces = np.empty(len(geometry.faces), [("size", "u1"), ("corners", "<i4", 3)])
-            faces["size"], faces["corners"] = 3, geometry.faces.numpy()
+            faces["size"], faces["corners"] = 3, geometry.faces
             file.write(faces.tobytes())
     return layout.lost

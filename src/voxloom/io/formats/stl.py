@@ -59,8 +59,8 @@ def _read_text(path: Path, content: bytes) -> np.ndarray:
 
 def write_stl(path: Path, mesh: Mesh) -> list[str]:
     """Write triangles. Returns what it could not hold."""
-    xyz = mesh.xyz.numpy()
-    corners = xyz[mesh.faces.numpy()]
+    xyz = mesh.xyz
+    corners = xyz[mesh.faces]
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     normals /= np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-300)
     with path.open("wb") as file:

@@ -233,7 +233,7 @@ def _unguard(cell: str) -> str:
 
 def write_csv(path: Path, cloud: PointCloud) -> list[str]:
     """A header and a row for each point, with every digit. A vector takes numbered columns. Returns what was lost."""
-    layout = table.Layout(dict(zip("xyz", cloud.xyz.numpy().T, strict=True)))
+    layout = table.Layout(dict(zip("xyz", cloud.xyz.T, strict=True)))
     if cloud.colors is not None:
         layout.columns |= dict(zip(table.RGB, table.quantise(cloud.colors).T, strict=True))
     for name, values in cloud.fields.items():

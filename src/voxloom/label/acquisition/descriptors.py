@@ -26,7 +26,7 @@ def describe_shapes(cloud: PointCloud, regions: Regions, width: float) -> np.nda
     intensity = find_field(cloud, "intensity")
     looks = [
         *(np.zeros((3, len(xyz))) if colors is None else colors.T),
-        np.zeros(len(xyz)) if intensity is None else np.nan_to_num(intensity[cloud.valid.numpy()], posinf=0, neginf=0),
+        np.zeros(len(xyz)) if intensity is None else np.nan_to_num(intensity[cloud.valid], posinf=0, neginf=0),
     ]
     texture = [np.sqrt(regions.variation), regions.contrast]
     return np.stack([*form, long / width, height, np.log(counts), *texture, *map(mean, looks)], axis=1)

@@ -12,8 +12,8 @@ import numpy as np
 from voxloom.cache import cache_folder
 from voxloom.config import require
 from voxloom.errors import InputError
+from voxloom.geometry.arrays import spread
 from voxloom.geometry.cloud import PointCloud
-from voxloom.geometry.tensors import spread
 from voxloom.io.files import atomic_path
 from voxloom.io.stored import read_arrays
 from voxloom.ops.spatial import surface_cues, voxel_size_holding, without_strays
@@ -70,9 +70,9 @@ class Regions:
 
 def valid_metres(cloud: PointCloud) -> tuple[np.ndarray, np.ndarray | None]:
     """The (N, 3) positions, in metres, and colours of a cloud's valid points."""
-    valid = cloud.valid.numpy()
-    colors = None if cloud.colors is None else np.nan_to_num(cloud.colors.numpy()[valid])
-    return cloud.xyz.numpy()[valid] * cloud.unit_lengths, colors
+    valid = cloud.valid
+    colors = None if cloud.colors is None else np.nan_to_num(cloud.colors[valid])
+    return cloud.xyz[valid] * cloud.unit_lengths, colors
 
 
 def spread_out(scans: Sequence[Item]) -> list[Item]:

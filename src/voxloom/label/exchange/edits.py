@@ -126,7 +126,7 @@ def read_edited(path: Path, label_fields: Sequence[str] = ()) -> EditedFile | No
     fields = [(plain, values.astype(np.float64)) for plain, _, values in named if values.dtype.kind in "biuf"]
     others = [(name, values) for plain, name, values in named if plain not in _OWN_FIELDS + _TOOLS_FIELDS]
     unread = {name: _marks(values) for name, values in others if could_be_labels(values) and not label_fields}
-    return EditedFile(path, cloud.xyz.numpy(), fields, unread)
+    return EditedFile(path, cloud.xyz, fields, unread)
 
 
 def _marks(values: np.ndarray) -> np.ndarray:

@@ -37,15 +37,15 @@ def in_parts(cloud: PointCloud, rows: np.ndarray) -> list[np.ndarray]:
     """A unit as it is, or a very large one in slabs."""
     if len(rows) <= _MOST_POINTS:
         return [rows]
-    xyz = cloud.xyz.numpy()[rows]
+    xyz = cloud.xyz[rows]
     along = rows[xyz[:, np.ptp(xyz, axis=0).argmax()].argsort(kind="stable")]
     return [np.sort(part) for part in np.array_split(along, -(-len(rows) // _MOST_POINTS))]
 
 
 def with_context(cloud: PointCloud, rows: np.ndarray, margin: float) -> np.ndarray:
     """A region's rows, then those of the points within `margin` metres of its box, thinned if they are many."""
-    near = cloud.valid.numpy().copy()
-    for axis, reach in zip(cloud.xyz.numpy().T, margin / cloud.unit_lengths, strict=True):
+    near = cloud.valid.copy()
+    for axis, reach in zip(cloud.xyz.T, margin / cloud.unit_lengths, strict=True):
         near &= (axis >= axis[rows].min() - reach) & (axis <= axis[rows].max() + reach)
     near[rows] = False
     context, most = np.flatnonzero(near), max(_LEAST_CONTEXT, _CONTEXT * len(rows))
@@ -70,7 +70,7 @@ def editable(cloud: PointCloud, handout: Handout, classes: Mapping[int, str], su
     else:
         fields["classification"] = np.zeros(count, np.uint8)
     if cloud.colors is not None:
-        colors = cloud.colors.numpy()[handout.rows]
+        colors = cloud.colors[handout.rows]
     elif len(handout.guess):
         colors = np.array(distinct_colors(len(classes)))[np.searchsorted(sorted(classes), handout.guess)] / 255
     else:
@@ -97,9 +97,9 @@ def scan_scene(
     else:
         names = [region_name(each.number) for each in handouts]
         labels = np.repeat(np.arange(len(handouts)), [each.points for each in handouts])
-    rest = cloud.valid.numpy() & ~used
+    rest = cloud.valid & ~used
     rest[rows] = False
-    xyz, shown = cloud.xyz.numpy(), thinned(np.arange(len(rows)))
+    xyz, shown = cloud.xyz, thinned(np.arange(len(rows)))
     layers = [
         Layer("picked", xyz[rows[shown]], labels=labels[shown]),
         Layer("earlier rounds", xyz[thinned(np.flatnonzero(used))], color=EARLIER),

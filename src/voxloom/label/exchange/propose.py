@@ -152,7 +152,7 @@ def _choose(
         fingerprint, path = scans[index]
         cloud = read_points(path)
         cloud = surveyor.model.conform(cloud) if surveyor.model else cloud
-        used = history.used(fingerprint, len(cloud))[cloud.valid.numpy()]
+        used = history.used(fingerprint, len(cloud))[cloud.valid]
         return surveyor.units(index, cloud, used), len(used)
 
     parts, counts = zip(*cursor.map(survey, len(scans), "Scoring"), strict=True)
@@ -197,10 +197,10 @@ class _Writer:
     def add_scan(self, fingerprint: str, units: np.ndarray) -> None:
         path, model, name = self.pool.scans[fingerprint], self.surveyor.model, self.pool.name(fingerprint)
         cloud = read_points(path)
-        used, valid = self.history.used(fingerprint, len(cloud)), np.flatnonzero(cloud.valid.numpy())
+        used, valid = self.history.used(fingerprint, len(cloud)), np.flatnonzero(cloud.valid)
         ids = self.surveyor.ids(model.conform(cloud) if model else cloud)
         margin = _CONTEXT_SEEDS * (self.surveyor.regions.seed_spacing or 0)
-        guess = None if model is None else np.array([*self.numbers, IGNORED], np.int32)[model.predict(cloud).numpy()]
+        guess = None if model is None else np.array([*self.numbers, IGNORED], np.int32)[model.predict(cloud)]
         suffix = "." + (self.settings.format or ("las" if path.suffix.lower() in (".las", ".laz") else "ply"))
         handouts = []
         for unit in units:

@@ -94,7 +94,7 @@ def _read(round_: Round, key: str, path: Path) -> tuple[Source, dict[int, Sheet]
     cloud, guesses, sheets = read_points(path), round_.arrays(key, "guess"), {}
     for region, rows in round_.arrays(key, "rows").items():
         numbers, target = np.full(len(rows), region.number), np.arange(len(rows)) < region.points
-        sheets[region.number] = Sheet(key, rows, cloud.xyz.numpy()[rows], numbers, target, guesses[region])
+        sheets[region.number] = Sheet(key, rows, cloud.xyz[rows], numbers, target, guesses[region])
     return Source(path, len(cloud), cloud_fingerprint(cloud)), sheets
 
 

@@ -12,12 +12,12 @@ from torch import Tensor
 from voxloom.config import require, to_plain, update
 from voxloom.datasets.labelled import Classes
 from voxloom.errors import InputError, NoResultError
+from voxloom.geometry.arrays import spread
 from voxloom.geometry.camera import Camera
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.grid import Grid
 from voxloom.geometry.mesh import Mesh
 from voxloom.geometry.rigid import invert, transform_points
-from voxloom.geometry.tensors import spread
 from voxloom.io.limits import check_limit
 from voxloom.io.scenes.scene import Scene
 from voxloom.reconstruct.atlas.network import MULTIPLE, Atlas, NetworkSettings

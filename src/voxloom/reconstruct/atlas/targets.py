@@ -17,11 +17,11 @@ from torch import Tensor
 from voxloom.cache import cache_folder
 from voxloom.datasets.rgbd.captures import Capture
 from voxloom.errors import InputError
+from voxloom.geometry.arrays import spread
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.grid import Grid
 from voxloom.geometry.mesh import Mesh
 from voxloom.geometry.rigid import transform_points
-from voxloom.geometry.tensors import spread
 from voxloom.io.files import atomic_path
 from voxloom.io.limits import check_limit
 from voxloom.io.scenes.scene import Scene

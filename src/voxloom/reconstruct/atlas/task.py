@@ -19,10 +19,10 @@ from voxloom.engine.cursor import Cursor
 from voxloom.engine.settings import Best, TrainSettings
 from voxloom.engine.task import Loss, Objective, Samples, Task
 from voxloom.errors import InputError
+from voxloom.geometry.arrays import spread
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.mesh import Mesh
 from voxloom.geometry.rigid import invert, transform_points
-from voxloom.geometry.tensors import spread
 from voxloom.io.limits import available_memory
 from voxloom.reconstruct.atlas import losses
 from voxloom.reconstruct.atlas.encoder import STRIDE, texture

@@ -11,10 +11,10 @@ import torch
 
 from voxloom.config import require
 from voxloom.errors import InputError, NoResultError
+from voxloom.geometry.arrays import spread
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.grid import Grid, round_size
 from voxloom.geometry.mesh import Mesh
-from voxloom.geometry.tensors import spread
 from voxloom.io.scenes.scene import Scene
 from voxloom.ops.isosurface import BlockSurface, mesh_blocks
 from voxloom.ops.tsdf import REACH, SIDE, BlockTable, View, Voxels, integrate, touched_boxes

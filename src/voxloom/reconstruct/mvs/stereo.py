@@ -99,7 +99,7 @@ def _no_match(look: Survey) -> NoResultError:
 
 def drop_specks(mesh: Mesh, smallest: int) -> Mesh:
     """A mesh without its connected pieces of fewer than `smallest` vertices. The largest piece always stays."""
-    faces, piece = mesh.faces.numpy(), pieces(mesh)
+    faces, piece = mesh.faces, pieces(mesh)
     sizes = np.bincount(piece)
     kept = sizes[piece] >= min(smallest, sizes.max())
     vertices = mesh.vertices().select(kept)

@@ -152,7 +152,7 @@ def points_of(geometry: PointCloud | Mesh | Any, *, vertices: bool = False) -> P
         return as_cloud(geometry)
     if vertices or not len(geometry.faces):
         return geometry.vertices()
-    return replace(geometry.vertices(), xyz=sample_surface(geometry, _MESH_POINTS).xyz, colors=None, fields={})
+    return replace(geometry.vertices(), xyz=sample_surface(geometry, _MESH_POINTS).xyz.numpy(), colors=None, fields={})
 
 
 def _guess(initial: Any, hint: Any, local: bool) -> _Guess | None:
@@ -171,7 +171,7 @@ def _height_unit(cloud: PointCloud) -> float:
 
 def _scan(cloud: PointCloud, labels: Any, role: str, scale: float) -> _Scan | str:
     """The usable points, or the reason why they are too few."""
-    name, xyz, used = str(cloud.metadata.get("source", role)), cloud.xyz.numpy(), cloud.valid.numpy()
+    name, xyz, used = str(cloud.metadata.get("source", role)), cloud.xyz, cloud.valid
     if cloud.metadata.get("geographic"):
         raise InputError(f"{name} is in degrees, in which a rigid motion means nothing. Project it first, as to UTM.")
     if labels is not None:

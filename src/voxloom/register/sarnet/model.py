@@ -40,7 +40,7 @@ class Registrar:
 
     def _sample(self, cloud: PointCloud, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The network's input in metres, and the origin that it is measured from."""
-        xyz = cloud.xyz[cloud.valid].numpy() * cloud.unit_lengths
+        xyz = cloud.xyz[cloud.valid] * cloud.unit_lengths
         if not len(xyz):
             raise NoResultError(f"{cloud.name} has no valid points, which is too few to register. Give a denser scan.")
         middle = np.median(xyz, axis=0)

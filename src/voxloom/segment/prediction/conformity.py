@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-import torch
 
 from voxloom.config import require
 from voxloom.errors import InputError
@@ -69,7 +68,7 @@ class Profile:
 
 def profile_of(clouds: Sequence[PointCloud]) -> Profile:
     """The typical profile of some clouds."""
-    profiles = [_profile(cloud.xyz[cloud.valid].numpy() * cloud.unit_lengths) for cloud in clouds]
+    profiles = [_profile(cloud.xyz[cloud.valid] * cloud.unit_lengths) for cloud in clouds]
     axes = [each.level_axis for each in profiles]
     commonest = max(axes, key=axes.count, default=None)
     return Profile(
@@ -94,7 +93,7 @@ def conform(cloud: PointCloud, preprocessing: Preprocessing, trained: Profile, s
     """The same rows in the unit, frame and scale of the training data; or an error that names the flag to settle it."""
     preprocessing.fields_of(cloud)
     cloud = _placed(cloud, stated.metres_per_unit, stated.scanner)
-    xyz = cloud.xyz.numpy() if cloud.valid.all() else cloud.xyz[cloud.valid].numpy()
+    xyz = cloud.xyz if cloud.valid.all() else cloud.xyz[cloud.valid]
     if not len(xyz):
         return cloud
     xyz = xyz if (cloud.unit_lengths == 1).all() else xyz * cloud.unit_lengths
@@ -115,15 +114,15 @@ def _placed(cloud: PointCloud, unit: float | None, scanner: Sequence[float] | No
         metadata = {key: value for key, value in cloud.metadata.items() if key != "unit_lengths"}
         cloud = replace(cloud, metres_per_unit=unit, metadata=metadata)
     if scanner is not None:
-        xyz = np.where(cloud.valid.numpy()[:, None], cloud.xyz.numpy() - scanner, np.nan)
-        cloud = replace(cloud, xyz=torch.from_numpy(xyz), metadata={**cloud.metadata, "zero_is_missing": False})
+        xyz = np.where(cloud.valid[:, None], cloud.xyz - scanner, np.nan)
+        cloud = replace(cloud, xyz=xyz, metadata={**cloud.metadata, "zero_is_missing": False})
     return cloud
 
 
 def _upright(cloud: PointCloud, up: str) -> PointCloud:
     columns, signs = _TURNS[up]
     units = tuple(cloud.unit_lengths[list(columns)].tolist())
-    return replace(cloud, xyz=cloud.xyz.numpy()[:, columns] * signs, metadata={**cloud.metadata, "unit_lengths": units})
+    return replace(cloud, xyz=cloud.xyz[:, columns] * signs, metadata={**cloud.metadata, "unit_lengths": units})
 
 
 def _find_up(cloud: PointCloud, seen: Profile, trained: Profile, preprocessing: Preprocessing) -> str:
@@ -179,7 +178,7 @@ def _check_origin(name: str, sample: np.ndarray, preprocessing: Preprocessing) -
 
 def _with_usual_fields(cloud: PointCloud, preprocessing: Preprocessing) -> PointCloud:
     """Intensity has no unit, so one on another scale is brought to the model's. Other fields are only remarked on."""
-    rows = np.flatnonzero(cloud.valid.numpy())
+    rows = np.flatnonzero(cloud.valid)
     rows = rows[:: len(rows) // _SAMPLE + 1]
     for name, span in preprocessing.columns().items():
         values = None if name in GEOMETRIC or name == "colors" else find_field(cloud, name)

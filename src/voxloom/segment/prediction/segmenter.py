@@ -53,7 +53,7 @@ class Segmenter:
         metres_per_unit: float | None = None,
         up: Axis | None = None,
         scanner: tuple[float, float, float] | None = None,
-    ) -> Tensor:
+    ) -> np.ndarray:
         """(N,) int64 class indices for every row of a cloud or an (N, 3) array; -1 for invalid points.
 
         Args:
@@ -68,13 +68,13 @@ class Segmenter:
         stated = update(self.stated, to_plain({name: value for name, value in given.items() if value is not None}))
         return self.predict_as_given(self.conform(as_cloud(cloud), stated), tile_voxels)
 
-    def predict_as_given(self, cloud: PointCloud, tile_voxels: int | None = None) -> Tensor:
+    def predict_as_given(self, cloud: PointCloud, tile_voxels: int | None = None) -> np.ndarray:
         """`predict` for a cloud that is known to be like the training data."""
         points = self.preprocessing.points(cloud)
         found = self._label_tiles(points, tile_voxels)
         labels = np.full(len(cloud), IGNORED, np.int64)
-        labels[cloud.valid.numpy()] = found
-        return torch.from_numpy(labels)
+        labels[cloud.valid] = found
+        return labels
 
     def _tiles(self, points: Points, tile_voxels: int | None = None) -> Iterator[Tile]:
         """Tiles whose size and margin suit the network."""

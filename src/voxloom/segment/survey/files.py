@@ -97,7 +97,7 @@ def label_file(model: Segmenter, scan: Path, out: Path, options: Labelling | Non
     options, classes = options or Labelling(), model.classes
     geometry = read_geometry(scan, columns=options.columns)
     cloud = geometry.vertices() if isinstance(geometry, Mesh) else geometry
-    labels = model.predict(cloud, tile_voxels=options.tile_voxels).numpy().astype(np.int32)
+    labels = model.predict(cloud, tile_voxels=options.tile_voxels).astype(np.int32)
     if out.suffix.lower() == ".label":
         write_labels(out, classes.to_ids(labels, unlabelled=0))
     else:

@@ -130,7 +130,7 @@ class Sampler:
     def _prepare(self, scan: Scan) -> Cutter:
         labelled = scan.read()
         points = self.preprocessing.points(labelled.cloud)
-        piece = Piece(points.xyz, points.values, labelled.labels[labelled.cloud.valid.numpy()].astype(np.int16))
+        piece = Piece(points.xyz, points.values, labelled.labels[labelled.cloud.valid].astype(np.int16))
         return Cutter(piece, self.preprocessing.voxel_size, self.shares, self.patch_sizes is not None)
 
 

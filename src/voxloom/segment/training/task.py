@@ -22,8 +22,8 @@ from voxloom.engine.model_file import read_model
 from voxloom.engine.settings import Best, TrainSettings
 from voxloom.engine.task import Loss, Objective, Samples, Task
 from voxloom.errors import InputError
+from voxloom.geometry.arrays import spread
 from voxloom.geometry.cloud import PointCloud
-from voxloom.geometry.tensors import spread
 from voxloom.geometry.voxels import SparseVoxels
 from voxloom.metrics.confusion import class_metrics
 from voxloom.report.plan_view import plan_view
@@ -176,9 +176,9 @@ class SegmentTask(Task):
         if not self.data.validation:
             return {}
         scan = self.data.validation[0].read()
-        valid, palette = scan.cloud.valid.numpy(), np.array([*self.data.classes.palette, (200, 200, 200)], np.uint8)
-        labellings = self.segmenter.predict_as_given(scan.cloud).numpy(), scan.labels
-        views = [plan_view(scan.cloud.xyz.numpy()[valid], palette[labels[valid]]) for labels in labellings]
+        valid, palette = scan.cloud.valid, np.array([*self.data.classes.palette, (200, 200, 200)], np.uint8)
+        labellings = self.segmenter.predict_as_given(scan.cloud), scan.labels
+        views = [plan_view(scan.cloud.xyz[valid], palette[labels[valid]]) for labels in labellings]
         return {"prediction and truth": np.concatenate(views, axis=1)}
 
     def card(self) -> dict[str, Any]:

@@ -1,0 +1,28 @@
+"""Accepting NumPy arrays and tensors alike, without importing torch."""
+
+from typing import Any
+
+import numpy as np
+
+from voxloom.errors import InputError
+
+
+def as_array(values: Any, dtype: type | None = None) -> np.ndarray:
+    """An array that shares memory with `values` where it can. A tensor leaves its graph and its device."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = (values.float() if values.is_floating_point() and values.element_size() < 4 else values).numpy()
+    return np.asarray(values, dtype)
+
+
+def as_columns(values: Any, width: int, dtype: type, name: str) -> np.ndarray:
+    """`values` as a contiguous, writable (N, width) array, or an error that calls it `name`."""
+    array = np.require(as_array(values), dtype, ["C", "W", "A"])
+    if array.ndim != 2 or array.shape[1] != width:
+        raise InputError(f"{name} must have shape (N, {width}), not {array.shape}.")
+    return array
+
+
+def spread(count: int, most: int) -> list[int]:
+    """At most `most` evenly spaced indices below `count`."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
