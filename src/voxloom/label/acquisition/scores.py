@@ -89,7 +89,7 @@ class Surveyor:
         assert self.model is not None
         points, weights = self.model.preprocessing.points(cloud), (1 / sizes.clip(min=1)).astype(np.float32)
         means: list[Any] = [0.0] * 4
-        for rows, own in self.model._tiles(points):
+        for rows, own in self.model.tiles(points):
             with evaluating(self.model.network, {}):
                 chances, features, bottleneck, voxels = self._run(Points(points.xyz[rows], points.values[rows]))
             votes, regions = nn.functional.one_hot(chances.argmax(dim=1), chances.shape[1]).float(), ids[rows[own]]
@@ -108,7 +108,7 @@ class Surveyor:
         chances = torch.zeros(())
         with _dropout(self.model.network, passes > 1):
             for _ in range(passes):
-                output, voxel_of_point = self.model._run(points)
+                output, voxel_of_point = self.model.run(points)
                 chances = chances + output.logits.float().softmax(dim=1) / passes
         return chances, output.features.float(), output.bottleneck.features.float(), voxel_of_point
 

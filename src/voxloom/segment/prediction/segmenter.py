@@ -76,7 +76,7 @@ class Segmenter:
         labels[cloud.valid] = found
         return labels
 
-    def _tiles(self, points: Points, tile_voxels: int | None = None) -> Iterator[Tile]:
+    def tiles(self, points: Points, tile_voxels: int | None = None) -> Iterator[Tile]:
         """Tiles whose size and margin suit the network."""
         if tile_voxels is not None and tile_voxels < 1:
             raise InputError(f"A tile cannot have {tile_voxels} voxels. Give a positive number, such as 300000.")
@@ -87,15 +87,15 @@ class Segmenter:
     def _label_tiles(self, points: Points, tile_voxels: int | None) -> np.ndarray:
         labels = np.empty(len(points.xyz), np.int32)
         with progress("Labelling points", len(labels), quiet=len(labels) < _WORTH_A_BAR) as bar:
-            for rows, own in self._tiles(points, tile_voxels):
-                output, voxel_of_point = self._run(Points(points.xyz[rows], points.values[rows]))
+            for rows, own in self.tiles(points, tile_voxels):
+                output, voxel_of_point = self.run(Points(points.xyz[rows], points.values[rows]))
                 labels[rows[own]] = output.logits.argmax(dim=1).cpu()[voxel_of_point].numpy()[own]
                 del output  # Or it would stay in memory beside the next tile's.
                 bar.advance(int(own.sum()))
         return labels
 
     @torch.no_grad()
-    def _run(self, points: Points) -> tuple[Output, Tensor]:
+    def run(self, points: Points) -> tuple[Output, Tensor]:
         """The network's output for the voxels of some points, and the (N,) voxel of each point."""
         cells, features = self.preprocessing.voxels(points)
         return self.network(
