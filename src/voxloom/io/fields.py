@@ -69,7 +69,7 @@ def is_asprs(cloud: PointCloud, field: str) -> bool:
 def find_field(cloud: PointCloud, name: str) -> np.ndarray | None:
     """A numeric field, under any of the spellings that tools give it."""
     if name == "colors":
-        return None if cloud.colors is None else cloud.colors
+        return cloud.colors
     numeric = {key: values for key, values in cloud.fields.items() if values.dtype.kind in "biuf" and values.ndim == 1}
     by_plain_name = {plain_name(key): values for key, values in numeric.items()} | numeric
     spellings = (name, *_INTENSITY) if name.lower() in _INTENSITY else (name, plain_name(name))

@@ -9,8 +9,14 @@ from typing import Any
 import numpy as np
 
 from voxloom.errors import InputError
-from voxloom.io.files import existing_file
+from voxloom.io.files import PathLike, existing_file
 from voxloom.io.text.json_file import read_json
+
+
+def check_format(path: PathLike, version: int, newest: int) -> None:
+    """Refuse a file that a later release stored. `newest` is the latest format that this one reads."""
+    if version > newest:
+        raise InputError(f"{path} has format {version}, and this version reads up to {newest}. Upgrade voxloom.")
 
 
 def read_manifest(path: Path, newest: int) -> dict[str, Any]:
@@ -20,8 +26,7 @@ def read_manifest(path: Path, newest: int) -> dict[str, Any]:
         version = int(entries["format"])
     except (KeyError, TypeError, ValueError) as error:
         raise needs_restoring(path, error) from None
-    if version > newest:
-        raise InputError(f"{path} has format {version}, and this version reads up to {newest}. Upgrade voxloom.")
+    check_format(path, version, newest)
     return entries
 
 

@@ -108,6 +108,4 @@ Section = Text | Table | Curves | Confusion | Picture | Scene
 
 def mesh_layer(name: str, mesh: Mesh, *, values: np.ndarray | None = None) -> Layer:
     """With its colours, and its predicted classes or else its true ones."""
-    colors = None if mesh.colors is None else mesh.colors
-    labels = shown_labels(mesh.fields)
-    return Layer(name, mesh.xyz, mesh.faces, labels=labels, colors=colors, values=values)
+    return Layer(name, mesh.xyz, mesh.faces, labels=shown_labels(mesh.fields), colors=mesh.colors, values=values)

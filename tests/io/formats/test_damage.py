@@ -30,7 +30,7 @@ COUNTED = [*TYPED, *MESHES, "a.ply", "a.pcd", "a.las", "a.laz", "a.npy"]
 
 def binary_cloud():
     cloud = sample_cloud(6)
-    return voxloom.PointCloud(cloud.xyz.float(), cloud.colors, cloud.fields)
+    return voxloom.PointCloud(cloud.xyz.astype("f4"), cloud.colors, cloud.fields)
 
 
 def sample_file(folder, name):

@@ -61,7 +61,7 @@ def _corners(path: Path, line: int, words: list[str], vertices: int) -> list[int
 def write_obj(path: Path, mesh: Mesh) -> list[str]:
     """Write vertices, their colours and faces. Returns what it could not hold."""
     vertex = "v %r %r %r" + ("\n" if mesh.colors is None else " %.6f %.6f %.6f\n")
-    rows = mesh.xyz if mesh.colors is None else np.column_stack([mesh.xyz, mesh.colors.clamp(0, 1)])
+    rows = mesh.xyz if mesh.colors is None else np.column_stack([mesh.xyz, mesh.colors.clip(0, 1)])
     with path.open("w", newline="\n") as file:
         file.write(_SIGNATURE)
         file.writelines(table.format_rows(vertex, rows))

@@ -64,7 +64,7 @@ def read_table(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
     cloud = table.to_cloud(path, {name: each for name, each in named.items() if name not in blank})
     if names is None:
         return replace(cloud, metadata={**cloud.metadata, "headerless": True})
-    if degrees and len(cloud) and abs(latitude := float(cloud.xyz[:, 1].nanmedian())) < 90:
+    if degrees and len(cloud) and abs(latitude := float(np.nanmedian(cloud.xyz[:, 1]))) < 90:
         _log.warning("%s is in degrees. Only segmentation allows for that: project it for any other use.", path)
         lengths = Crs("", vertical=units[2], geographic=True).unit_lengths(latitude)
         return replace(cloud, metadata={**cloud.metadata, "unit_lengths": lengths, "geographic": True})
