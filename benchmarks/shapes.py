@@ -49,7 +49,7 @@ def torus_curvature(out: Path) -> None:
     path = DATA / "meshes" / "torus.obj"
     command("fit", path, "--out", out / "torus")
     mesh = voxloom.read_mesh(path)
-    low, high = mesh.xyz.aminmax(dim=0)
+    low, high = torch.from_numpy(mesh.xyz).aminmax(dim=0)
     minor, axis = ((high - low) / 2).min(dim=0)
     major, points = (high - low).max() / 2 - minor, sample_surface(mesh, 2**14).xyz
     local = points - (low + high) / 2

@@ -30,6 +30,6 @@ def test_samples_follow_area():
     samples = sample_surface(mesh, 20_000)
     assert (samples.face.bincount() / 20_000).tolist() == pytest.approx([0, 0.25, 0.75], abs=0.01)
     assert samples.xyz[samples.face == 1].mean(dim=0).tolist() == pytest.approx([1 / 3, 1 / 3, 0], abs=0.01)
-    torch.testing.assert_close(samples.interpolate(mesh.xyz), samples.xyz)
+    torch.testing.assert_close(samples.interpolate(torch.from_numpy(mesh.xyz)), samples.xyz)
     with pytest.raises(InputError, match="no faces with any area"):
         sample_surface(Mesh(xyz, [[0, 0, 1]]), 1)

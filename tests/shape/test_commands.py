@@ -60,7 +60,7 @@ def test_mesh_carries_normals_and_curvature(ball, cli, tmp_path):
     assert cli("shape", "mesh", ball, "--out", tmp_path / "a.ply", "--resolution", 32).code == 0
     mesh = voxloom.read_mesh(tmp_path / "a.ply")
     normals = np.column_stack([mesh.fields[name] for name in ("nx", "ny", "nz")])
-    np.testing.assert_allclose(mesh.xyz - CENTRE, RADIUS * normals, atol=0.8)
+    np.testing.assert_allclose(mesh.xyz - CENTRE.numpy(), RADIUS * normals, atol=0.8)
     assert mesh.is_watertight() and mesh.fields["mean_curvature"].mean() == pytest.approx(1 / RADIUS, rel=0.1)
 
 

@@ -73,7 +73,7 @@ def test_the_narrow_band_gives_the_mesh_of_the_whole_grid():
     vertices, faces = marching_cubes(ring(torch.cartesian_prod(line, line, line)).view(64, 64, 64))
     found = extract(ring, 64)
     assert (len(found.xyz), len(found.faces), topology(found)) == (len(vertices), len(faces), (1, 0, 1))
-    assert ring(found.xyz).abs().max() < 3e-3
+    assert ring(torch.from_numpy(found.xyz)).abs().max() < 3e-3
 
 
 @pytest.mark.parametrize("field", [lambda x: x[:, 0], lambda x: (x.norm(dim=1) - 0.5).sign()], ids=["cut off", "jump"])
@@ -90,10 +90,11 @@ def test_rays_stop_on_a_sphere():
 
 def test_a_meshs_curvature_normals_and_genus():
     mesh = torus(1.0, 0.6)
-    cosine = (mesh.xyz[:, ::2].norm(dim=1) - 1) / 0.6
+    xyz = torch.from_numpy(mesh.xyz)
+    cosine = (xyz[:, ::2].norm(dim=1) - 1) / 0.6
     assert_close(mean_curvature(mesh), (1 + 1.2 * cosine) / (1.2 * (1 + 0.6 * cosine)), rtol=0, atol=0.01)
-    assert_close(vertex_normals(mesh)[:, 1], mesh.xyz[:, 1] / 0.6, rtol=0, atol=1e-3)
-    soup = Mesh(mesh.xyz[mesh.faces].flatten(0, 1), torch.arange(mesh.faces.numel()).view(-1, 3))
+    assert_close(vertex_normals(mesh)[:, 1], xyz[:, 1] / 0.6, rtol=0, atol=1e-3)
+    soup = Mesh(mesh.xyz[mesh.faces.ravel()], torch.arange(mesh.faces.size).view(-1, 3))
     assert topology(soup).genus is None and topology(weld(soup)) == topology(knot()) == (1, 0, 1)
 
 

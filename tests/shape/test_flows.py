@@ -22,7 +22,7 @@ def frames(run):
 
 
 def radii(mesh, centre=CENTRE):
-    return (mesh.xyz - centre).norm(dim=1)
+    return (torch.from_numpy(mesh.xyz) - centre).norm(dim=1)
 
 
 def capsule(points, radius=0.2):
@@ -68,7 +68,7 @@ def test_detail_is_removed_kept_or_doubled(detail):
 def test_a_flow_without_divergence_keeps_the_volume():
     surface = extract(lambda x: x.norm(dim=1) - 0.5, 48)
     target = flows.carried(surface, lambda x, t: x * torch.tensor([t, -t, 0]), 0.0, 1.0)
-    x, y, z = extract(target.distance, 48).xyz.amax(dim=0).tolist()
+    x, y, z = extract(target.distance, 48).xyz.max(axis=0).tolist()
     assert (x, x * y * z) == pytest.approx((0.5 * math.exp(0.5), 0.125), rel=0.015)
 
 

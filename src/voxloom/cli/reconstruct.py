@@ -97,8 +97,8 @@ def _reconstruct(arguments: argparse.Namespace) -> dict[str, Any]:
     result |= {
         "vertices": len(mesh.xyz),
         "triangles": len(mesh.faces),
-        "min": mesh.xyz.amin(0),
-        "max": mesh.xyz.amax(0),
+        "min": mesh.xyz.min(axis=0),
+        "max": mesh.xyz.max(axis=0),
     }
     if arguments.score and method == "fusion":
         result["metrics"] = score_held_out(scene, lambda part: _fuse(part, "", dict(options))[0]).metrics

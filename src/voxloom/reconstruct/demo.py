@@ -64,8 +64,8 @@ def demo(out: Path, frames: int = 60, width: int = 256) -> dict[str, Any]:
 
 
 def _opened(mesh: Mesh) -> Mesh:
-    used, faces = mesh.faces[(mesh.xyz[mesh.faces, 2] < _CUT).all(dim=1)].unique(return_inverse=True)
-    return with_faces(mesh.vertices().select(used.numpy()), faces)
+    used, faces = np.unique(mesh.faces[(mesh.xyz[mesh.faces, 2] < _CUT).all(axis=1)], return_inverse=True)
+    return with_faces(mesh.vertices().select(used), faces.reshape(-1, 3))
 
 
 def _fullest_views(frames: Sequence[Frame], count: int) -> list[Frame]:

@@ -16,10 +16,11 @@ from voxloom.ops.raster import rasterize
 def shaded(mesh: Mesh, camera: Camera, palette: Sequence[tuple[int, int, int]] = ()) -> np.ndarray:
     """(H, W, 3) uint8, lit from the camera: in the palette's colours if the mesh has labels, and otherwise grey."""
     pixels = torch.full((camera.height, camera.width, 3), 255.0, dtype=torch.float64)
-    _, face = rasterize(mesh.xyz, mesh.faces, camera)
-    corners = mesh.faces[face[face >= 0]]
+    xyz, faces = torch.from_numpy(mesh.xyz), torch.from_numpy(mesh.faces)
+    _, face = rasterize(xyz, faces, camera)
+    corners = faces[face[face >= 0]]
     normals = face_normals(mesh)[face[face >= 0]]
-    gazes = functional.normalize(camera.position - mesh.xyz[corners[:, 0]])
+    gazes = functional.normalize(camera.position - xyz[corners[:, 0]])
     if not palette or (labels := shown_labels(mesh.fields)) is None:
         labels = np.full(len(mesh.xyz), -1)
     colors = torch.tensor([*palette, (220, 220, 220)])[torch.from_numpy(labels).long()[corners[:, 0]]]

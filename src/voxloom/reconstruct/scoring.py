@@ -62,7 +62,7 @@ def score_mesh(
     observed, by_frame = torch.zeros(len(points), dtype=torch.bool), []
     for frame in read_ahead(frames):
         assert frame.depth is not None
-        rendered, _ = rasterize(mesh.xyz, mesh.faces, frame.depth_camera)
+        rendered, _ = rasterize(torch.from_numpy(mesh.xyz), torch.from_numpy(mesh.faces), frame.depth_camera)
         reach = depth_limit(frame)
         by_frame.append(depth_metrics(rendered, frame.depth, reach))
         limit = (rendered.maximum(frame.depth) + threshold).where((frame.depth > 0) & (frame.depth < reach), 0)
@@ -100,7 +100,8 @@ def _means(rows: Iterable[Mapping[str, float]]) -> dict[str, float]:
 def _points(mesh: Mesh) -> Tensor:
     """Spread by area, so that a coarse mesh and a fine one of the same surface score alike."""
     area = float(area_vectors(mesh).norm(dim=1).sum())
-    return sample_surface(mesh, int(np.clip(area / _SPACING**2, 1000, _MOST_POINTS))).xyz if area else mesh.xyz[:0]
+    count = int(np.clip(area / _SPACING**2, 1000, _MOST_POINTS))
+    return sample_surface(mesh, count).xyz if area else torch.empty(0, 3, dtype=torch.float64)
 
 
 def _confusion(mesh: Mesh, reference: Mesh, classes: int) -> np.ndarray:

@@ -32,7 +32,7 @@ class EditTask(Task):
             )
         network = update(NetworkSettings(), card["settings"])
         self._card = {
-            **describe(network, self.placement, self.model.table.detach()),
+            **describe(network, self.placement, self.model.table.detach().cpu().numpy()),
             "training_data": card["training_data"],
         }
 

@@ -46,14 +46,13 @@ def evaluate(model: Field, card: Mapping[str, Any], data: str, settings: Evaluat
     """Scores against a mesh in the same coordinates as the one that was fitted, and usually that one."""
     cube, placement = model._cube, model._placement
     solid, _ = as_solid(open_shape(data), placement)
-    low, high = solid.mesh.xyz.aminmax(dim=0)
-    if (low > 1).any() or (high < -1).any():
+    if (solid.mesh.xyz.min(axis=0) > 1).any() or (solid.mesh.xyz.max(axis=0) < -1).any():
         raise InputError(
             f"{data} lies wholly outside the cube of this field, which was fitted to {card['training_data']['name']}. "
             "Give a mesh in the same units and position."
         )
     fitted = model.mesh(settings.resolution)
-    surface, rng = Mesh(placement.to_cube(fitted.xyz), fitted.faces), np.random.default_rng(settings.seed)
+    surface, rng = placement.mesh_to_cube(fitted), np.random.default_rng(settings.seed)
     metrics = volume_scores(cube, solid, settings.points, rng, surface) | _surface_scores(surface, solid, settings, rng)
     samples = solid.sample(settings.derivative_points, rng)
     points, normals = (
@@ -80,7 +79,8 @@ def volume_scores(
     field: CubeField, solid: Solid, count: int, rng: np.random.Generator, surface: Mesh | None = None
 ) -> dict[str, float]:
     """IoU and the share of right signs, in a box a little larger than the solid and the field's `surface`."""
-    low, high = torch.cat([solid.mesh.xyz, *([] if surface is None else [surface.xyz])]).aminmax(dim=0)
+    vertices = solid.mesh.xyz if surface is None else np.concatenate([solid.mesh.xyz, surface.xyz])
+    low, high = torch.from_numpy(vertices).aminmax(dim=0)
     margin = 0.02 * (high - low).norm()
     points = (low - margin + (high - low + 2 * margin) * torch.from_numpy(rng.random((count, 3)))).float()
     ours, theirs = field(points) < 0, solid.contains(points)

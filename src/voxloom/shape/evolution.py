@@ -117,7 +117,7 @@ class EvolveTask(EditTask):
         """The time, the distance or the factor on the detail, in the first frame and in the last."""
         if settings.velocity:
             self._velocity = in_cube(velocity or find_velocity(settings.velocity), self.placement)
-            self._velocity(self.original_surface.xyz, 0.0)
+            self._velocity(torch.from_numpy(self.original_surface.xyz), 0.0)
 
     def objectives(self) -> list[Objective]:
         return [Objective("evolve", self.model, self.loss, self.settings.optimizer, {"layers": _HEAD_RATE})]
@@ -142,7 +142,7 @@ class EvolveTask(EditTask):
         count = samples.pool * self._effort(cursor)
         points, _ = draw_points(lambda n: sample_surface(target.guide, n, rng).xyz, count, samples, rng)
         # Few points of the whole cube fall inside the shape, where an unwatched field grows bubbles.
-        low, high = target.guide.xyz.clamp(-1, 1).float().aminmax(dim=0)
+        low, high = torch.from_numpy(target.guide.xyz).clamp(-1, 1).float().aminmax(dim=0)
         points = torch.cat([points, low + (high - low) * torch.from_numpy(rng.random((count // 3, 3), np.float32))])
         return shuffled(torch.column_stack([points, target.distance(points.double()).float()]), rng)
 
@@ -179,7 +179,7 @@ class EvolveTask(EditTask):
         return flows.displaced(surface, (after - 1) * self._detail)
 
     @functools.cached_property
-    def _detail(self) -> Tensor:
+    def _detail(self) -> np.ndarray:
         radius = self.settings.radius / self.placement.scale if self.settings.radius else 0.025
         return flows.fine_detail(self.original_surface, radius)
 
@@ -199,11 +199,11 @@ class EvolveTask(EditTask):
         return {}
 
     def _save_frame(self, cursor: Cursor, frame: int, surface: Mesh) -> dict[str, float]:
-        if surface.xyz.abs().max() > 1 - 1 / self.resolution and not self.state.get("clipped"):
+        if np.abs(surface.xyz).max() > 1 - 1 / self.resolution and not self.state.get("clipped"):
             self.state["clipped"] = True
             _log.warning("From frame %d on, the shape reaches the side of its fitted cube and is cut off there.", frame)
         cursor.on_first(lambda: write_mesh(_frame_path(cursor, frame), self.placement.mesh_from_cube(surface)))
-        corners = surface.xyz[surface.faces[:, 0]] * self.placement.scale
+        corners = torch.from_numpy(surface.xyz[surface.faces[:, 0]]) * self.placement.scale
         vectors, shape = area_vectors(surface) * self.placement.scale**2, topology(surface)
         figures = {
             _READS[self.flow][0]: self._amount(frame),
@@ -234,8 +234,8 @@ class EvolveTask(EditTask):
         return [Picture(f"The {self.flow} flow", animation), last, table]
 
     def _animation(self, paths: Mapping[str, Path]) -> np.ndarray:
-        meshes = [Mesh(self.placement.to_cube(mesh.xyz), mesh.faces) for mesh in map(read_mesh, paths.values())]
-        framed = Mesh(torch.cat([mesh.xyz for mesh in meshes]), meshes[0].faces)
+        meshes = [self.placement.mesh_to_cube(read_mesh(path)) for path in paths.values()]
+        framed = np.concatenate([mesh.xyz for mesh in meshes])
         settings = RenderSettings(size=min(320, 2 * self.resolution), shadings=("diffuse",), up=self.settings.up)
         subjects = map(mesh_subject, meshes, paths)
         return np.stack([contact_sheet([subject], framed, settings) for subject in subjects])

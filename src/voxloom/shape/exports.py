@@ -31,4 +31,4 @@ def picture(
     if refined is not None:
         require(refined._placement == placement, "The refined field is of another shape. Refine this one instead.")
         subjects.append(field_subject(refined._cube, {"refined": refined._operators("autodiff", None).normals}))
-    return contact_sheet(subjects, Mesh(placement.to_cube(outline.xyz), outline.faces), settings)
+    return contact_sheet(subjects, placement.mesh_to_cube(outline).xyz, settings)

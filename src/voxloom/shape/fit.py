@@ -119,7 +119,7 @@ def _labelled(solid: Solid, settings: FitSettings, count: int, rng: np.random.Ge
 
     def surface(wanted: int) -> Tensor:
         if settings.samples.vertices_only:
-            return solid.mesh.xyz[torch.from_numpy(rng.integers(len(solid.mesh.xyz), size=wanted))]
+            return torch.from_numpy(solid.mesh.xyz[rng.integers(len(solid.mesh.xyz), size=wanted)])
         return solid.sample(wanted, rng).xyz
 
     points, on = draw_points(surface, count, settings.samples, rng)

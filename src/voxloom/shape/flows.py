@@ -8,7 +8,6 @@ import scipy.sparse
 import torch
 from scipy.sparse.linalg import splu
 from torch import Tensor
-from torch.linalg import vecdot
 from torch.nn.functional import normalize
 
 from voxloom.geometry.connectivity import pieces, weld
@@ -33,7 +32,7 @@ class Target(NamedTuple):
 def offset(surface: Mesh, distance: float) -> Target:
     """Every level set of a distance is an offset, so this is exact for any distance."""
     tree = MeshDistance(surface.xyz, surface.faces)
-    guide = Mesh(surface.xyz + distance * vertex_normals(surface), surface.faces)
+    guide = Mesh(surface.xyz + distance * vertex_normals(surface).numpy(), surface.faces)
     return Target(lambda points: tree(points) - distance, guide)
 
 
@@ -48,7 +47,7 @@ def curvature_flow(surface: Mesh, time: float) -> Target | None:
         return None
     whole, half = (_diffused(surface, each) for each in (time, time / 2))
     halves = _diffused(Mesh(half, surface.faces), time / 2)
-    return _moved(surface, torch.from_numpy(2 * halves - whole))
+    return _moved(surface, 2 * halves - whole)
 
 
 def _outliving(surface: Mesh, time: float) -> Mesh:
@@ -59,26 +58,27 @@ def _outliving(surface: Mesh, time: float) -> Mesh:
     return surface if lasting.all() else weld(Mesh(xyz, surface.faces[lasting[piece[surface.faces[:, 0]]]]))
 
 
-def fine_detail(surface: Mesh, radius: float) -> Tensor:
+def fine_detail(surface: Mesh, radius: float) -> np.ndarray:
     """(V, 3) steps along the normals, from a smooth surface that lacks features below `radius` to this one.
 
     The smooth surface minimises its squared distance from this one plus radius^4 times its squared Laplacian, which is
     the objective of Yang et al. (2021) made linear. Its filter 1 / (1 + s^2 L^2) is the real part of 1 / (1 + i s L).
     """
     smooth = Mesh(_diffused(surface, 1j * radius**2).real, surface.faces)
-    normals = vertex_normals(smooth)
-    return vecdot(surface.xyz - smooth.xyz, normals)[:, None] * normals
+    normals = vertex_normals(smooth).numpy()
+    return ((surface.xyz - smooth.xyz) * normals).sum(axis=1, keepdims=True) * normals
 
 
-def displaced(surface: Mesh, steps: Tensor) -> Target:
+def displaced(surface: Mesh, steps: np.ndarray) -> Target:
     return _moved(surface, surface.xyz + steps)
 
 
 def carried(surface: Mesh, velocity: Velocity, start: float, time: float) -> Target:
     """Under a user's velocity, from time `start` for `time`."""
-    tree, speeds = MeshDistance(surface.xyz, surface.faces), velocity(surface.xyz, start)
+    tree, vertices = MeshDistance(surface.xyz, surface.faces), torch.from_numpy(surface.xyz)
+    speeds = velocity(vertices, start)
     if speeds.ndim == 2:  # The new field at a point is the old one where that point came from.
-        guide = Mesh(_integrate(velocity, surface.xyz, start, time), surface.faces)
+        guide = Mesh(_integrate(velocity, vertices, start, time), surface.faces)
         return Target(lambda points: tree(_integrate(velocity, points, start + time, -time)), guide)
 
     def distance(points: Tensor) -> Tensor:
@@ -87,7 +87,7 @@ def carried(surface: Mesh, velocity: Velocity, start: float, time: float) -> Tar
         halfway = nearest + time / 2 * velocity(nearest, start)[:, None] * outward
         return before - time * velocity(halfway, start + time / 2)
 
-    return Target(distance, Mesh(surface.xyz + time * speeds[:, None] * vertex_normals(surface), surface.faces))
+    return Target(distance, Mesh(vertices + time * speeds[:, None] * vertex_normals(surface), surface.faces))
 
 
 def _integrate(velocity: Velocity, points: Tensor, start: float, time: float) -> Tensor:
@@ -98,7 +98,7 @@ def _integrate(velocity: Velocity, points: Tensor, start: float, time: float) ->
     return points + time / 6 * (a + 2 * b + 2 * c + velocity(points + time * c, start + time))
 
 
-def _moved(surface: Mesh, xyz: Tensor) -> Target:
+def _moved(surface: Mesh, xyz: np.ndarray) -> Target:
     solid = Solid(Mesh(xyz, surface.faces))
     return Target(solid.distance, solid.mesh)
 

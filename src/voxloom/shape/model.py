@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -151,9 +152,9 @@ class Field:
         return values if given.dtype == torch.float64 else values.float()
 
 
-def describe(settings: NetworkSettings, placement: Placement, *source: Tensor) -> dict[str, Any]:
+def describe(settings: NetworkSettings, placement: Placement, *source: np.ndarray) -> dict[str, Any]:
     """The entries of a model's card. A digest of what it is made from keeps a run from continuing on something else."""
-    digest = hashlib.sha256(b"".join(each.cpu().numpy().tobytes() for each in source)).hexdigest()[:16]
+    digest = hashlib.sha256(b"".join(each.tobytes() for each in source)).hexdigest()[:16]
     preprocessing = {"placement": to_plain(placement), "source": digest}
     return {"architecture": "sdf", "settings": settings, "preprocessing": preprocessing}
 

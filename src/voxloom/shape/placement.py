@@ -28,14 +28,16 @@ class Placement:
     def from_cube(self, points: Tensor) -> Tensor:
         return points.double() * self.scale + points.new_tensor(self.centre, dtype=torch.float64)
 
+    def mesh_to_cube(self, mesh: Mesh) -> Mesh:
+        return Mesh((mesh.xyz - self.centre) / self.scale, mesh.faces, metadata=mesh.metadata)
+
     def mesh_from_cube(self, mesh: Mesh) -> Mesh:
-        return Mesh(self.from_cube(mesh.xyz), mesh.faces, metres_per_unit=self.metres_per_unit)
+        return Mesh(mesh.xyz * self.scale + self.centre, mesh.faces, metres_per_unit=self.metres_per_unit)
 
 
 def place(mesh: Mesh) -> Placement:
     """The cube about a mesh's bounding box, with a side a little longer than that box's diagonal."""
-    low, high = mesh.xyz.aminmax(dim=0)
+    low, high = torch.from_numpy(mesh.xyz).aminmax(dim=0)
     x, y, z = ((low + high) / 2).tolist()
-    return Placement(
-        centre=(x, y, z), scale=float((high - low).norm()) / _DIAGONAL, metres_per_unit=mesh.metres_per_unit
-    )
+    scale = float((high - low).norm()) / _DIAGONAL
+    return Placement(centre=(x, y, z), scale=scale, metres_per_unit=mesh.metres_per_unit)

@@ -129,4 +129,4 @@ class RefineTask(EditTask):
         fields = {"before": self.original, "after": CubeField(self.model)}
         subjects = [field_subject(each, {name: each.derivatives("autodiff").normals}) for name, each in fields.items()]
         settings = RenderSettings(size=320, shadings=("normals", "mirror"))
-        return [Picture("Autodiff normals", contact_sheet(subjects, self.original_surface, settings))]
+        return [Picture("Autodiff normals", contact_sheet(subjects, self.original_surface.xyz, settings))]

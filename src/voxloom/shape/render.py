@@ -71,12 +71,13 @@ def mesh_subject(mesh: Mesh, name: str) -> Subject:
 
 def mesh_normals(mesh: Mesh) -> PointFunction:
     """A function that gives the interpolated vertex normal at the nearest place on a mesh."""
-    tree, normals = MeshDistance(mesh.xyz, mesh.faces), vertex_normals(mesh)
+    xyz, faces = torch.from_numpy(mesh.xyz), torch.from_numpy(mesh.faces)
+    tree, normals = MeshDistance(xyz, faces), vertex_normals(mesh)
 
     def find(points: Tensor) -> Tensor:
         nearest = tree.nearest(points.cpu().double())
-        corners = mesh.faces[nearest.face]
-        spokes = mesh.xyz[corners] - nearest.xyz[:, None]
+        corners = faces[nearest.face]
+        spokes = xyz[corners] - nearest.xyz[:, None]
         weights = cross(spokes.roll(-1, 1), spokes.roll(1, 1)).norm(dim=2, keepdim=True) + 1e-30
         return normalize((weights * normals[corners]).sum(dim=1), dim=1, eps=1e-300).to(points)
 
@@ -100,10 +101,10 @@ def trace(distance: PointFunction, eye: Tensor, rays: Tensor) -> tuple[Tensor, T
     return found, eye + depth[found, None] * rays[found]
 
 
-def contact_sheet(subjects: Sequence[Subject], framed: Mesh, settings: RenderSettings) -> np.ndarray:
+def contact_sheet(subjects: Sequence[Subject], framed: np.ndarray, settings: RenderSettings) -> np.ndarray:
     """(H, W, 3) uint8: a labelled column for each way to find normals, and a row for each shading.
 
-    The camera takes in all of `framed`.
+    The camera takes in all of `framed`: (N, 3) points in the cube.
     """
     world_from_camera, rays = _camera(framed, settings)
     turn, eye = world_from_camera[:3, :3], world_from_camera[:3, 3]
@@ -121,15 +122,14 @@ def contact_sheet(subjects: Sequence[Subject], framed: Mesh, settings: RenderSet
     return np.concatenate(columns, axis=1)
 
 
-def _camera(framed: Mesh, settings: RenderSettings) -> tuple[Tensor, Tensor]:
+def _camera(framed: np.ndarray, settings: RenderSettings) -> tuple[Tensor, Tensor]:
     """The camera's pose, and its (size * size, 3) unit rays in its own frame."""
-    low, high = framed.xyz.aminmax(dim=0)
-    centre = (low + high) / 2
-    reach = 1.05 * float((framed.xyz - centre).norm(dim=1).max()) / math.sin(_HALF_VIEW)
+    centre = (framed.min(axis=0) + framed.max(axis=0)) / 2
+    reach = 1.05 * float(np.linalg.norm(framed - centre, axis=1).max()) / math.sin(_HALF_VIEW)
     azimuth, elevation = math.radians(settings.azimuth), math.radians(settings.elevation)
     away = [math.cos(elevation) * math.sin(azimuth), math.sin(elevation), math.cos(elevation) * math.cos(azimuth)]
     direction, up = torch.tensor([away, [0, 1, 0]]).roll("xyz".index(settings.up) - 1, dims=1)
     line = ((2 * torch.arange(settings.size) + 1) / settings.size - 1) * math.tan(_HALF_VIEW)
     down, across = torch.cartesian_prod(line, line).T
     rays = normalize(torch.stack([across, down, torch.ones_like(down)], dim=1), dim=1)
-    return look_at(centre + reach * direction, centre, up).float(), rays
+    return look_at(centre + (reach * direction).numpy(), centre, up).float(), rays

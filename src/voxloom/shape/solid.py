@@ -80,7 +80,7 @@ def as_solid(mesh: Mesh, placement: Placement | None = None) -> tuple[Solid, Pla
         raise InputError(f"{mesh.name} has no extent: its faces lie on one point or line. Check how it was exported.")
     bare = _without_stray_vertices(bare)
     placement = placement or place(bare)
-    local = Mesh(placement.to_cube(bare.xyz), _single_sided(bare), metadata=mesh.metadata)
+    local = placement.mesh_to_cube(replace(bare, faces=_single_sided(bare)))
     turned = _turned_faces(local)
     solid = Solid(_turn(local, turned))
     if turned.all():
@@ -98,7 +98,7 @@ def as_solid(mesh: Mesh, placement: Placement | None = None) -> tuple[Solid, Pla
     return solid, placement
 
 
-def _single_sided(mesh: Mesh) -> Tensor:
+def _single_sided(mesh: Mesh) -> np.ndarray:
     """The faces, with those that are there twice settled.
 
     A pair that is buried in the solid, as where two parts meet or a core fills a cavity, is no surface and goes. Of any
@@ -118,14 +118,14 @@ def _single_sided(mesh: Mesh) -> Tensor:
 def _buried(pairs: Mesh, single: Mesh) -> np.ndarray:
     """(F,) whether each doubled face lies inside the solid that the others bound, judged patch by patch."""
     single = _turn(single, patches(single)[1])
-    winding = MeshDistance(single.xyz, single.faces).winding_numbers(pairs.xyz[pairs.faces].mean(dim=1)).numpy()
+    winding = MeshDistance(single.xyz, single.faces).winding_numbers(pairs.xyz[pairs.faces].mean(axis=1)).numpy()
     patch = patches(pairs)[0]
     return (np.bincount(patch, np.abs(winding)) / np.bincount(patch) > _BURIED)[patch]
 
 
 def _without_stray_vertices(mesh: Mesh) -> Mesh:
     """A vertex or a triangle that was thrown far off would set the size of the cube, and leave the shape a speck."""
-    offsets = (mesh.xyz - mesh.xyz.median(dim=0).values).norm(dim=1).numpy()
+    offsets = np.linalg.norm(mesh.xyz - np.median(mesh.xyz, axis=0), axis=1)
     stray = offsets > _STRAY * np.quantile(offsets, 0.95)
     if len(offsets) < 100 or not 0 < stray.sum() <= 3:
         return mesh
@@ -139,8 +139,8 @@ def _turned_faces(mesh: Mesh) -> np.ndarray:
     agreed = _turn(mesh, turned)
     tree = MeshDistance(agreed.xyz, agreed.faces)
     # The winding number is 0 and 1 on the two sides of a sound face, even a cavity's; 0 and -1 for a piece inside out.
-    centres, step = agreed.xyz[agreed.faces].mean(dim=1), _SKIN * face_normals(agreed)
-    winding = tree.winding_numbers(torch.stack([centres + step, centres - step])).mean(dim=0).numpy()
+    centres, step = agreed.xyz[agreed.faces].mean(axis=1), _SKIN * face_normals(agreed).numpy()
+    winding = tree.winding_numbers(np.stack([centres + step, centres - step])).mean(dim=0).numpy()
     # Where faces were at odds, the vote may have turned an outer shell the wrong way, and its cavities must not follow.
     whole = tree.inside_out and not turned.any()
     means = np.bincount(patch, -winding if tree.inside_out != whole else winding) / np.bincount(patch)
@@ -148,6 +148,4 @@ def _turned_faces(mesh: Mesh) -> np.ndarray:
 
 
 def _turn(mesh: Mesh, turned: np.ndarray) -> Mesh:
-    return Mesh(
-        mesh.xyz, mesh.faces.flip(1).where(torch.from_numpy(turned)[:, None], mesh.faces), metadata=mesh.metadata
-    )
+    return replace(mesh, faces=np.where(turned[:, None], mesh.faces[:, ::-1], mesh.faces))

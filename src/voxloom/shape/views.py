@@ -30,7 +30,7 @@ def surface_section(
     surface = extract(field, _RESOLUTION)
     if not len(surface.faces):
         return Text(title, "The field has no inside, so there is no surface to show.")
-    errors = None if truth is None else truth.distance(surface.xyz).abs().numpy() * placement.scale
+    errors = None if truth is None else truth.distance(torch.from_numpy(surface.xyz)).abs().numpy() * placement.scale
     layer = mesh_layer("surface", placement.mesh_from_cube(surface), values=errors)
     caption = f"Extracted at resolution {_RESOLUTION}. `voxloom shape mesh` gives a finer mesh."
     upward = float(up == "x"), float(up == "y"), float(up == "z")

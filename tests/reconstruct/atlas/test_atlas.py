@@ -77,7 +77,7 @@ def test_tiles_and_the_order_of_frames_do_not_change_the_mesh(run, room):
     whole = predict_mesh(model.network, model.preprocessing.views(room, upright, 8), grid, 96)
     tiled = predict_mesh(model.network, model.preprocessing.views(room[::-1], upright, 8), grid, 32)
     assert len(tiled.faces) == pytest.approx(len(whole.faces), rel=0.01) and len(whole.faces) > 100
-    assert torch.cdist(tiled.xyz, whole.xyz).amin(dim=1).quantile(0.95) < 0.01
+    assert torch.cdist(torch.from_numpy(tiled.xyz), torch.from_numpy(whole.xyz)).amin(dim=1).quantile(0.95) < 0.01
 
 
 def test_a_killed_run_ends_as_an_undisturbed_one(scenes, tmp_path):
@@ -201,7 +201,7 @@ def test_scannet_labels_come_from_its_annotated_mesh(scenes, tmp_path):
     (tmp_path / "scannetv2-labels.combined.tsv").write_text("id\traw\tc\tn\tnyu40id\n9\tcouch\t\t\t6\n")
     mesh = voxloom.reconstruct.fuse(voxloom.read_scene(folder), 0.1).mesh()
     write_mesh(folder / "scene0000_00_vh_clean_2.ply", replace(mesh, fields={}))
-    segments = {"segIndices": (mesh.xyz[:, 2] > 1).int().tolist()}
+    segments = {"segIndices": (mesh.xyz[:, 2] > 1).astype(int).tolist()}
     (folder / "scene0000_00_vh_clean_2.0.010000.segs.json").write_text(json.dumps(segments))
     (folder / "scene0000_00.aggregation.json").write_text('{"segGroups": [{"label": "couch", "segments": [1]}]}')
     data = open_captures(str(tmp_path))

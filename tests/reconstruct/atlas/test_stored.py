@@ -6,6 +6,7 @@ They are zipped because even the smallest backbone is large, and most of this on
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -33,7 +34,7 @@ def test_a_format_1_model_predicts_as_it_did(stored):
     matches = match_points(now.xyz, before.xyz)
     assert matches.metrics(0.005)["f_score"] > 0.98 and len(set(before.fields["label"])) > 1
     assert (now.fields["prediction"] == before.fields["label"][matches.nearest_truth]).mean() > 0.98
-    assert (now.colors - before.colors[matches.nearest_truth]).abs().median() < 0.01
+    assert np.median(np.abs(now.colors - before.colors[matches.nearest_truth])) < 0.01
 
 
 def test_a_format_1_checkpoint_and_its_settings_continue(stored, cli):

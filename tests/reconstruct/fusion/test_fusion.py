@@ -33,24 +33,24 @@ def ball_frames(centre=(0.0, 0.0, 0.0), radius=0.3):
 def test_a_ball_is_closed_round_coloured_and_labelled():
     mesh = fuse(ball_frames(), 0.02).mesh()
     assert mesh.is_watertight()
-    assert (mesh.xyz.norm(dim=1) - 0.3).abs().max() < 0.01
-    assert float(torch.det(mesh.xyz[mesh.faces]).sum() / 6) == pytest.approx(4 / 3 * np.pi * 0.3**3, rel=0.06)
+    assert np.abs(np.linalg.norm(mesh.xyz, axis=1) - 0.3).max() < 0.01
+    assert float(np.linalg.det(mesh.xyz[mesh.faces]).sum() / 6) == pytest.approx(4 / 3 * np.pi * 0.3**3, rel=0.06)
     upper, lower = mesh.xyz[:, 2] > 0.06, mesh.xyz[:, 2] < -0.06
-    assert (mesh.colors[upper] - torch.tensor([1, 0, 0])).abs().max() < 0.02
+    assert np.abs(mesh.colors[upper] - (1, 0, 0)).max() < 0.02
     assert set(mesh.fields["label"][upper]) == {7} and set(mesh.fields["label"][lower]) == {0}
 
 
 def test_large_coordinates_lose_nothing():
     centre = (386341.853, 5819822.652, 34.5)
     mesh = fuse(ball_frames(centre), 0.02).mesh()
-    assert ((mesh.xyz - torch.tensor(centre, dtype=torch.float64)).norm(dim=1) - 0.3).abs().max() < 0.01
+    assert np.abs(np.linalg.norm(mesh.xyz - centre, axis=1) - 0.3).max() < 0.01
 
 
 def test_coarse_depth_gives_a_whole_wall_with_colours_in_place():
     color = torch.zeros(12, 16, 3, dtype=torch.uint8)
     color[:, 8:, 1] = 255
     mesh = fuse([Frame(WALL, color, torch.full((6, 8), 1.003))], 0.01).mesh()
-    assert_close(mesh.xyz[:, 2], torch.full_like(mesh.xyz[:, 2], 1.003), atol=1e-5, rtol=0)
+    np.testing.assert_allclose(mesh.xyz[:, 2], 1.003, atol=1e-5, rtol=0)
     assert len(mesh.faces) / 2 * 0.01**2 == pytest.approx(0.75, rel=0.05)
     assert (mesh.colors[mesh.xyz[:, 0] > 0.005, 1] == 1).all() and not mesh.colors[mesh.xyz[:, 0] < -0.005].any()
 
@@ -98,4 +98,4 @@ def test_a_surface_that_outgrows_the_estimate_stops_before_memory_does(monkeypat
 
 def test_the_real_cabinet_stands_on_the_floor(real_data):
     mesh = fuse(read_scene(real_data / "scenes" / "tum_fr3_cabinet")[::6], 0.04).mesh()
-    assert abs(mesh.xyz[:, 2].median()) < 0.1
+    assert abs(np.median(mesh.xyz[:, 2])) < 0.1

@@ -17,7 +17,7 @@ from voxloom.geometry.camera import Camera
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.grid import Grid
 from voxloom.geometry.mesh import Mesh
-from voxloom.geometry.rigid import invert, transform_points
+from voxloom.geometry.rigid import invert, move, transform_points
 from voxloom.io.limits import check_limit
 from voxloom.io.scenes.scene import Scene
 from voxloom.reconstruct.atlas.network import MULTIPLE, Atlas, NetworkSettings
@@ -104,7 +104,7 @@ class Reconstructor:
                 f"The model finds no surface in {getattr(frames, 'path', 'these frames')}. It needs poses in metres, "
                 "the right --up, and training on scenes like this one. Check those, or leave out --model."
             )
-        return replace(mesh, xyz=transform_points(invert(upright), mesh.xyz), metadata={"legend": self.classes.legend})
+        return replace(mesh, xyz=move(invert(upright).numpy(), mesh.xyz), metadata={"legend": self.classes.legend})
 
 
 def _camera(frames: Sequence[Frame], index: int) -> Camera:
@@ -139,7 +139,7 @@ def _seen(look: Survey, upright: Tensor, cameras: Sequence[Camera]) -> Tensor:
 
 def _cut_sides(mesh: Mesh, grid: Grid, unit: float) -> Tensor:
     """(2, 3) which low and high sides of a grid cut through a good length of the surface."""
-    indices = grid.to_index(mesh.xyz)
+    indices = grid.to_index(torch.from_numpy(mesh.xyz))
     on_side = torch.stack([indices < 1e-3, indices > torch.tensor(grid.shape) - 1 - 1e-3])
     return on_side.sum(dim=1) * grid.voxel_size > _CUT_LENGTH * unit
 

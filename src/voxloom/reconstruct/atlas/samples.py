@@ -69,8 +69,8 @@ class Sampler:
             return Frame(view.camera, view.color)
         labels = torch.full(self.image_size[::-1], -1) if view.labels is None else view.labels
         if (mesh := reference()) is not None and "label" in mesh.fields:
-            _, face = rasterize(mesh.xyz, mesh.faces, view.camera)
-            labels = torch.from_numpy(mesh.fields["label"])[mesh.faces[face, 0]].where(face >= 0, -1)
+            _, face = rasterize(torch.from_numpy(mesh.xyz), torch.from_numpy(mesh.faces), view.camera)
+            labels = torch.from_numpy(mesh.fields["label"][mesh.faces[face.numpy(), 0]]).where(face >= 0, -1)
         self._check_labels(labels, view.name)
         return Frame(view.camera, view.color, labels=labels)
 

@@ -21,7 +21,7 @@ from voxloom.geometry.arrays import spread
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.grid import Grid
 from voxloom.geometry.mesh import Mesh
-from voxloom.geometry.rigid import transform_points
+from voxloom.geometry.rigid import move
 from voxloom.io.files import atomic_path
 from voxloom.io.limits import check_limit
 from voxloom.io.scenes.scene import Scene
@@ -164,7 +164,7 @@ def _dense(voxels: Voxels, grid: Grid) -> tuple[Tensor, Tensor, Tensor]:
 
 def _labels_near(mesh: Mesh, upright: Tensor, grid: Grid, tsdf: Tensor) -> Tensor:
     near, reach = tsdf.abs() < 1, max(_LABEL_REACH, grid.voxel_size)
-    tree = cKDTree(transform_points(upright, mesh.xyz).numpy())
+    tree = cKDTree(move(upright.numpy(), mesh.xyz))
     _, vertex = tree.query(grid.to_world(near.nonzero()).numpy(), distance_upper_bound=reach)
     labels = torch.full(grid.shape, -1, dtype=torch.int16)
     labels[near] = torch.from_numpy(np.append(mesh.fields["label"], -1)[vertex]).short()

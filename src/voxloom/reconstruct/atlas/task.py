@@ -22,7 +22,7 @@ from voxloom.errors import InputError
 from voxloom.geometry.arrays import spread
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.mesh import Mesh
-from voxloom.geometry.rigid import invert, transform_points
+from voxloom.geometry.rigid import invert, move
 from voxloom.io.limits import available_memory
 from voxloom.reconstruct.atlas import losses
 from voxloom.reconstruct.atlas.encoder import STRIDE, texture
@@ -174,7 +174,7 @@ class AtlasTask(Task):
         grid = self.preprocessing.grid(depth_bounds(frames, upright, settings.max_depth, capture.name))
         views = self.preprocessing.views(frames, upright, settings.validation_frames)
         mesh = predict_mesh(self.model, views, grid, _TILE, quiet=True)
-        return replace(mesh, xyz=transform_points(invert(upright), mesh.xyz)), frames
+        return replace(mesh, xyz=move(invert(upright).numpy(), mesh.xyz)), frames
 
     def evaluate(self, cursor: Cursor) -> Mapping[str, float]:
         def one(index: int) -> Score:
