@@ -1,6 +1,8 @@
 """Settings from presets, files and flags."""
 
+import json
 import runpy
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ import voxloom
 from voxloom.config import parse_flags, to_plain, update
 from voxloom.engine.model_file import read_model
 from voxloom.errors import InputError
+from voxloom.io import hub
 from voxloom.presets import PRESET_NAMES, find_recipe
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "own_task.py"
@@ -94,3 +97,19 @@ def test_the_example_task_learns_as_a_script_and_from_yaml(tmp_path, monkeypatch
     assert cli("train", "own.yaml", "--out", "short").code == 0
     with pytest.raises(InputError, match="your own task"):
         voxloom.load("short")
+
+
+def test_a_built_in_model_is_found_by_name_unless_a_model_has_that_path(tmp_path, monkeypatch, cli):
+    stored = Path(__file__).parent / "stored"
+    monkeypatch.setitem(hub.BUILT_IN, "aerial", stored / "segment-1" / "model.safetensors")
+    monkeypatch.chdir(tmp_path)
+    Path("aerial").mkdir()
+    shutil.copy(stored / "segment-1" / "labelled.ply", "aerial")
+    settings = changed("--init", "aerial", "--data", "aerial")
+    assert (settings.init, settings.data) == ("aerial", str(tmp_path / "aerial"))
+    assert read_model(settings.init)[0]["architecture"] == "minkunet"
+    assert json.loads(cli("info", "aerial", "--json").out)["kind"] == "model"
+
+    shutil.copy(stored / "sarnet-1" / "model.safetensors", "aerial")
+    assert changed("--init", "aerial").init == str(tmp_path / "aerial")
+    assert read_model("aerial")[0]["architecture"] == "sarnet"

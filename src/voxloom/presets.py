@@ -12,7 +12,7 @@ from voxloom.engine.model_file import read_model
 from voxloom.engine.settings import TrainSettings
 from voxloom.engine.task import Task
 from voxloom.errors import InputError, suggest
-from voxloom.io.hub import is_hub_address
+from voxloom.io.hub import BUILT_IN, holds_model, is_built_in, is_hub_address
 from voxloom.io.text.yaml_file import read_yaml
 from voxloom.lazy import import_user_code, resolve
 
@@ -60,6 +60,8 @@ class Recipe:
         for name in _PATHS:
             given = getattr(settings, name) if name in changes else None
             places = [base / Path(given).expanduser() for base in (folder, Path())] if given else []
+            if name == "init":  # A folder of scans may have the name of a built-in model.
+                places = [place for place in places if holds_model(place) or given not in BUILT_IN]
             found = next((place for place in places if place.exists()), None)
             settings = settings if found is None else update(settings, {name: found.resolve()})
         names = {str(name).replace("-", "_") for name in flatten(changes)}
@@ -68,7 +70,7 @@ class Recipe:
     def inheriting(self) -> "Recipe":
         """With the preprocessing of the `init` model, wherever nothing else was given."""
         init, wanted = self.settings.init, self.task.inherited.keys() - self.given
-        if not (init and wanted and (is_hub_address(init) or Path(init).exists())):
+        if not (init and wanted and (is_hub_address(init) or is_built_in(init) or Path(init).exists())):
             return self
         theirs = read_model(init)[0].get("preprocessing", {})
         changes = {name: theirs[key] for name, key in self.task.inherited.items() if name in wanted and key in theirs}

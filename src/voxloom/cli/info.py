@@ -28,11 +28,16 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _describe(name: str, columns: Sequence[str] | None) -> dict[str, Any]:
     from voxloom.io.describe import describe_geometry
-    from voxloom.io.hub import MODEL_NAME, is_hub_address
+    from voxloom.io.hub import MODEL_NAME, is_built_in, is_hub_address
     from voxloom.io.points import read_geometry
 
     path = Path(name)
-    if is_hub_address(name) or path.suffix.lower() == ".safetensors" or (path / MODEL_NAME).exists():
+    if (
+        is_hub_address(name)
+        or is_built_in(name)
+        or path.suffix.lower() == ".safetensors"
+        or (path / MODEL_NAME).exists()
+    ):
         return _describe_model(name)
     if path.is_dir() or path.suffix.lower() == ".json":
         return _describe_folder(path, columns)

@@ -17,8 +17,8 @@ from voxloom.config import to_plain
 from voxloom.engine.ranks import usable_device
 from voxloom.errors import InputError, VoxloomError
 from voxloom.io.files import PathLike, existing_file, write_atomically
+from voxloom.io.hub import BUILT_IN, fetch_model, is_built_in, is_hub_address
 from voxloom.io.hub import MODEL_NAME as MODEL_NAME
-from voxloom.io.hub import fetch_model, is_hub_address
 
 _log = logging.getLogger(__name__)
 
@@ -52,10 +52,10 @@ def checksum(weights: Mapping[str, Tensor]) -> str:
 
 
 def locate_model(model: PathLike) -> Path:
-    """The file that a MODEL argument means: itself, the one in a run folder, or the copy of one on the hub."""
+    """The file that a MODEL argument means: itself, the one in a run folder, a built-in one, or a copy from the hub."""
     if is_hub_address(model):
         return fetch_model(model)
-    path = Path(model)
+    path = BUILT_IN[str(model)] if is_built_in(model) else Path(model)
     if path.is_dir() and not (path / MODEL_NAME).exists():
         raise InputError(f"{path} has no {MODEL_NAME}. Name a run folder that has been validated at least once.")
     return existing_file(path / MODEL_NAME if path.is_dir() else path)

@@ -1,4 +1,4 @@
-"""Model files on the Hugging Face hub, named `hf://owner/name[@revision][/path]`. Its client caches them."""
+"""Models that are named, not pointed at: the built-in ones, and `hf://owner/name[@revision][/path]` on the hub."""
 
 import functools
 import re
@@ -8,6 +8,8 @@ from voxloom.errors import InputError
 from voxloom.io.files import PathLike
 
 MODEL_NAME = "model.safetensors"
+BUILT_IN = {"aerial": Path(__file__).parents[1] / "weights" / "aerial.safetensors"}
+"""The models that ship inside the package."""
 # pathlib makes one slash of the two, and on Windows turns it round.
 _PREFIX = re.compile(r"hf:[/\\]+")
 _ADDRESS = re.compile(r"(?P<repository>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?(/(?P<path>.+))?")
@@ -15,6 +17,16 @@ _ADDRESS = re.compile(r"(?P<repository>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?(/(?
 
 def is_hub_address(name: PathLike) -> bool:
     return _PREFIX.match(str(name)) is not None
+
+
+def holds_model(path: Path) -> bool:
+    """Whether a path could be a model: it is a file, or a run folder that has one."""
+    return path.is_file() or (path / MODEL_NAME).exists()
+
+
+def is_built_in(name: PathLike) -> bool:
+    """Whether a name means a model of the package. A file or a run of that name wins; a folder of scans does not."""
+    return str(name) in BUILT_IN and not holds_model(Path(name))
 
 
 def fetch_model(address: PathLike, *, refresh: bool = True) -> Path:
