@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import voxloom
 from tests.processes import assert_survives_a_kill
 from tests.register.scenes import assert_near, street
 from voxloom.datasets.registration.layouts import open_pairs
+from voxloom.datasets.registration.places import unseen
 from voxloom.datasets.simulated.lidar import Lidar
 from voxloom.datasets.simulated.street_pairs import street_pair
 from voxloom.datasets.simulated.streets import CLASSES
@@ -86,7 +88,7 @@ def test_splits(kitti):
     places, paper = open_pairs(str(kitti), "places"), open_pairs(str(kitti), "paper")
     assert [place.name for place in places.test] == ["08/000000", "08/000003"] and len(places.train) == 4
     assert [place.name[3:] for place in (*paper.train, *paper.test)] == ["000000"] * 3 + ["000003"] * 3
-    assert not any(place.read_pair for place in paper.train), "a pair must not reach into another split"
+    assert not any(place.has_pair for place in paper.train), "a pair must not reach into another split"
     assert np.flatnonzero(places.movable).tolist() == [1, 4, 5, 6, 7, 8]
 
 
@@ -183,6 +185,24 @@ def test_it_learns_is_scored_and_registers_files(cli, kitti, tmp_path):
     model = voxloom.load(run)
     near, far = model.predict(source + 100, target + 100), model.predict(source + 5e6, target + 5e6)
     np.testing.assert_allclose(move(far, source + 5e6) - 5e6, move(near, source + 100) - 100, atol=0.01)
+
+
+def test_what_trained_a_model_or_its_parent_is_never_scored(cli, kitti, tmp_path):
+    parent, child, table = tmp_path / "parent", tmp_path / "child", tmp_path / "pairs.csv"
+    train = ["train", "sarnet-small", *TINY, "--data", kitti, "--steps", 1]
+    assert cli(*train, "--split", "paper", "--out", parent).code == 0
+    assert cli(*train, "--init", parent, "--out", child).code == 0
+    assert cli("evaluate", child, "--data", kitti, "--pairs", 2, "--csv", table).code == 0
+    assert {row["scan"] for row in csv.DictReader(table.read_text().splitlines())} == {"08/000003"}
+    assert "08/000003 of" in (child / "report.html").read_text()
+    shutil.copytree(kitti / "sequences/00", tmp_path / "renamed/sequences/08")
+    result = cli("evaluate", child, "--data", tmp_path / "renamed")
+    assert result.code == 2 and "held out" in result.err
+
+
+def test_a_seen_scan_is_not_the_other_half_of_a_pair(kitti):
+    first, second = open_pairs(str(kitti), "places").test
+    assert second.has_pair and [place.has_pair for place in unseen([first, second], {first.fingerprint})] == [False]
 
 
 def test_the_published_size_takes_a_step(cli, kitti):

@@ -1,14 +1,14 @@
 """Recognising a registration dataset from its path."""
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from voxloom.datasets.labelled import Scan
 from voxloom.datasets.registration.nuscenes import open_nuscenes_pairs
-from voxloom.datasets.registration.places import PairData, Place, Points, Split, Sweep, split_drives, valid_points
+from voxloom.datasets.registration.places import PairData, Place, Points, Split, split_drives, sweep_fingerprint, valid_points
 from voxloom.datasets.segmentation import nuscenes, semantickitti
 from voxloom.datasets.simulated import streets
 from voxloom.datasets.simulated.street_pairs import street_pair
@@ -45,31 +45,35 @@ def _street_classes(names: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[bool
 
 def _semantickitti(path: Path, split: Split) -> PairData:
     data = semantickitti.open_semantickitti(path)
-    scans, held = {scan.name: scan for scan in (*data.train, *data.validation)}, {s.name for s in data.validation}
+    scans = {scan.name: scan for scan in (*data.train, *data.validation)}
+    held = {scan.name for scan in data.validation}
     drives = []
     for sequence in semantickitti.find_sequences(path):
-        names = [f"{sequence.resolve().name}/{file.stem}" for file in list_files(sequence / "velodyne", [".bin"])]
-        sweeps = _sweeps(sequence, [scans[name] for name in names if name in scans])
+        sweeps = _sweeps(sequence, scans)
         cuts = len(sweeps) * 7 // 10, len(sweeps) * 8 // 10
-        drives.append((sweeps, cuts if split == "paper" else not held.isdisjoint(names)))
+        drives.append((sweeps, cuts if split == "paper" else any(sweep.name in held for sweep in sweeps)))
     return PairData(data.name, *_street_classes(data.classes.names), 16_000, 102.0, *split_drives(drives))
 
 
-def _sweeps(sequence: Path, scans: Sequence[Scan]) -> list[Sweep]:
-    poses = read_lidar_poses(sequence) if scans and has_lidar_poses(sequence) else np.empty((0, 4, 4))
+def _sweeps(sequence: Path, labelled: Mapping[str, Scan]) -> list[Place]:
+    files = {f"{sequence.resolve().name}/{file.stem}": file for file in list_files(sequence / "velodyne", [".bin"])}
+    names = [name for name in files if name in labelled]
+    poses = read_lidar_poses(sequence) if names and has_lidar_poses(sequence) else np.empty((0, 4, 4))
     sweeps = []
-    for scan in scans:
-        stem = scan.name.rpartition("/")[2]
-        frame = int(stem) if stem.isdecimal() else -1
+    for name in names:
+        frame = int(files[name].stem) if files[name].stem.isdecimal() else -1
         pose = poses[frame] if 0 <= frame < len(poses) else None
-        sweeps.append(Sweep(scan.name, functools.partial(_read, scan), frame, pose))
+        sweeps.append(Place(name, partial(_read, labelled[name]), sweep_fingerprint(files[name]), frame, pose))
     return sweeps
 
 
 def _simulated(count: int) -> PairData:
     data = streets.simulated_streets(count)
     train, held = (
-        [Place(scan.name, functools.partial(_read, scan), functools.partial(_street_pair, scan)) for scan in scans]
+        [
+            Place(scan.name, partial(_read, scan), scan.name, simulate_pair=partial(_street_pair, scan))
+            for scan in scans
+        ]
         for scans in (data.train, data.validation)
     )
     return PairData(data.name, *_street_classes(data.classes.names), 8000, 80.0, train, held, held)

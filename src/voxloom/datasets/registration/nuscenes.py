@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from voxloom.datasets.labelled import LabelledCloud, label_table
-from voxloom.datasets.registration.places import PairData, Points, Split, Sweep, split_drives, valid_points
+from voxloom.datasets.registration.places import PairData, Place, Points, Split, split_drives, sweep_fingerprint, valid_points
 from voxloom.datasets.segmentation import nuscenes
 from voxloom.datasets.segmentation.nuscenes import table_rows
 from voxloom.errors import InputError
@@ -42,7 +42,7 @@ def open_nuscenes_pairs(path: Path, split: Split) -> PairData:
     assert tables is not None
     found, held = ({scan.name.partition("/")[0] for scan in scans} for scans in (data.train, data.validation))
     try:
-        scenes = _scenes(tables)
+        scenes = _scenes(tables, found | held)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"The tables in {tables} do not fit together ({error}). Extract them again.") from None
     drives = [(scenes[name], _PAPER_CUTS if split == "paper" else name in held) for name in sorted(found | held)]
@@ -50,18 +50,21 @@ def open_nuscenes_pairs(path: Path, split: Split) -> PairData:
     return PairData(data.name, ("unlabelled", *_TABLE), movable, 8000, 80.0, *split_drives(drives))
 
 
-def _scenes(tables: Path) -> dict[str, list[Sweep]]:
+def _scenes(tables: Path, present: set[str]) -> dict[str, list[Place]]:
     labels = {row["sample_data_token"]: row["filename"] for row in read_json(tables / "lidarseg.json")}
     records = table_rows(tables, "sample_data", labels).values()
     samples, names, mounts = (table_rows(tables, name) for name in ("sample", "scene", "calibrated_sensor"))
     egos = table_rows(tables, "ego_pose", {record.get("ego_pose_token") for record in records})
-    scenes: dict[str, list[Sweep]] = defaultdict(list)
+    scenes: dict[str, list[Place]] = defaultdict(list)
     for record in sorted(records, key=lambda record: record.get("timestamp", 0)):
         scene = names[samples[record["sample_token"]]["scene_token"]]["name"]
+        if scene not in present:
+            continue
         ego, mount = egos.get(record.get("ego_pose_token")), mounts.get(record.get("calibrated_sensor_token"))
         read = functools.partial(_read, tables.parent / record["filename"], tables.parent / labels[record["token"]])
         pose = _pose(ego) @ _pose(mount) if ego and mount else None
-        scenes[scene].append(Sweep(f"{scene}/{record.get('timestamp', 0)}", read, len(scenes[scene]), pose))
+        name, fingerprint = f"{scene}/{record.get('timestamp', 0)}", sweep_fingerprint(tables.parent / record["filename"])
+        scenes[scene].append(Place(name, read, fingerprint, len(scenes[scene]), pose))
     return scenes
 
 

@@ -1,8 +1,9 @@
 """What every dataset for registration comes down to: labelled scans, and where poses allow, real pairs of them."""
 
-import functools
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Callable, Iterable, Sequence, Set
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ authors do, so that its test scans lie next to training scans."""
 
 _MOST_FRAMES_APART = 10
 _MOST_METRES_APART = 15.0
+_FINGERPRINTED_BYTES = 4096
 
 
 class Points(NamedTuple):
@@ -31,8 +33,26 @@ class Place:
 
     name: str
     read: Callable[[], Points]
-    read_pair: Callable[[np.random.Generator], tuple[Points, Points, np.ndarray]] | None = None
-    """Gives a nearby scan of the same split, this one, and the (4, 4) pose from the first to the second."""
+    fingerprint: str
+    """Recognises it under another split, or in another sequence."""
+    frame: int = -1
+    world_from_lidar: np.ndarray | None = None
+    """(4, 4) in metres, if known."""
+    neighbours: tuple["Place", ...] = ()
+    """The scans of the same split that are near it in time and in space."""
+    simulate_pair: Callable[[np.random.Generator], tuple[Points, Points, np.ndarray]] | None = None
+
+    @property
+    def has_pair(self) -> bool:
+        return bool(self.neighbours or self.simulate_pair)
+
+    def read_pair(self, rng: np.random.Generator) -> tuple[Points, Points, np.ndarray]:
+        """A nearby scan, this one, and the (4, 4) pose from the first to the second."""
+        if self.simulate_pair:
+            return self.simulate_pair(rng)
+        source = self.neighbours[int(rng.integers(len(self.neighbours)))]
+        assert source.world_from_lidar is not None and self.world_from_lidar is not None
+        return source.read(), self.read(), np.linalg.inv(self.world_from_lidar) @ source.world_from_lidar
 
 
 @dataclass(frozen=True)
@@ -50,13 +70,19 @@ class PairData:
     """The same as `validation` where a dataset has only one held-out split with labels."""
 
 
-class Sweep(NamedTuple):
-    """One scan of a drive, with its frame number and, if known, its `world_from_lidar`."""
+def sweep_fingerprint(path: Path) -> str:
+    """Of a file's size and its first few hundred points, since a dataset is too large to read before each run."""
+    with path.open("rb") as file:
+        return hashlib.sha256(b"%d" % path.stat().st_size + file.read(_FINGERPRINTED_BYTES)).hexdigest()[:12]
 
-    name: str
-    read: Callable[[], Points]
-    frame: int
-    pose: np.ndarray | None
+
+def unseen(places: Iterable[Place], seen: Set[str]) -> list[Place]:
+    """Without the scans whose fingerprints are `seen`, on either side of a pair."""
+    return [
+        replace(place, neighbours=tuple(other for other in place.neighbours if other.fingerprint not in seen))
+        for place in places
+        if place.fingerprint not in seen
+    ]
 
 
 def valid_points(scan: LabelledCloud) -> Points:
@@ -66,7 +92,7 @@ def valid_points(scan: LabelledCloud) -> Points:
     return Points(scan.cloud.xyz[valid], scan.labels[valid] + 1)
 
 
-def split_drives(drives: Iterable[tuple[Sequence[Sweep], bool | tuple[int, int]]]) -> tuple[list[Place], ...]:
+def split_drives(drives: Iterable[tuple[Sequence[Place], bool | tuple[int, int]]]) -> tuple[list[Place], ...]:
     """Training, validation and test places. Each drive comes with whether it is held out, or with two cuts."""
     parts: tuple[list[Place], ...] = [], [], []
     for sweeps, how in drives:
@@ -75,27 +101,14 @@ def split_drives(drives: Iterable[tuple[Sequence[Sweep], bool | tuple[int, int]]
         else:
             pieces = ([], sweeps, sweeps) if how else (sweeps, [], [])
         for part, piece in zip(parts, pieces, strict=True):
-            part += _places_along(piece)
+            for index, sweep in enumerate(piece):
+                around = piece[max(0, index - _MOST_FRAMES_APART) : index + _MOST_FRAMES_APART + 1]
+                part.append(replace(sweep, neighbours=tuple(other for other in around if _near(sweep, other))))
     return parts
 
 
-def _places_along(sweeps: Sequence[Sweep]) -> list[Place]:
-    """The places of consecutive sweeps, each paired with those that are near it in time and in space."""
-    places = []
-    for index, sweep in enumerate(sweeps):
-        around = sweeps[max(0, index - _MOST_FRAMES_APART) : index + _MOST_FRAMES_APART + 1]
-        near = [other for other in around if _near(sweep, other)]
-        places.append(Place(sweep.name, sweep.read, functools.partial(_read_pair, near, sweep) if near else None))
-    return places
-
-
-def _near(sweep: Sweep, other: Sweep) -> bool:
-    if sweep.pose is None or other.pose is None or not 0 < abs(sweep.frame - other.frame) <= _MOST_FRAMES_APART:
+def _near(sweep: Place, other: Place) -> bool:
+    if sweep.world_from_lidar is None or other.world_from_lidar is None:
         return False
-    return bool(np.linalg.norm(sweep.pose[:3, 3] - other.pose[:3, 3]) <= _MOST_METRES_APART)
-
-
-def _read_pair(sources: Sequence[Sweep], target: Sweep, rng: np.random.Generator) -> tuple[Points, Points, np.ndarray]:
-    source = sources[int(rng.integers(len(sources)))]
-    assert source.pose is not None and target.pose is not None
-    return source.read(), target.read(), np.linalg.inv(target.pose) @ source.pose
+    metres = float(np.linalg.norm(sweep.world_from_lidar[:3, 3] - other.world_from_lidar[:3, 3]))
+    return 0 < abs(sweep.frame - other.frame) <= _MOST_FRAMES_APART and metres <= _MOST_METRES_APART

@@ -13,7 +13,9 @@ import torch
 
 from voxloom.config import require
 from voxloom.datasets.registration.layouts import open_pairs
+from voxloom.datasets.registration.places import unseen
 from voxloom.datasets.sources import nothing_held_out
+from voxloom.engine.lineage import trained_on
 from voxloom.geometry.rigid import pose_errors
 from voxloom.io.outputs import Outputs
 from voxloom.io.text.table import write_rows
@@ -75,7 +77,7 @@ def seeded_pair(maker: PairMaker, index: int, count: int, seed: Sequence[int]) -
 
 def try_pair(model: Registrar, pair: Pair, *, given: bool) -> Trial:
     labels, start = np.stack([pair.source_labels, pair.target_labels]), time.perf_counter()
-    output = run_network(model._network, pair.source, pair.target, labels if given else None)
+    output = run_network(model.network, pair.source, pair.target, labels if given else None)
     poses = [pose[0].cpu() for pose in output.poses]
     seconds, pose = time.perf_counter() - start, poses[-1].double().numpy()
     loss = registration_loss(poses, torch.from_numpy(pair.target_from_source), torch.from_numpy(pair.source))
@@ -105,14 +107,13 @@ def summarise(
 
 def evaluate(model: Registrar, card: Mapping[str, Any], data: str, settings: EvaluateSettings) -> dict[str, Any]:
     """Metrics without a prefix are those of predicted labels and no refinement."""
-    paths = [Path(settings.csv)] if settings.csv else []
-    with Outputs("evaluate", paths, [data], overwrite=settings.overwrite):
+    with Outputs("evaluate", [Path(settings.csv)] if settings.csv else [], [data], overwrite=settings.overwrite):
         return _evaluate(model, card, data, settings)
 
 
 def _evaluate(model: Registrar, card: Mapping[str, Any], data: str, settings: EvaluateSettings) -> dict[str, Any]:
     maker = _held_out(model, card, data, settings)
-    same_classes = maker.data.classes == model._classes
+    same_classes = maker.data.classes == model.classes
     if not same_classes:
         _log.warning("%s has other classes than the model, so only predicted labels are scored.", data)
     count = settings.pairs or max(_FEWEST_PAIRS, len(maker.places))
@@ -145,10 +146,11 @@ def _evaluate(model: Registrar, card: Mapping[str, Any], data: str, settings: Ev
 
 def _held_out(model: Registrar, card: Mapping[str, Any], data: str, settings: EvaluateSettings) -> PairMaker:
     dataset = open_pairs(data, card["training_data"]["split"])
-    if not dataset.test:
+    places = unseen(dataset.test, set(trained_on(card, "fingerprints")))
+    if not places:
         raise nothing_held_out(data, "scans", "Give a dataset with a validation split (sequence 08 in SemanticKITTI).")
-    protocol = replace(settings.protocol, points=settings.protocol.points or model._points)
-    return PairMaker(dataset, dataset.test, (settings.mode,), protocol)
+    protocol = replace(settings.protocol, points=settings.protocol.points or model.points)
+    return PairMaker(dataset, places, (settings.mode,), protocol)
 
 
 def _write_trials(path: Path, rows: Sequence[Sequence[Any]], settings: EvaluateSettings) -> None:

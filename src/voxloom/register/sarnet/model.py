@@ -23,16 +23,21 @@ class Registrar:
     """What `voxloom.load` returns for SARNet. Clouds are cut into voxels, of which the network gets `points`."""
 
     def __init__(self, network: SARNet, classes: tuple[str, ...], points: int, voxel_size: float) -> None:
-        self._network, self._classes, self._points, self._voxel_size = network, classes, points, voxel_size
+        self.network, self.classes, self.points, self.voxel_size = network, classes, points, voxel_size
 
     def predict(self, source: PointCloud | Any, target: PointCloud | Any) -> np.ndarray:
-        """The network's (4, 4) `target_from_source` in the target's units, neither refined nor verified.
+        """The network's pose, neither refined nor verified. Pass it to `voxloom.register.align` as `hint` for both.
 
-        Pass it to `voxloom.register.align` as `hint` for both.
+        Args:
+            source: The street scan that moves, with z up: a cloud, or an (N, 3) array in metres.
+            target: The one that stays.
+
+        Returns:
+            (4, 4) `target_from_source`, in the target's units.
         """
         source, target, rng = as_cloud(source), as_cloud(target), np.random.default_rng(0)
         (ours, here), (theirs, there) = self._sample(source, rng), self._sample(target, rng)
-        pose = run_network(self._network, ours, theirs).poses[-1][0].cpu().double()
+        pose = run_network(self.network, ours, theirs).poses[-1][0].cpu().double()
         pose[:3, :3] = nearest_rotation(pose[:3, :3])
         result = pose.numpy()
         result[:3, 3] = (result[:3, 3] + there - result[:3, :3] @ here) / target.metres_per_unit
@@ -45,7 +50,7 @@ class Registrar:
             raise NoResultError(f"{cloud.name} has no valid points, which is too few to register. Give a denser scan.")
         middle = np.median(xyz, axis=0)
         origin = middle if np.linalg.norm(middle) > _SENSOR_REACH else np.zeros(3)
-        return resample(Points(xyz - origin, np.zeros(len(xyz))), self._voxel_size, self._points, rng).xyz, origin
+        return resample(Points(xyz - origin, np.zeros(len(xyz))), self.voxel_size, self.points, rng).xyz, origin
 
 
 @torch.no_grad()
@@ -58,9 +63,9 @@ def run_network(network: SARNet, source: np.ndarray, target: np.ndarray, labels:
 
 def describe(model: Registrar, settings: NetworkSettings) -> dict[str, Any]:
     """The entries of a model's card that `restore` reads."""
-    preprocessing = {"points": model._points, "voxel_size": model._voxel_size}
+    preprocessing = {"points": model.points, "voxel_size": model.voxel_size}
     card = {"architecture": "sarnet", "settings": settings, "preprocessing": preprocessing}
-    return to_plain({**card, "classes": model._classes, "movable": model._network.movable})
+    return to_plain({**card, "classes": model.classes, "movable": model.network.movable})
 
 
 def restore(card: Mapping[str, Any], weights: Mapping[str, Tensor], device: torch.device) -> Registrar:

@@ -77,7 +77,7 @@ class PairMaker:
         augment: bool = False,
     ) -> None:
         self.data, self.modes, self.settings, self.augment = data, modes, settings, augment
-        self.places = [place for place in places if place.read_pair or "poses" not in modes]
+        self.places = [place for place in places if place.has_pair or "poses" not in modes]
         if places and not self.places:
             raise InputError(
                 f"{data.name} has no two nearby scans with poses in this split, which the mode 'poses' needs. "
@@ -89,7 +89,6 @@ class PairMaker:
         count = s.points or self.data.points
         motion = _pose(rng.uniform(0, s.degrees, 3), rng.uniform(-s.metres, s.metres, 3))
         if mode == "poses":
-            assert place.read_pair is not None
             source, target, truth = place.read_pair(rng)
         else:
             source = target = _read(place)
@@ -131,4 +130,4 @@ def _read(place: Place) -> Points:
 
 def _pose(degrees: np.ndarray, translation: np.ndarray) -> np.ndarray:
     """Rx Ry Rz, then a translation."""
-    return np.r_[np.c_[Rotation.from_euler("XYZ", degrees, degrees=True).as_matrix(), translation], [[0, 0, 0, 1]]]
+    return pose_of(Rotation.from_euler("XYZ", degrees, degrees=True).as_matrix(), translation)

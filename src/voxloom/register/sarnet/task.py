@@ -1,6 +1,7 @@
 """Training SARNet."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -8,7 +9,7 @@ import torch
 
 from voxloom.config import require
 from voxloom.datasets.registration.layouts import open_pairs
-from voxloom.datasets.registration.places import Split
+from voxloom.datasets.registration.places import Split, unseen
 from voxloom.datasets.sources import warn_no_validation
 from voxloom.engine.cursor import Cursor
 from voxloom.engine.settings import Best, TrainSettings
@@ -64,9 +65,8 @@ class SARNetTask(Task):
         if not data.train:
             raise InputError(f"{settings.data} has no training scans. Check --data and --split.")
         self.training = PairMaker(data, data.train, settings.modes, settings.protocol, augment=settings.augment)
-        self.validation = PairMaker(data, data.validation, settings.modes, settings.protocol)
-        if not data.validation:
-            warn_no_validation(settings.data, "scans")
+        self._fingerprints = [place.fingerprint for place in data.train]
+        self.validation = self._validation_without(self._fingerprints)
         self.model = SARNet(settings.model, data.movable)
         self.heads = (
             "segmentation.classifier.",
@@ -74,6 +74,21 @@ class SARNetTask(Task):
         )
         points = settings.protocol.points or data.points
         self.registrar = Registrar(self.model, data.classes, points, settings.protocol.voxel_size)
+
+    def _validation_without(self, seen: Iterable[str]) -> PairMaker:
+        places = unseen(self.data.validation, set(seen))
+        if not places:
+            warn_no_validation(self.settings.data, "scans")
+        return PairMaker(self.data, places, self.settings.modes, self.settings.protocol)
+
+    def inherit(self, card: Mapping[str, Any], *, continuing: bool) -> None:
+        parent = card["training_data"]
+        if "fingerprints" not in parent and parent["name"] == self.data.name and not continuing:
+            # voxloom 0.1 recorded only the split, which tells the scans of the same dataset.
+            places = open_pairs(self.settings.data, parent["split"]).train
+            self.earlier_data = {"fingerprints": [place.fingerprint for place in places]}
+        if self.earlier_data and self.validation.places:
+            self.validation = self._validation_without([*self._fingerprints, *self.earlier_data["fingerprints"]])
 
     def objectives(self) -> list[Objective]:
         return [Objective("register", self.model, self.loss, self.settings.optimizer)]
@@ -117,7 +132,14 @@ class SARNetTask(Task):
 
     def card(self) -> dict[str, Any]:
         settings, data = self.settings, self.data
-        training = {"name": data.name, "scans": len(data.train), "split": settings.split, "modes": settings.modes}
+        training = {
+            "name": data.name,
+            "scans": len(data.train),
+            "split": settings.split,
+            "modes": settings.modes,
+            "fingerprints": self._fingerprints,
+            "digest": hashlib.sha256("".join(self._fingerprints).encode()).hexdigest(),
+        }
         return {**describe(self.registrar, settings.model), "training_data": training}
 
     def report(self, cursor: Cursor) -> list[Section]:
