@@ -27,15 +27,13 @@ class Noisy(Segmenter):
     """Knows the truth of some sweeps, and gets a quarter of it wrong."""
 
     def __init__(self, sweeps):
-        super().__init__(None, Preprocessing(), CLASSES)
+        super().__init__(torch.nn.Identity(), Preprocessing(), CLASSES)
         self.truth = {len(sweep.scan.cloud): sweep.scan.labels for sweep in sweeps}
         assert len(self.truth) == len(sweeps)
 
     def predict(self, cloud):
         rng, truth = np.random.default_rng(len(cloud)), self.truth[len(cloud)]
-        return torch.from_numpy(
-            np.where(rng.random(len(truth)) < 0.25, rng.integers(len(CLASSES), size=len(truth)), truth)
-        )
+        return np.where(rng.random(len(truth)) < 0.25, rng.integers(len(CLASSES), size=len(truth)), truth)
 
 
 def share_in_map(found, sweeps, pick):
@@ -105,7 +103,7 @@ def test_the_frame_is_the_first_placed_scans_and_colours_are_averaged(sweeps, ca
     found = build_map([np.full((100, 3), np.nan), *painted, sweeps[3].scan.cloud])
     assert found.statuses[0] == "unreadable" and "frame of scan 1" in caplog.text
     assert_near(found.poses[1:], true_poses(range(4)))
-    assert set(found.cloud.colors.unique().round(decimals=4).tolist()) == {0.0, 0.25}
+    assert set(np.unique(found.cloud.colors).round(4).tolist()) == {0.0, 0.25}
 
 
 def test_bad_input_is_refused_before_any_work(cli, folder, tmp_path):

@@ -188,7 +188,8 @@ class Odometry:
             return self._best_guess(view, local)
         overlap = verify(view.surface, self.map.surface, found, both_ways=False).overlap
         leap = view.travel(found, view, self.pose) > _LEAP * view.radius
-        if leap and self._violation(view, found) > ANOTHER_PLACE:
+        foreseen = self.motion is not None and view.travel(found, view, guess) < _SURPRISE * view.surface.voxel
+        if leap and self._violation(view, found) > (IMPOSSIBLE / 2 if foreseen else ANOTHER_PLACE):
             return Fit(found, "uncertain", overlap)
         moved_on = view.travel(found, view, local.pose) > view.surface.voxel or not self._expected(view, found, guess)
         return Fit(found, "recovered" if self.motion is not None and moved_on else "tracked", overlap)

@@ -26,6 +26,6 @@ def label_scores(found: Map, model: Segmenter, sweeps: Mapping[int, Sweep]) -> t
         still, cloud = ~sweep.moving, sweep.scan.cloud
         nearest = tree.query(move(found.poses[index], cloud.xyz[still]))[1][:, 0]
         truth = torch.from_numpy(sweep.scan.labels[still])
-        single += confusion_matrix(truth, model.predict(cloud)[still], len(names))
+        single += confusion_matrix(truth, torch.from_numpy(model.predict(cloud)[still]), len(names))
         voted += confusion_matrix(truth, torch.from_numpy(found.cloud.fields["prediction"][nearest]), len(names))
     return class_metrics(single, names)["miou"], class_metrics(voted, names)["miou"]

@@ -26,7 +26,7 @@ def refine(
         steps: The most Gauss-Newton steps in a stage.
     """
     refined = np.array(poses, np.float64).reshape(-1, 4, 4)
-    for reach in reaches if len(source) and len(target) else ():
+    for reach in reaches if len(source) and len(target) and len(refined) else ():
         moving = np.arange(len(refined))
         for _ in range(steps):
             refined[moving], travel = _step(source, target, refined[moving], reach * target.voxel)
