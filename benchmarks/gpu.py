@@ -25,7 +25,7 @@ GOALS = {"the reference": 3.0, "spconv-triton": 1.2}
 
 def simulated_batch(scans: int, most: int | None, device: torch.device) -> tuple[Tensor, Tensor]:
     clouds = [street_scan(seed).cloud for seed in range(scans)]
-    xyz = [cloud.xyz[cloud.valid].float() for cloud in clouds]
+    xyz = [torch.from_numpy(cloud.xyz[cloud.valid]).float() for cloud in clouds]
     batch = torch.cat([torch.full((len(points),), index) for index, points in enumerate(xyz)])
     cells = voxloom.ops.voxelize(torch.cat(xyz), 0.05, batch=batch)
     features = torch.cat([torch.cat(xyz)[cells.first] / 20, torch.rand(len(cells.first), 1)], dim=1)

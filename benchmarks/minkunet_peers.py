@@ -21,7 +21,7 @@ def plain_pytorch() -> Iterator[None]:
     """Run every layer by itself, on the reference implementations."""
     with (
         mock.patch.object(choice, "kernels_for", lambda *_: choice.REFERENCE),
-        mock.patch.object(function, "can_finish", lambda *_: False),
+        mock.patch.object(function, "can_fuse_epilogue", lambda *_: False),
         mock.patch.object(fused, "is_plain", lambda *_: False),
         mock.patch.multiple(build, cpu=reference, gpu=reference),
         mock.patch.object(networks, "side_by_side", lambda *both: torch.cat(both, dim=1)),

@@ -19,8 +19,6 @@ from torch import Tensor
 
 import voxloom
 import voxloom.compat.spconv as stand_in
-from voxloom.ops.runtime import block_pool
-from voxloom.ops.runtime.memory import POOL
 from voxloom.ops.sparse_conv import weight_cache
 from voxloom.ops.sparse_conv.packing import pack
 from voxloom.segment.backbones.minkunet import MinkUNet, NetworkSettings, build_network
@@ -62,7 +60,6 @@ def peak_megabytes(call: Callable[[], object]) -> float:
     def read(field: str) -> float:
         return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
-    POOL.release()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = read("VmRSS")
@@ -154,7 +151,7 @@ def scaling(coords: Tensor, features: Tensor, _: Tensor) -> None:
     """One scene of ten copies of the scan, too far apart to meet.
 
     The single scan runs ten times in a turn, since the best of a short call would catch quiet moments that a long one
-    cannot. No call inherits memory from the one before.
+    cannot.
     """
     network, shift = settled(SMALL, coords, features), torch.tensor([0, 8192, 0, 0], dtype=torch.int32)
     wide = torch.cat([coords + index * shift for index in range(10)]), features.repeat(10, 1)
@@ -163,7 +160,6 @@ def scaling(coords: Tensor, features: Tensor, _: Tensor) -> None:
         for _ in range(count):
             logits = None  # The last answer is no part of this call's memory.
             logits = network(voxloom.SparseVoxels(*inputs)).logits
-            POOL.release()
         return logits
 
     calls = {"one": lambda: predict((coords, features), 10), "ten": lambda: predict(wide, 1)}
@@ -189,7 +185,6 @@ def main() -> None:
     if not set(sys.argv[1:]) <= set(PARTS):
         sys.exit(__doc__)
     torch.set_num_threads(1)
-    block_pool._QUIET_SECONDS = 3600  # A peer's turn is not a pause in our work.
     scan = read_scan()
     print(f"{hardware()}; {len(scan[0])} voxels")
     for name in sys.argv[1:] or PARTS:

@@ -16,7 +16,7 @@ from harness import DATA, best_times, hardware, report
 import voxloom
 from voxloom.geometry.sampling import sample_surface
 from voxloom.ops.hash_grid import function
-from voxloom.ops.runtime.memory import keep_freed_memory
+from voxloom.ops.runtime import keep_freed_memory
 from voxloom.shape.networks import GridNetwork
 from voxloom.shape.placement import place
 from voxloom.shape.presets import PRESETS
@@ -29,12 +29,12 @@ STEPS = {"sdf-small": (PRESETS["sdf-small"][1].samples.points, 25), "sdf": (2**1
 
 def compare_distances(name: str) -> None:
     mesh, rng = voxloom.read_mesh(DATA / "meshes" / f"{name}.obj"), np.random.default_rng(0)
-    mesh = voxloom.Mesh(place(mesh).to_cube(mesh.xyz).float(), mesh.faces)
+    mesh = voxloom.Mesh(place(mesh).mesh_to_cube(mesh).xyz.astype(np.float32), mesh.faces)
     xyz, faces = mesh.xyz, mesh.faces
     ours, scene = voxloom.ops.MeshDistance(xyz, faces), open3d.t.geometry.RaycastingScene(nthreads=1)
     scene.add_triangles(open3d.core.Tensor(xyz.astype(np.float32)), open3d.core.Tensor(faces.astype(np.uint32)))
     for kind, count in QUERIES.items():
-        near = sample_surface(mesh, count).xyz + rng.normal(0, 0.01, (count, 3))
+        near = np.asarray(sample_surface(mesh, count).xyz) + rng.normal(0, 0.01, (count, 3))
         points = (near if kind == "near" else rng.uniform(-1, 1, (count, 3))).astype(np.float32)
         calls = {
             "ours": lambda points=points: ours(points).numpy(),

@@ -18,8 +18,7 @@ from torch import Tensor
 
 import voxloom
 from voxloom.geometry.voxels import Sites
-from voxloom.ops.kernel_map.build import submanifold_map
-from voxloom.ops.kernel_map.window import Window
+from voxloom.ops.kernel_map import Window, submanifold_map
 
 FORWARD_GOALS = {32: 2.5, 64: 2.0, 128: 1.5}
 WINDOW = Window((3, 3, 3), padding=(1, 1, 1))

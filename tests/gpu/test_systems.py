@@ -6,19 +6,23 @@ With VOXLOOM_PRETEND_GPU=1, which `scripts/gpu-check --dry-run` sets, a pretende
 import contextlib
 import os
 
+import numpy as np
 import pytest
 import torch
 import trimesh
-from tests.reconstruct.test_atlas import TINY as TINY_ATLAS
-from tests.register.test_sarnet import TINY as TINY_SARNET
+from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
 
 import voxloom
 from tests.generate.fixtures import TINY_LAYOUT, TINY_TEXTURE, write_people
 from tests.gpu.pretend import pretended_machine
+from tests.reconstruct.atlas.test_atlas import TINY as TINY_ATLAS
+from tests.register.sarnet.test_sarnet import TINY as TINY_SARNET
 from tests.segment.fixtures import TINY as TINY_SEGMENTER
 from tests.segment.fixtures import write_kitti
 from tests.shape.fixtures import TINY as TINY_FIELD
 from voxloom.datasets.simulated.rooms import Room
+from voxloom.datasets.simulated.streets import street_scan
 from voxloom.io.scenes.write import write_scene
 
 PRETEND = os.environ.get("VOXLOOM_PRETEND_GPU") == "1"
@@ -32,16 +36,16 @@ def training(request):
 
 @pytest.fixture
 def on_gpu(cli, caplog):
-    """Run a command, which must use the GPU and end with one of `codes`."""
+    """Run a command, which must use the GPU and succeed."""
 
     def allocations():
         return torch.cuda.memory_stats().get("allocation.all.allocated", 0)
 
-    def run(*words, codes=(0,)):
+    def run(*words):
         before = 0 if PRETEND else allocations()
         with pretended_machine() if PRETEND else contextlib.nullcontext() as pretended:
             result = cli(*words)
-        assert result.code in codes, result.err
+        assert result.code == 0, result.err
         assert pretended.waits if PRETEND else allocations() > before, "it never used the GPU"
         assert PRETEND or "self-check" not in caplog.text + result.err
 
@@ -61,9 +65,9 @@ def test_segmenting(on_gpu, training, kitti, tmp_path, preset):
     on_gpu("segment", run, scan, "--out", tmp_path / "scan.ply")
     if preset == "minkunet-small":
         on_gpu("map", scan.parent, "--model", run, "--out", tmp_path / "map")
-    found = torch.as_tensor(voxloom.read_points(tmp_path / "scan.ply").fields["prediction"])
-    expected = torch.as_tensor(voxloom.load(run, device="cpu").predict(voxloom.read_points(scan)))
-    assert (found.long() == expected).float().mean() > 0.95
+    found = voxloom.read_points(tmp_path / "scan.ply").fields["prediction"]
+    expected = voxloom.load(run, device="cpu").predict(voxloom.read_points(scan))
+    assert (found == expected).mean() > 0.95
 
 
 def test_choosing_what_to_label(on_gpu, training, kitti, tmp_path):
@@ -72,18 +76,34 @@ def test_choosing_what_to_label(on_gpu, training, kitti, tmp_path):
     on_gpu("label", "propose", kitti / "sequences/11/velodyne", "--model", run, "--out", tmp_path / "round")
 
 
-def test_registering(on_gpu, training, kitti, tmp_path):
-    run, scan = tmp_path / "run", kitti / "sequences/08/velodyne/000000.bin"
+def test_registering(on_gpu, training, tmp_path):
+    run = tmp_path / "run"
     on_gpu("train", "sarnet-small", *TINY_SARNET, *training, "--data", "simulated:2", "--out", run)
-    on_gpu("register", scan, scan, "--model", run, codes=(0, 3))  # After two steps it may find no pose.
+    source, pose = street_scan(0).cloud, np.eye(4)
+    pose[:3, :3], pose[:3, 3] = Rotation.from_euler("z", 10, degrees=True).as_matrix(), (1.0, 0.5, 0.0)
+    target = voxloom.PointCloud(source.xyz @ pose[:3, :3].T + pose[:3, 3])
+    paths = tmp_path / "source.ply", tmp_path / "target.ply"
+    for path, cloud in zip(paths, (source, target), strict=True):
+        voxloom.write_points(path, cloud)
+    on_gpu("register", *paths, "--model", run, "--pose", tmp_path / "pose.txt")
+    np.testing.assert_allclose(np.loadtxt(tmp_path / "pose.txt"), pose, atol=0.02)
+    # The global search would rescue a wrong hint, so the network's own pose is compared too.
+    with pretended_machine() if PRETEND else contextlib.nullcontext():
+        hint = voxloom.load(run, device="cuda").predict(source, target)
+    np.testing.assert_allclose(hint, voxloom.load(run, device="cpu").predict(source, target), atol=0.05)
 
 
 def test_reconstructing(on_gpu, training, tmp_path):
     run, scenes = tmp_path / "run", tmp_path / "scenes"
     for seed in (1, 2):
         write_scene(scenes / str(seed), Room(seed, 64, 48)[:4])
+    training = [*training, "--steps", 60, "--optimizer.lr", 0.03]  # Enough to learn that there is a surface.
     on_gpu("train", "atlas-small", *TINY_ATLAS.split(), *training, "--data", scenes, "--out", run)
-    on_gpu("reconstruct", scenes / "2", "--model", run, "--out", tmp_path / "room.ply", codes=(0, 3))
+    on_gpu("reconstruct", scenes / "2", "--model", run, "--out", tmp_path / "room.ply")
+    found = voxloom.read_mesh(tmp_path / "room.ply")
+    expected = voxloom.load(run, device="cpu").predict(voxloom.read_scene(scenes / "2", depth=False))
+    assert len(expected.faces) > 100 and len(found.faces) == pytest.approx(len(expected.faces), rel=0.05)
+    assert np.quantile(KDTree(expected.xyz).query(found.xyz)[0], 0.95) < 0.025, "a tenth of a voxel"
 
 
 def test_shapes(on_gpu, training, tmp_path, monkeypatch):

@@ -15,7 +15,6 @@ import voxloom
 from voxloom import SparseVoxels, nn
 from voxloom.ops.kernel_map import build, gpu, reference
 from voxloom.ops.kernel_map.window import Window
-from voxloom.ops.runtime import threads
 from voxloom.ops.runtime.simd import register_block
 
 SIDE = 12
@@ -177,7 +176,7 @@ def large_results(_=None):
 @pytest.mark.parametrize("own_pool", [False, True])
 def test_results_are_bit_identical_at_any_thread_count(monkeypatch, own_pool):
     if own_pool:
-        monkeypatch.setattr(threads, "_torch_team", lambda: None)
+        monkeypatch.setenv("VOXLOOM_SHARE_OPENMP", "0")
     torch.set_num_threads(1)
     expected = large_results()
     for count in (2, 3, 7):

@@ -83,11 +83,11 @@ def test_the_block_compiles_to_the_native_instruction():
     script = """
 import numba
 from voxloom.ops.runtime import simd
-from voxloom.ops.sparse_conv.blocks import pair_block
+from voxloom.ops.sparse_conv.microkernels import gather_gemm
 
 @numba.njit("void(int32[::1], int64, int32[::1], float32[::1])")
-def block(twins, count, rows, sums):
-    pair_block(twins, count, rows, rows, 0, count, twins, 0, sums, 0)
+def block(pairs, count, rows, sums):
+    gather_gemm(pairs, count, rows, rows, 0, count, pairs, 0, sums, 0)
 
 assembly = block.inspect_asm(block.signatures[0])
 assert "vdpbf16ps" in assembly and "vfmadd" not in assembly

@@ -1,12 +1,9 @@
-import threading
-
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from voxloom import InputError, SparseVoxels, ops
-from voxloom.ops.runtime.threads import parallel_for
 
 
 def test_negative_points_round_down():
@@ -65,24 +62,3 @@ def test_exchange_matches_plain_torch(seed, width, dtype):
     torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4)
     gradients = (torch.autograd.grad(each.square().sum(), grid) for each in (ours, theirs))
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
-
-
-@pytest.mark.parametrize("count", [1, 2, 3])
-def test_work_runs_on_as_many_threads_as_torch_is_allowed(count):
-    torch.set_num_threads(count)
-    meeting, seen, covered = threading.Barrier(count, timeout=120), set(), []
-
-    def body(start, stop):
-        if threading.get_ident() not in seen:
-            seen.add(threading.get_ident())
-            meeting.wait()
-        covered.extend(range(start, stop))
-
-    parallel_for(body, 100)
-    assert (len(seen), sorted(covered)) == (count, list(range(100)))
-
-
-def test_an_error_in_a_thread_reaches_the_caller():
-    torch.set_num_threads(2)
-    with pytest.raises(ZeroDivisionError):
-        parallel_for(lambda start, stop: 1 / (stop - 100), 100)

@@ -1,10 +1,12 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from voxloom.ops.supervoxels import reference
+from voxloom.ops.supervoxels import cpu, reference
 from voxloom.ops.supervoxels.function import supervoxels
 
 
@@ -23,9 +25,9 @@ def test_the_kernels_agree_with_the_reference(seed, count, ratio, weights):
     rng = np.random.default_rng(seed)
     xyz, colors = rng.uniform(-1, 1, (count, 3)) * [2, 2, 0.3], rng.random((count, 3))
     options = {"voxel_size": 0.25, "seed_spacing": 0.25 * ratio, "weights": weights, "min_points": 3}
-    np.testing.assert_array_equal(
-        supervoxels(xyz, colors, **options), supervoxels(xyz, colors, **options, implementation=reference)
-    )
+    with mock.patch("voxloom.ops.supervoxels.function.cpu", reference):
+        expected = supervoxels(xyz, colors, **options)
+    np.testing.assert_array_equal(supervoxels(xyz, colors, **options), expected)
 
 
 def test_a_floor_is_cut_into_the_cells_of_its_seeds():
@@ -69,3 +71,12 @@ def test_neither_threads_nor_order_nor_a_map_position_matter():
 @pytest.mark.parametrize("count", [0, 1, 5])
 def test_tiny_clouds_have_no_regions(count):
     assert supervoxels(np.ones((count, 3)), None, voxel_size=0.1, seed_spacing=1).tolist() == [0] * count
+
+
+def test_copies_of_a_point_are_one_voxel_to_the_kernels():
+    xyz, options = floor(2.2), {"voxel_size": 0.1, "seed_spacing": 1.1, "min_points": 1}
+    with mock.patch.object(cpu, "grow", wraps=cpu.grow) as grow:
+        ids = supervoxels(np.r_[xyz, np.tile(xyz[0], (50_000, 1))], None, **options)
+    assert len(grow.call_args.args[0]) == len(xyz)
+    np.testing.assert_array_equal(ids[: len(xyz)], supervoxels(xyz, None, **options))
+    assert (ids[len(xyz) :] == ids[0]).all()

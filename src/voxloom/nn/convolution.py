@@ -63,7 +63,15 @@ class Convolution(nn.Module):
 
 
 class SubmanifoldConv3d(Convolution):
-    """A convolution whose outputs are the input's own cells, in the same order. Kernel sizes are odd."""
+    """A submanifold sparse convolution: its outputs are the input's own cells, in the same order.
+
+    Args:
+        in_channels: The width of the input's (N, in_channels) features.
+        out_channels: The width of the output's (N, out_channels) features.
+        kernel_size: In cells: one odd integer, or one each for x, y and z.
+        dilation: The step between the cells that the kernel reads, likewise.
+        bias: Whether a learned (out_channels,) bias is added.
+    """
 
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: Size = 3, *, dilation: Size = 1, bias: bool = True
@@ -81,7 +89,15 @@ class SubmanifoldConv3d(Convolution):
 
 
 class StridedConv3d(Convolution):
-    """A convolution onto the cells `floor(coords / stride)`, padded by `(kernel_size - stride + 1) // 2`."""
+    """A downsampling convolution onto the sorted cells `floor(coords / stride)`.
+
+    Args:
+        in_channels: The width of the input's (N, in_channels) features.
+        out_channels: The width of the output's (M, out_channels) features.
+        kernel_size: In input cells: one integer, or one each for x, y and z.
+        stride: Input cells to an output cell, likewise. The padding is `(kernel_size - stride + 1) // 2`.
+        bias: Whether a learned (out_channels,) bias is added.
+    """
 
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: Size = 2, *, stride: Size = 2, bias: bool = True
@@ -94,7 +110,7 @@ class StridedConv3d(Convolution):
 
 
 class TransposedConv3d(Convolution):
-    """The transpose of `StridedConv3d`: it spreads coarse features onto finer cells."""
+    """The transpose of `StridedConv3d`: it spreads coarse features onto finer cells, with the same arguments."""
 
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: Size = 2, *, stride: Size = 2, bias: bool = True

@@ -12,7 +12,7 @@ from voxloom.nn.convolution import Convolution, StridedConv3d, SubmanifoldConv3d
 from voxloom.nn.pointwise import BatchNorm, ReLU, RowNorm
 from voxloom.ops.batch_norm import Normalize
 from voxloom.ops.kernel_map import KernelMap
-from voxloom.ops.sparse_conv import Finish, can_finish, finished_conv, sparse_conv
+from voxloom.ops.sparse_conv import Epilogue, can_fuse_epilogue, fused_conv, sparse_conv
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
@@ -34,33 +34,35 @@ def conv_norm(
     residual: Tensor | None = None,
     relu: bool,
 ) -> Tensor:
-    """`norm(sparse_conv(...)) + residual`, and then a ReLU if asked for."""
-    if isinstance(norm, nn.BatchNorm1d) and not norm.training and _is_ordinary(norm, weight.shape[2]):
+    """`norm(sparse_conv(...)) + residual`, and then a ReLU if asked for, as (M, out) rows.
+
+    The shapes are those of `sparse_conv`. At inference the norm becomes the convolution's epilogue.
+    """
+    if isinstance(norm, nn.BatchNorm1d) and not norm.training and _is_fusable(norm, weight.shape[2]):
         mean, variance = norm.running_mean, norm.running_var
         assert mean is not None and variance is not None
-        if can_finish(features, weight, bias, residual, norm.weight, norm.bias, mean, variance):
+        if can_fuse_epilogue(features, weight, bias, residual, norm.weight, norm.bias, mean, variance):
             scale = norm.weight * (variance + norm.eps).rsqrt()
             shift = norm.bias - scale * (mean if bias is None else mean - bias)
-            return finished_conv(features, weight, kernel_map, Finish(scale, shift, residual, relu))
+            return fused_conv(features, weight, kernel_map, Epilogue(scale, shift, residual, relu))
     return normalize(sparse_conv(features, weight, kernel_map, bias), norm, residual=residual, relu=relu)
 
 
 def normalize(rows: Tensor, norm: nn.Module, *, residual: Tensor | None = None, relu: bool) -> Tensor:
     """`norm(rows) + residual`, and then a ReLU if asked for."""
-    if isinstance(norm, nn.BatchNorm1d) and norm.training and rows.ndim == 2 and _is_ordinary(norm, rows.shape[1]):
+    if isinstance(norm, nn.BatchNorm1d) and norm.training and rows.ndim == 2 and _is_fusable(norm, rows.shape[1]):
         tensors = [rows, norm.weight, rows if residual is None else residual]
         tuned = all(each.is_cpu and each.dtype == torch.float32 for each in tensors)
         if tuned and len(rows) > 1 and tensors[2].shape == rows.shape:
             out, mean, variance = Normalize.apply(rows, norm.weight, norm.bias, residual, norm.eps, relu)
-            _track(norm, mean, variance)
+            _update_running_statistics(norm, mean, variance)
             return out
     out = norm(rows) if residual is None else norm(rows) + residual
-    if not relu:
-        return out
-    return out.relu_() if residual is not None or is_plain(norm, nn.BatchNorm1d, RowNorm) else out.relu()
+    unshared = residual is not None or is_plain(norm, nn.BatchNorm1d, RowNorm)  # A hook may keep the norm's output.
+    return nn.functional.relu(out, inplace=unshared) if relu else out
 
 
-def _is_ordinary(norm: nn.BatchNorm1d, channels: int) -> bool:
+def _is_fusable(norm: nn.BatchNorm1d, channels: int) -> bool:
     complete = all(each is not None for each in (norm.weight, norm.bias, norm.running_mean, norm.running_var))
     return (
         complete
@@ -70,7 +72,7 @@ def _is_ordinary(norm: nn.BatchNorm1d, channels: int) -> bool:
     )
 
 
-def _track(norm: nn.BatchNorm1d, mean: Tensor, variance: Tensor) -> None:
+def _update_running_statistics(norm: nn.BatchNorm1d, mean: Tensor, variance: Tensor) -> None:
     assert norm.num_batches_tracked is not None and norm.running_mean is not None and norm.running_var is not None
     norm.num_batches_tracked.add_(1)
     momentum = 1 / int(norm.num_batches_tracked) if norm.momentum is None else norm.momentum
@@ -96,8 +98,10 @@ class ConvBlock(nn.Sequential):
             assert isinstance(convolution, Convolution) and isinstance(norm, BatchNorm)
             relu = bool(rest) and is_plain(rest[0], ReLU)
             levels, kernel_map = convolution.route(x)
-            operands = x.features, convolution.weight, convolution.bias, kernel_map
-            y = SparseVoxels.on(levels, conv_norm(*operands, norm.rows, residual=extra, relu=relu))
+            rows = conv_norm(
+                x.features, convolution.weight, convolution.bias, kernel_map, norm.rows, residual=extra, relu=relu
+            )
+            y = SparseVoxels.on(levels, rows)
             rest = rest[relu:]
         else:
             y = norm(convolution(x))

@@ -10,7 +10,7 @@ from voxloom.ops.point_voxel import points_to_voxels
 
 
 def pool(features: Tensor, kernel_map: KernelMap, reduction: str) -> Tensor:
-    """The "amax" or "mean" of each output's inputs; zero where it has none."""
+    """(M, C) the "amax" or "mean" of each output's inputs among (N, C) features; zero where it has none."""
     sources, targets = kernel_map.every_pair()
     gathered = features.index_select(0, sources)
     # The start value takes no part in the result, but one that ties with a maximum would take some of its gradient.
@@ -20,7 +20,9 @@ def pool(features: Tensor, kernel_map: KernelMap, reduction: str) -> Tensor:
     return start.scatter_reduce(0, targets[:, None].expand_as(gathered), gathered, reduction, include_self=False)[:-1]
 
 
-class _Pool(nn.Module):
+class _Pooling(nn.Module):
+    """Sizes are in input cells: one integer or three. `stride` defaults to `kernel_size`."""
+
     reduction: str
 
     def __init__(self, kernel_size: Size = 2, *, stride: Size | None = None) -> None:
@@ -32,13 +34,13 @@ class _Pool(nn.Module):
         return SparseVoxels.on((*x.levels, coarse), pool(x.features, kernel_map, self.reduction))
 
 
-class MaxPool3d(_Pool):
+class MaxPool3d(_Pooling):
     """The maximum in each window, on the same cells as `StridedConv3d`."""
 
     reduction = "amax"
 
 
-class AvgPool3d(_Pool):
+class AvgPool3d(_Pooling):
     """The mean of the occupied cells in each window, on the same cells as `StridedConv3d`."""
 
     reduction = "mean"

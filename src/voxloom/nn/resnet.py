@@ -89,6 +89,7 @@ def _download(name: str) -> Path:
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
+    """The named tensors of a .safetensors or .pth file, on the CPU. No code from the file is run."""
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give the backbone's weights as a file, `hub` or `none`.")
     try:

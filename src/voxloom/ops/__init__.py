@@ -5,9 +5,9 @@ from voxloom.lazy import exports
 __getattr__, __all__ = exports(
     __name__,
     {
-        "marching_cubes": "isosurface.function",
-        "MeshDistance": "mesh_distance.function",
-        "voxelize": "spatial.voxelization",
+        "marching_cubes": "isosurface",
+        "MeshDistance": "mesh_distance",
+        "voxelize": "spatial",
         "points_to_voxels": "point_voxel",
         "voxels_to_points": "point_voxel",
     },

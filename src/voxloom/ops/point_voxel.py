@@ -8,9 +8,9 @@ from torch import Tensor
 from voxloom.errors import InputError
 from voxloom.geometry.tensors import as_rows, as_tensor
 from voxloom.geometry.voxels import SparseVoxels
-from voxloom.ops.blend.function import Blend
-from voxloom.ops.kernel_map.build import rows_around
-from voxloom.ops.spatial.voxelization import batch_indices
+from voxloom.ops.blend import Blend
+from voxloom.ops.kernel_map import rows_around
+from voxloom.ops.spatial import batch_indices
 
 _FAR = 2.0**32
 

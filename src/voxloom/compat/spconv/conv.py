@@ -23,6 +23,8 @@ __getattr__ = missing_from("spconv.pytorch.conv")
 class SparseConvolution(WindowLayer):
     """Every kind of convolution. `algo`, `fp32_accum` and `large_kernel_fast_algo` change nothing."""
 
+    bias: nn.Parameter | None
+
     def __init__(
         self,
         ndim: int,
@@ -72,8 +74,6 @@ class SparseConvolution(WindowLayer):
         self.reset_parameters()
         self.register_load_state_dict_pre_hook(_convert_saved_layout)
 
-    bias: nn.Parameter | None
-
     def reset_parameters(self) -> None:
         bound = 1 / math.sqrt(math.prod(self.kernel_size) * self.in_channels)
         for parameter in self.parameters(recurse=False):
@@ -86,7 +86,7 @@ class SparseConvolution(WindowLayer):
         return self.indice_key is not None and not self.subm
 
     def forward(self, input: SparseConvTensor, add_input: SparseConvTensor | None = None) -> SparseConvTensor:
-        out = self._convolve(input)
+        out = self.convolve(input)
         if add_input is not None and not self.conv1x1:  # spconv's 1x1 layers ignore it.
             out = out + add_input
         return out.replace_feature(self._activate(out.features)) if self.activation else out
@@ -106,14 +106,14 @@ class SparseConvolution(WindowLayer):
             refuse(f"act_type={self.act_type}; add the activation as a layer")
         return features.sigmoid()
 
-    def _convolve(self, x: SparseConvTensor, norm: nn.Module | None = None, relu: bool = False) -> SparseConvTensor:
+    def convolve(self, x: SparseConvTensor, norm: nn.Module | None = None, relu: bool = False) -> SparseConvTensor:
         """The convolution, and then `norm` and a ReLU if given, as `SparseSequential` would apply them."""
         if self.conv1x1:
-            self._check_input(x)
+            self.check_input(x)
             # spconv reads a 1x1 weight's memory as (in, out), whatever its shape says, and checkpoints depend on that.
             out, weight, kernel_map = x, self.weight.reshape(1, self.in_channels, -1), identity_map(x.features)
         else:
-            out, data = self._route(x)
+            out, data = self.route(x)
             weight = self.weight.flatten(1, -2).permute(1, 2, 0)
             kernel_map = data.kernel_map.transposed() if self.inverse else data.kernel_map
             if data.source.repeats is not None:

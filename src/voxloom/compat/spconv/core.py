@@ -83,7 +83,8 @@ class SparseConvTensor:
         # Other code copies these from one tensor to the next.
         self.benchmark_record: dict[str, Any] = {}
         self.thrust_allocator = self._timer = None
-        self._layout: Layout | None = None
+        self.cached_layout: Layout | None = None
+        """Set by the layer that made this tensor. It may be stale, so read it through `layout_of`."""
 
     def __repr__(self) -> str:
         return f"SparseConvTensor[shape={self._features.shape}]"
@@ -112,14 +113,14 @@ class SparseConvTensor:
 
     def dense(self, channels_first: bool = True) -> Tensor:
         """(B, C, ...) or (B, ..., C), with zeros in empty cells."""
-        channels, cells = self._features.shape[1], tuple(self.indices.to(self._features.device).long().T)
+        channels = self._features.shape[1]
+        batch, *cells = self.indices.to(self._features.device).long().T
         if channels_first:
             grid = self._features.new_zeros(self.batch_size, channels, *self.spatial_shape)
-            grid[(cells[0], slice(None), *cells[1:])] = self._features
+            grid[(batch, slice(None), *cells)] = self._features
             return grid
-        return self._features.new_zeros(self.batch_size, *self.spatial_shape, channels).index_put_(
-            cells, self._features
-        )
+        grid = self._features.new_zeros(self.batch_size, *self.spatial_shape, channels)
+        return grid.index_put_((batch, *cells), self._features)
 
     def shadow_copy(self) -> "SparseConvTensor":
         """A new tensor that shares every member."""
@@ -151,9 +152,9 @@ class SparseConvTensor:
 
 def layout_of(x: SparseConvTensor) -> Layout:
     """The cached layout of a tensor's indices as they are now."""
-    if x._layout is None or not x._layout.describes(x.indices):
-        x._layout = Layout.of(x.indices, x.spatial_shape, x.batch_size)
-    return x._layout
+    if x.cached_layout is None or not x.cached_layout.describes(x.indices):
+        x.cached_layout = Layout.of(x.indices, x.spatial_shape, x.batch_size)
+    return x.cached_layout
 
 
 def expand_nd(ndim: int, value: Any) -> list[int]:

@@ -44,7 +44,7 @@ class Layout:
         sites = Sites(torch.cat([indices[:, :1], padding, indices[:, 1:]], dim=1).int().contiguous())
         (low, high), limits = box_of(sites), (batch_size, *in_three_dimensions(shape, 1))
         if len(indices) and (min(low) < 0 or any(top >= limit for top, limit in zip(high, limits, strict=True))):
-            _warn_of_strays()
+            _warn_of_indices_out_of_bounds()
         if len(repeated_rows(sites)):
             first, cell_of_row = distinct_cells(sites.coords, box_of(sites))
             return cls(indices, sorted_sites(sites.coords[first], box_of(sites)), Repeats(first, cell_of_row))
@@ -67,7 +67,7 @@ def in_three_dimensions(values: Sequence[int], neutral: int) -> Triple:
 
 
 @functools.cache
-def _warn_of_strays() -> None:
+def _warn_of_indices_out_of_bounds() -> None:
     logging.getLogger(__name__).warning(
         "Some indices lie outside spatial_shape or batch_size. spconv's results for those are undefined, so the "
         "stand-in's may differ. Make spatial_shape larger than every index."

@@ -65,25 +65,26 @@ class SparseSequential(SparseModule):
             module = waiting.pop(0)
             if not isinstance(input, SparseConvTensor):
                 input = module(input)
-            elif (
-                is_plain(module, SparseConvolution)
-                and not module.activation
-                and (norm := _take(waiting, nn.BatchNorm1d)) is not None
-            ):
-                input = module._convolve(input, norm, relu=_take(waiting, nn.ReLU) is not None)
+            elif is_plain(module, SparseConvolution) and not module.activation and _next_is(waiting, nn.BatchNorm1d):
+                norm = waiting.pop(0)
+                input = module.convolve(input, norm, relu=_take_relu(waiting))
             elif is_spconv_module(module):
                 input = module(input)
             elif len(input.indices) and is_plain(module, nn.BatchNorm1d):
-                relu = _take(waiting, nn.ReLU) is not None
-                input = input.replace_feature(normalize(input.features, module, relu=relu))
+                input = input.replace_feature(normalize(input.features, module, relu=_take_relu(waiting)))
             elif len(input.indices):
                 input = input.replace_feature(module(input.features))
         return input
 
 
-def _take(waiting: list[nn.Module], kind: type[nn.Module]) -> nn.Module | None:
+def _next_is(waiting: list[nn.Module], kind: type[nn.Module]) -> bool:
     # Batch norms of every dimension share one `forward`, so the class counts as well.
-    return waiting.pop(0) if waiting and isinstance(waiting[0], kind) and is_plain(waiting[0], kind) else None
+    return bool(waiting) and isinstance(waiting[0], kind) and is_plain(waiting[0], kind)
+
+
+def _take_relu(waiting: list[nn.Module]) -> bool:
+    """Remove the next module if it is a ReLU that can be fused, and say whether it was."""
+    return _next_is(waiting, nn.ReLU) and waiting.pop(0) is not None
 
 
 class _OnFeatures(nn.Module):

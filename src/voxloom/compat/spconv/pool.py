@@ -55,7 +55,7 @@ class _Pool(WindowLayer):
         self.subm = subm
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
-        out, data = self._route(input)
+        out, data = self.route(input)
         rows, repeats = self._pool(input.features, data.kernel_map, data.source.repeats), data.target.repeats
         return out.replace_feature(rows if repeats is None else rows.index_select(0, repeats.cell_of_row))
 
@@ -101,10 +101,8 @@ class SparseAvgPool(_Pool):
     def _pool(self, features: Tensor, kernel_map: KernelMap, repeats: Repeats | None) -> Tensor:
         if repeats is None:
             return pool(features, kernel_map, "mean")
-        sums, counts = (
-            pool(repeats.summed(each), kernel_map, "mean") for each in (features, torch.ones_like(features[:, :1]))
-        )
-        return sums / counts
+        rows_in_cell = repeats.summed(torch.ones_like(features[:, :1]))
+        return pool(repeats.summed(features), kernel_map, "mean") / pool(rows_in_cell, kernel_map, "mean")
 
 
 class SparseGlobalMaxPool(SparseModule):

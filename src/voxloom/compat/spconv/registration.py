@@ -4,7 +4,6 @@ import importlib
 import importlib.util
 import sys
 from importlib.machinery import ModuleSpec
-from types import ModuleType
 
 from voxloom.compat.spconv import constants, core, modules, utils
 from voxloom.compat.spconv.unsupported import missing_from
@@ -38,11 +37,10 @@ def install() -> None:
         _register("cumm.tensorview", from_numpy=as_tensor)
 
 
-def _register(name: str, **members: object) -> ModuleType:
+def _register(name: str, **members: object) -> None:
     module = importlib.util.module_from_spec(ModuleSpec(name, None, is_package=True))
     vars(module).update(members, __getattr__=missing_from(name))
     sys.modules[name] = module
     parent, _, child = name.rpartition(".")
     if parent:
         setattr(sys.modules[parent], child, module)
-    return module

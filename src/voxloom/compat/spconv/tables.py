@@ -27,7 +27,7 @@ class ConcatTable(SparseModule):
 
 
 class JoinTable(SparseModule):
-    """The channels of tensors on the same cells, side by side."""
+    """The concatenated channels of tensors on the same cells."""
 
     def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
         return _first_of_alike(self, input).replace_feature(torch.cat([each.features for each in input], dim=1))

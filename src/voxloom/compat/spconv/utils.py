@@ -51,6 +51,7 @@ class PointToVoxel:
         if pc.ndim != 2 or pc.shape[1] != self.num_point_features:
             raise InputError(f"The points must have shape (N, {self.num_point_features}), not {tuple(pc.shape)}.")
         indices, voxel_of_point = self._number_voxels(pc)
+        # Sort the points by voxel. Each one's slot is then its rank within its voxel.
         kept = (voxel_of_point >= 0).nonzero()[:, 0]
         kept = kept[argsort(voxel_of_point[kept])]
         voxel = voxel_of_point[kept]

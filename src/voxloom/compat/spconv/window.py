@@ -42,7 +42,7 @@ class WindowLayer(SparseModule):
             raise InputError(f"kernel_size, stride and dilation must be positive, and padding not negative: {window}.")
         if record_voxel_count:
             self.register_buffer(_VOXEL_COUNT, torch.zeros(1, dtype=torch.int32))
-            self._register_load_state_dict_pre_hook(_default_voxel_count)
+            self.register_load_state_dict_pre_hook(_default_voxel_count)
 
     def extra_repr(self) -> str:
         names = ("kernel_size", "stride", "padding", "dilation", "indice_key")
@@ -51,9 +51,9 @@ class WindowLayer(SparseModule):
     def get_max_num_voxels(self) -> Tensor | None:
         return self._buffers.get(_VOXEL_COUNT)
 
-    def _route(self, x: SparseConvTensor) -> tuple[SparseConvTensor, IndiceData]:
+    def route(self, x: SparseConvTensor) -> tuple[SparseConvTensor, IndiceData]:
         """The output, still with the input's features, and the pairs that fill it."""
-        self._check_input(x)
+        self.check_input(x)
         out, data = x.shadow_copy(), x.find_indice_pair(self.indice_key)
         out.indice_dict = dict(x.indice_dict)
         if data is not None or self.inverse:
@@ -62,14 +62,15 @@ class WindowLayer(SparseModule):
             data = self._same_cells(x) if self.subm else self._new_cells(x)
             if self.indice_key is not None:
                 out.indice_dict[self.indice_key] = data
-        out._layout = data.source if self.inverse else data.target
-        out.indices = out._layout.indices
+        out.cached_layout = data.source if self.inverse else data.target
+        out.indices = out.cached_layout.indices
         out.spatial_shape = list(data.spatial_shape if self.inverse else data.out_spatial_shape)
         if (most := self.get_max_num_voxels()) is not None:
             most.clamp_(min=len(out.indices))
         return out, data
 
-    def _check_input(self, x: SparseConvTensor) -> None:
+    def check_input(self, x: SparseConvTensor) -> None:
+        """Raise an error that names the layer if it cannot take this tensor."""
         name = type(self).__name__
         if not isinstance(x, SparseConvTensor):
             raise InputError(
@@ -138,5 +139,5 @@ class WindowLayer(SparseModule):
         return shape
 
 
-def _default_voxel_count(state: dict[str, Tensor], prefix: str, *_: object) -> None:
+def _default_voxel_count(layer: WindowLayer, state: dict[str, Tensor], prefix: str, *_: object) -> None:
     state.setdefault(prefix + _VOXEL_COUNT, torch.zeros(1, dtype=torch.int32))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from voxloom.ops.runtime.threads import kernel, parallel_for
+from voxloom.ops.runtime import kernel, parallel_for
 
 _HALF = np.float32(0.5)
 

@@ -71,6 +71,12 @@ def follow_rays(
     VOXELS: tl.constexpr,
     SCATTERING: tl.constexpr,
 ) -> None:
+    """Each program handles VOXELS voxels and LANES channels.
+
+    for each frame:
+        pixel = the nearest to each voxel's projection, where that is in view
+        volume += images[frame, pixel]  # If SCATTERING: images[frame, pixel] += volume, atomically.
+    """
     voxel = tl.program_id(0).to(tl.int64) * VOXELS + tl.arange(0, VOXELS)
     channel = (tl.program_id(1) * LANES + tl.arange(0, LANES))[None, :]
     inside = voxel // side_z // side_y < side_x
@@ -85,10 +91,10 @@ def follow_rays(
         x = tl.load(p) * i + tl.load(p + 1) * j + tl.load(p + 3) + tl.load(p + 2) * k
         y = tl.load(p + 4) * i + tl.load(p + 5) * j + tl.load(p + 7) + tl.load(p + 6) * k
         z = tl.load(p + 8) * i + tl.load(p + 9) * j + tl.load(p + 11) + tl.load(p + 10) * k
-        ahead = inside & (z > 0)
-        depth = tl.where(ahead, z, 1.0)
+        in_front = inside & (z > 0)
+        depth = tl.where(in_front, z, 1.0)
         u, v = tl.div_rn(x, depth) + 0.5, tl.div_rn(y, depth) + 0.5
-        seen = ahead & (u >= 0) & (u < width) & (v >= 0) & (v < height)
+        seen = in_front & (u >= 0) & (u < width) & (v >= 0) & (v < height)
         pixel = (frame * height + tl.where(seen, v, 0.0).to(tl.int64)) * width + tl.where(seen, u, 0.0).to(tl.int64)
         entries = images + pixel[:, None] * CHANNELS + channel
         if SCATTERING:

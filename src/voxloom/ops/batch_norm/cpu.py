@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from voxloom.ops.runtime.threads import kernel, parallel_for
+from voxloom.ops.runtime import kernel, parallel_for
 
 _LINE = 512
 _LINES_PER_CHUNK = 64

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from voxloom.ops.batch_norm import cpu, reference
-from voxloom.ops.runtime.memory import empty_floats
+from voxloom.ops.runtime import empty_floats
 
 
 class Normalize(torch.autograd.Function):

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from voxloom.ops.runtime.threads import kernel, parallel_for
+from voxloom.ops.runtime import kernel, parallel_for
 
 _GRAIN = 1024
 

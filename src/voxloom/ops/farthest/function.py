@@ -5,11 +5,15 @@ import torch
 from torch import Tensor
 
 from voxloom.ops.farthest import reference
-from voxloom.ops.runtime.threads import kernel, parallel_for
+from voxloom.ops.runtime import kernel, parallel_for
 
 
 def farthest_points(xyz: Tensor, weights: Tensor, count: int) -> Tensor:
-    """See `reference.farthest_points`."""
+    """(B, count) rows of (B, N, 3) points with (B, N) weights.
+
+    It starts at the first point that has any weight, then repeatedly takes the one whose weight times its squared
+    distance to the nearest chosen point is largest. Once none is left, it repeats the first.
+    """
     xyz, weights = xyz.detach().float(), weights.detach().float()
     if xyz.device.type != "cpu":
         return reference.farthest_points(xyz, weights, count)

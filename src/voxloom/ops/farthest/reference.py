@@ -5,11 +5,7 @@ from torch import Tensor
 
 
 def farthest_points(xyz: Tensor, weights: Tensor, count: int) -> Tensor:
-    """(B, count) rows of (B, N, 3) points with (B, N) weights.
-
-    It starts at the first point that has any weight, then repeatedly takes the one whose weight times its squared
-    distance to the nearest chosen point is largest. Once none is left, it repeats the first.
-    """
+    """See `function.farthest_points`."""
     first = (weights > 0).to(torch.uint8).argmax(dim=1)
     chosen, gaps = [first], torch.full_like(weights, torch.finfo(weights.dtype).max)
     for _ in range(count - 1):

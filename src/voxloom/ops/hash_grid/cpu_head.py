@@ -7,20 +7,16 @@ backward pass computes it again, which is quicker than fetching it.
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 from torch import Tensor
 from torch.nn.functional import pad
 
-from voxloom.ops.runtime.simd import LANES, Vectors
-from voxloom.ops.runtime.threads import kernel, parallel_for
+from voxloom.ops.runtime import Accumulator, Index, Pointer, generated, kernel, loop, parallel_for, simd
 
-_ROWS, _COLUMNS = 4, 2 * LANES
+_ROWS, _COLUMNS = 4, 2 * simd.LANES
 """The tile of a product that stays in registers."""
-_B = 64
+_BLOCK = 64
 """Points in a block."""
-_SHARE = 16 * _B
+_SHARE = 16 * _BLOCK
 """Points whose weight gradients one thread sums, so that the order of all sums is fixed."""
 
 
@@ -35,10 +31,10 @@ def forward(features: Tensor, first: Tensor, last: Tensor) -> Tensor:
 def backward(features: Tensor, first: Tensor, last: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of the three inputs of `forward`, from that of its output."""
     (count, inputs), weights = features.shape, _array(first, _ROWS)
-    slopes = _array(pad((first * last.T).T, (0, -len(first) % _ROWS)), _ROWS)
+    weights_back = _array(pad((first * last.T).T, (0, -len(first) % _ROWS)), _ROWS)
     out = features.new_empty(inputs, count)
     shares = features.new_empty(-(-count // _SHARE), len(weights), inputs + -inputs % _COLUMNS)
-    arrays = _array(features.T), weights, slopes, _array(gradient), out.numpy(), shares.numpy()
+    arrays = _array(features.T), weights, weights_back, _array(gradient), out.numpy(), shares.numpy()
     parallel_for(_backward, len(shares), *arrays)
     sums = shares.sum(dim=0)[: len(first), :inputs]
     return out.T, last.T * sums, (first * sums).sum(dim=1)[None]
@@ -50,26 +46,19 @@ def _array(tensor: Tensor, multiple: int = 1) -> np.ndarray:
     return np.pad(array, [(0, spare), (0, 0)]) if spare else array
 
 
-@intrinsic
-def _tile(typing: Any, *arguments: Any) -> Any:
-    """(left, right, out, depth, width, row, column): one tile of out = left @ right, where right is (depth, width)."""
+@generated
+def _tile(left: Pointer, right: Pointer, out: Pointer, depth: Index, width: Index, row: Index, column: Index) -> None:
+    """One tile of `out = left @ right`, where `right` is (depth, width).
 
-    def emit(context: Any, b: Any, signature: Any, values: Any) -> None:
-        v = Vectors(context, b, signature, values)
-        left, right, out, depth, width, row, column = v.arguments
-        rows, spans = [b.add(row, v.index(each)) for each in range(_ROWS)], range(0, _COLUMNS, LANES)
-        sums = [[cgutils.alloca_once_value(b, v.type(None)) for _ in spans] for _ in rows]
-        with cgutils.for_range(b, depth) as loop:
-            factors = [v.load(v.at(right, b.add(b.mul(loop.index, width), column)), span) for span in spans]
-            for at, totals in zip(rows, sums, strict=True):
-                scalar = v.broadcast(left, b.add(b.mul(at, depth), loop.index))
-                for factor, total in zip(factors, totals, strict=True):
-                    b.store(v.multiply_add(scalar, factor, b.load(total)), total)
-        for at, totals in zip(rows, sums, strict=True):
-            for span, total in zip(spans, totals, strict=True):
-                v.store(b.load(total), v.at(out, b.add(b.mul(at, width), column)), span)
-
-    return types.void(types.StarArgTuple.from_types(arguments)), emit
+    for i in range(depth):
+        sums += outer(left[row : row + _ROWS, i], right[i, column : column + _COLUMNS])
+    out[row : row + _ROWS, column : column + _COLUMNS] = sums
+    """
+    rows = [row + step for step in range(_ROWS)]
+    sums = Accumulator(out.builder, _ROWS, _COLUMNS // simd.LANES)
+    with loop(depth) as i:
+        sums.add_outer_product([left + (at * depth + i) for at in rows], right + (i * width + column))
+    sums.write([out + (at * width + column) for at in rows], add=False)
 
 
 @kernel(_nrt=False)
@@ -90,45 +79,51 @@ def _copy(source: np.ndarray, start: int, target: np.ndarray, into: int, count: 
 
 @kernel(fastmath={"contract"})
 def _forward(start: int, stop: int, features: Any, first: Any, last: Any, out: Any) -> None:
-    block, hidden = np.zeros((len(features), _B), np.float32), np.empty((len(first), _B), np.float32)
-    sums, zero = np.empty(_B, np.float32), np.float32(0)
-    for begin in range(start, stop, _B):
-        count = min(_B, stop - begin)
+    block, hidden = np.zeros((len(features), _BLOCK), np.float32), np.empty((len(first), _BLOCK), np.float32)
+    sums, zero = np.empty(_BLOCK, np.float32), np.float32(0)
+    for begin in range(start, stop, _BLOCK):
+        count = min(_BLOCK, stop - begin)
         _copy(features, begin, block, 0, count)
         _multiply(first, block, hidden)
-        for n in range(_B):
+        for n in range(_BLOCK):
             sums[n] = 0
         for unit in range(len(last)):
             weight = last[unit]
-            for n in range(_B):
+            for n in range(_BLOCK):
                 sums[n] += weight * (zero if hidden[unit, n] < zero else hidden[unit, n])
         for n in range(count):
             out[begin + n] = sums[n]
 
 
 @kernel
-def _backward(start: int, stop: int, features: Any, first: Any, slopes: Any, by: Any, out: Any, shares: Any) -> None:
-    block, hidden = np.zeros((len(features), _B), np.float32), np.empty((len(first), _B), np.float32)
-    turned, product = np.zeros((_B, shares.shape[2]), np.float32), np.empty(shares.shape[1:], np.float32)
-    pulls, upstream, zero = np.empty((len(slopes), _B), np.float32), np.empty(_B, np.float32), np.float32(0)
+def _backward(
+    start: int, stop: int, features: Any, first: Any, weights_back: Any, gradient_out: Any, out: Any, shares: Any
+) -> None:
+    block, hidden = np.zeros((len(features), _BLOCK), np.float32), np.empty((len(first), _BLOCK), np.float32)
+    transposed, product = np.zeros((_BLOCK, shares.shape[2]), np.float32), np.empty(shares.shape[1:], np.float32)
+    of_block, upstream, zero = (
+        np.empty((len(weights_back), _BLOCK), np.float32),
+        np.empty(_BLOCK, np.float32),
+        np.float32(0),
+    )
     for share in range(start, stop):
         sums, more = shares[share].reshape(-1), product.reshape(-1)
         for i in range(len(sums)):
             sums[i] = 0
-        for begin in range(share * _SHARE, min(len(by), (share + 1) * _SHARE), _B):
-            count = min(_B, len(by) - begin)
+        for begin in range(share * _SHARE, min(len(gradient_out), (share + 1) * _SHARE), _BLOCK):
+            count = min(_BLOCK, len(gradient_out) - begin)
             _copy(features, begin, block, 0, count)
             _multiply(first, block, hidden)
-            for n in range(_B):
-                upstream[n] = by[begin + n] if n < count else zero
+            for n in range(_BLOCK):
+                upstream[n] = gradient_out[begin + n] if n < count else zero
                 for row in range(len(block)):
-                    turned[n, row] = block[row, n]
+                    transposed[n, row] = block[row, n]
             for unit in range(len(hidden)):
-                for n in range(_B):
+                for n in range(_BLOCK):
                     gradient = upstream[n]
                     hidden[unit, n] = gradient if hidden[unit, n] > zero else zero
-            _multiply(slopes, hidden, pulls)
-            _copy(pulls, 0, out, begin, count)
-            _multiply(hidden, turned, product)
+            _multiply(weights_back, hidden, of_block)
+            _copy(of_block, 0, out, begin, count)
+            _multiply(hidden, transposed, product)
             for i in range(len(sums)):
                 sums[i] += more[i]

@@ -14,7 +14,10 @@ from voxloom.ops.hash_grid.checked import gpu_kernels
 
 
 def expand(table: Tensor, points: Tensor, levels: Tensor, terms: int) -> Tensor:
-    """See `reference.expand`. Gradients reach the table, not the points."""
+    """(terms, N, L * F) features and their derivatives by position, at (N, 3) points in the unit cube.
+
+    `reference.expand` has the arguments. Gradients reach the table, not the points.
+    """
     if _kernels(table) is None:
         return reference.expand(table, points.detach(), levels, terms)
     return _Expand.apply(table, points.detach(), levels, terms)
@@ -31,7 +34,7 @@ def encode(table: Tensor, points: Tensor, levels: Tensor) -> Tensor:
 
 
 def head(features: Tensor, first: Tensor, last: Tensor) -> Tensor:
-    """See `reference.head`."""
+    """(N,) outputs for (N, F) features, of one hidden ReLU layer with weights (H, F) and (1, H), and no biases."""
     return (_Head.apply if _kernels(features) is cpu else reference.head)(features, first, last)
 
 
@@ -39,7 +42,9 @@ def _kernels(values: Tensor) -> Any:
     """The module with `expand` and `spread` for a tensor's device and type, or None where the reference serves."""
     if values.dtype != torch.float32:
         return None
-    return gpu_kernels(values.device) if values.is_cuda else cpu if values.is_cpu else None
+    if values.is_cuda:
+        return gpu_kernels(values.device)
+    return cpu if values.is_cpu else None
 
 
 class _Expand(torch.autograd.Function):

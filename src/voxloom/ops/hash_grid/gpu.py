@@ -54,6 +54,13 @@ def look_up(
     POINTS: tl.constexpr,
     SPREADING: tl.constexpr,
 ) -> None:
+    """Each program handles POINTS points in one grid.
+
+    find each point's cell, and its place within it
+    for each of the cell's 8 corners, and each term:
+        weight = the corner's trilinear weight, differentiated along the term's axes
+        values[term] += weight * table[corner]  # If SPREADING: table[corner] += weight * values[term], atomically.
+    """
     point = (tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS))[:, None]
     feature = tl.arange(0, WIDTH)[None, :]
     live = (point < count) & (feature < FEATURES)

@@ -18,9 +18,9 @@ def volume_levels(cells: Sequence[int], table_bits: int | None) -> tuple[Tensor,
     levels, rows = [], 0
     for count in cells:
         side = count + 1
-        hashed = table_bits is not None and side**3 > 2**table_bits
-        size = 2**table_bits if table_bits is not None and hashed else side**3
-        levels.append((count, rows, size - 1, *_PRIMES) if hashed else (count, rows, 0, 1, side, side**2))
+        size = side**3 if table_bits is None else min(side**3, 2**table_bits)
+        addressing = (size - 1, *_PRIMES) if size < side**3 else (0, 1, side, side**2)
+        levels.append((count, rows, *addressing))
         rows += size
     return torch.tensor(levels), rows
 

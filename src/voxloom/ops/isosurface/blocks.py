@@ -10,11 +10,11 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from voxloom.ops.isosurface.table import CORNERS, EDGES, triangle_table
-from voxloom.ops.runtime.threads import kernel, parallel_for
+from voxloom.ops.runtime import kernel, parallel_for
 
 SIDE = 8
 _GRAIN = 64
-_ONES = np.array([byte.bit_count() for byte in range(256)], np.uint8)
+_POPCOUNT = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 
 
 @dataclass(frozen=True)
@@ -43,13 +43,15 @@ def mesh_blocks(coords: np.ndarray, values: np.ndarray) -> BlockSurface:
     signs, crossed = np.empty((count, 9, 9), np.int16), np.empty((count, SIDE, SIDE, 4), np.uint8)
     first_face = np.zeros(count + 1, np.int64)
     parallel_for(_classify, count, inside, known, neighbours, counts, signs, crossed, first_face[1:], grain=_GRAIN)
-    first_vertex, first_face = _number_rows(crossed, _ONES), first_face.cumsum()
+    first_vertex, first_face = _number_rows(crossed, _POPCOUNT), first_face.cumsum()
     ends, along = np.empty((first_vertex[-1], 2), np.int64), np.empty(first_vertex[-1], np.float32)
     vertices, faces = np.empty((len(ends), 3)), np.empty((first_face[-1], 3), np.int64)
     used = np.zeros(len(ends), bool)
     numbering = neighbours, crossed, first_vertex
-    parallel_for(_place, count, coords, values.reshape(-1), *numbering, vertices, ends, along, grain=_GRAIN)
-    parallel_for(_connect, count, signs, *numbering, first_face, counts, table, EDGES, _ONES, faces, used, grain=_GRAIN)
+    parallel_for(_place_vertices, count, coords, values.reshape(-1), *numbering, vertices, ends, along, grain=_GRAIN)
+    parallel_for(
+        _write_faces, count, signs, *numbering, first_face, counts, table, EDGES, _POPCOUNT, faces, used, grain=_GRAIN
+    )
     kept = np.flatnonzero(used)
     return BlockSurface(vertices.take(kept, 0), (used.cumsum() - 1).take(faces), ends.take(kept, 0), along[kept])
 
@@ -67,7 +69,7 @@ def _neighbours(coords: np.ndarray) -> np.ndarray:
 
 
 @kernel(inline="always")
-def _nine(rows: np.ndarray, neighbours: np.ndarray, block: int, x: int, y: int) -> np.int64 | int:
+def _nine_bits(rows: np.ndarray, neighbours: np.ndarray, block: int, x: int, y: int) -> np.int64 | int:
     """A row of bits, with the first bit of the next block's."""
     corner = (x >> 3) * 4 + (y >> 3) * 2
     own, after = neighbours[block, corner], neighbours[block, corner + 1]
@@ -97,20 +99,20 @@ def _classify(
     faces: np.ndarray,
 ) -> None:
     """For each row, the bits of its crossed edges along x, y and z, and of its crossed cells."""
-    have = np.empty((9, 9), np.int64)
+    present = np.empty((9, 9), np.int64)
     for block in range(start, stop):
         for x in range(9):
             for y in range(9):
-                signs[block, x, y] = _nine(inside, neighbours, block, x, y)
-                have[x, y] = _nine(known, neighbours, block, x, y)
+                signs[block, x, y] = _nine_bits(inside, neighbours, block, x, y)
+                present[x, y] = _nine_bits(known, neighbours, block, x, y)
         for x in range(SIDE):
             for y in range(SIDE):
                 a, b = np.int64(signs[block, x, y]), np.int64(signs[block, x + 1, y])
                 c, d = np.int64(signs[block, x, y + 1]), np.int64(signs[block, x + 1, y + 1])
-                crossed[block, x, y, 0] = (a ^ b) & have[x, y] & have[x + 1, y] & 255
-                crossed[block, x, y, 1] = (a ^ c) & have[x, y] & have[x, y + 1] & 255
-                crossed[block, x, y, 2] = (a ^ a >> 1) & have[x, y] & have[x, y] >> 1 & 255
-                whole = have[x, y] & have[x + 1, y] & have[x, y + 1] & have[x + 1, y + 1]
+                crossed[block, x, y, 0] = (a ^ b) & present[x, y] & present[x + 1, y] & 255
+                crossed[block, x, y, 1] = (a ^ c) & present[x, y] & present[x, y + 1] & 255
+                crossed[block, x, y, 2] = (a ^ a >> 1) & present[x, y] & present[x, y] >> 1 & 255
+                whole = present[x, y] & present[x + 1, y] & present[x, y + 1] & present[x + 1, y + 1]
                 some, every = a | b | c | d, a & b & c & d
                 cells = (some | some >> 1) & ~(every & every >> 1) & whole & whole >> 1 & 255
                 crossed[block, x, y, 3] = cells
@@ -120,17 +122,17 @@ def _classify(
 
 
 @kernel
-def _number_rows(crossed: np.ndarray, ones: np.ndarray) -> np.ndarray:
+def _number_rows(crossed: np.ndarray, popcount: np.ndarray) -> np.ndarray:
     """The number of the first vertex of each row, and last of all their count."""
     rows = crossed.reshape(-1, 4)
     first = np.zeros(len(rows) + 1, np.int64)
     for row in range(len(rows)):
-        first[row + 1] = first[row] + np.int64(ones[rows[row, 0]] + ones[rows[row, 1]] + ones[rows[row, 2]])
+        first[row + 1] = first[row] + np.int64(popcount[rows[row, 0]] + popcount[rows[row, 1]] + popcount[rows[row, 2]])
     return first
 
 
 @kernel
-def _place(
+def _place_vertices(
     start: int,
     stop: int,
     coords: np.ndarray,
@@ -164,7 +166,7 @@ def _place(
 
 
 @kernel
-def _connect(
+def _write_faces(
     start: int,
     stop: int,
     signs: np.ndarray,
@@ -175,7 +177,7 @@ def _connect(
     counts: np.ndarray,
     table: np.ndarray,
     edges: np.ndarray,
-    ones: np.ndarray,
+    popcount: np.ndarray,
     faces: np.ndarray,
     used: np.ndarray,
 ) -> None:
@@ -192,8 +194,8 @@ def _connect(
                         edge = table[case, slot, end]
                         i, j, k, axis = x + edges[edge, 0], y + edges[edge, 1], z + edges[edge, 2], edges[edge, 3]
                         home = neighbours[block, (i >> 3) * 4 + (j >> 3) * 2 + (k >> 3)] * 64 + (i & 7) * 8 + (j & 7)
-                        vertex = first_vertex[home] + ones[rows[home, axis] & ((1 << (k & 7)) - 1)]
-                        vertex += ones[rows[home, 0]] * (axis > 0) + ones[rows[home, 1]] * (axis > 1)
+                        vertex = first_vertex[home] + popcount[rows[home, axis] & ((1 << (k & 7)) - 1)]
+                        vertex += popcount[rows[home, 0]] * (axis > 0) + popcount[rows[home, 1]] * (axis > 1)
                         faces[face, end], used[vertex] = vertex, True
                     face += 1
                 cells &= cells - 1

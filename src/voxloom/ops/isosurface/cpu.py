@@ -10,7 +10,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from torch import Tensor
 
 from voxloom.ops.isosurface.table import EDGES, triangle_table
-from voxloom.ops.runtime.threads import kernel, parallel_for
+from voxloom.ops.runtime import kernel, parallel_for
 
 
 def marching_cubes(values: Tensor, level: float) -> tuple[Tensor, Tensor]:

@@ -8,8 +8,7 @@ from voxloom.ops.kernel_map import cpu, gpu, reference
 from voxloom.ops.kernel_map.pairs import KernelMap, Side
 from voxloom.ops.kernel_map.sites import box_of, coarsen, sorted_coords, sorted_order
 from voxloom.ops.kernel_map.window import Window
-from voxloom.ops.spatial import keys
-from voxloom.ops.spatial.keys import Box
+from voxloom.ops.spatial import Box, keys
 
 
 def submanifold_map(sites: Sites, window: Window) -> KernelMap:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from voxloom.ops.kernel_map.window import Window
-from voxloom.ops.runtime.threads import kernel, parallel_for
+from voxloom.ops.runtime import kernel, parallel_for
 
 _SMALL = 4096
 

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from voxloom.ops.kernel_map.window import Window
-from voxloom.ops.spatial.keys import constant
+from voxloom.ops.spatial import keys
 
 
 def search(sources: Tensor, corners: Tensor, shifts: Sequence[int]) -> tuple[Tensor, Tensor]:
     """(K, M) int32 ranks among rising keys of each corner plus each shift, and whether that key is really there."""
-    wanted = corners[None] + constant(shifts, corners)[:, None]
+    wanted = corners[None] + keys.constant(shifts, corners)[:, None]
     ranks = torch.searchsorted(sources, wanted, out_int32=True).clamp_(max=len(sources) - 1)
     return ranks, sources.index_select(0, ranks.flatten()).view_as(wanted) == wanted
 

@@ -13,8 +13,7 @@ from torch import Tensor
 from voxloom.errors import InputError
 from voxloom.geometry.voxels import Sites
 from voxloom.ops.kernel_map.window import Triple, Window
-from voxloom.ops.spatial import keys
-from voxloom.ops.spatial.keys import Box
+from voxloom.ops.spatial import Box, keys
 
 
 def box_of(sites: Sites) -> Box:

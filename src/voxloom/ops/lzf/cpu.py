@@ -1,13 +1,19 @@
-"""LZF, compiled."""
+"""The LZF decoder.
+
+A stream is a run of tokens, each opening with a control byte. If its top three bits are zero, `control + 1` literal
+bytes follow. Otherwise those bits are the length of a back-reference, less two, and 7 means that the next byte adds
+to it. The low five bits and the token's last byte are the distance back, less one.
+"""
 
 import numpy as np
 
-from voxloom.ops.runtime.threads import kernel
+from voxloom.ops.runtime import kernel
 
 
 @kernel
 def expand(packed: np.ndarray, out: np.ndarray) -> int:
-    """See `reference.expand`. Indices are cast to unsigned, which spares numba its check for negative ones."""
+    """Fill uint8 `out` from uint8 `packed`. Returns the bytes written, or -1 if the stream is not valid."""
+    # Indices are cast to unsigned, which spares numba its check for negative ones.
     at = done = 0
     while at < len(packed):
         control = np.int64(packed[np.uint64(at)])

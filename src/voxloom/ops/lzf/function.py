@@ -1,17 +1,16 @@
-"""Choosing between the two LZF decoders."""
+"""Decompressing a whole LZF stream. It needs no torch, and loads numba only when it is called."""
 
 import numpy as np
 
-from voxloom.lazy import resolve
-
-_WORTH_COMPILING = 2**16
 _LARGEST_RATIO = 88
+"""The longest back-reference turns 3 bytes into 264."""
 
 
 def decompress(packed: np.ndarray, size: int) -> np.ndarray | None:
-    """The `size` bytes that a uint8 LZF stream stands for, or None if it does not give exactly that many."""
+    """The (size,) uint8 bytes that a uint8 LZF stream stands for, or None if it does not give exactly that many."""
+    from voxloom.ops.lzf.cpu import expand
+
     if size > _LARGEST_RATIO * len(packed):
         return None
     out = np.empty(size, np.uint8)
-    expand = resolve(f"voxloom.ops.lzf.{'cpu' if len(packed) > _WORTH_COMPILING else 'reference'}:expand")
     return out if expand(packed, out) == size else None

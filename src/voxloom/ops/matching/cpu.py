@@ -7,11 +7,18 @@ import numpy as np
 from numba.extending import intrinsic
 
 from voxloom.ops.matching.reference import BINS, SHELLS
-from voxloom.ops.runtime.threads import kernel, parallel_for
+from voxloom.ops.runtime import kernel, parallel_for
 
 
 def shape_histograms(xyz: np.ndarray, normals: np.ndarray, keys: np.ndarray, radius: float) -> np.ndarray:
-    """See `reference.shape_histograms`. Points are sorted along their longest axis, so each key scans one slab."""
+    """Local descriptors in the manner of FPFH, at the (K,) rows `keys` of (N, 3) points with unit normals.
+
+    The result is (K, SHELLS, 3, BINS) float32 counts of neighbours within `radius`, shared linearly between bins.
+
+    In each shell of distance, the three histograms are of a neighbour's elevation above the key's tangent plane, of
+    the key's above the neighbour's, and of the cosine between their normals. Only the first depends on the sign of a
+    normal, and flipping the key's reverses it.
+    """
     axis = int(np.ptp(xyz, axis=0).argmax())
     order = xyz[:, axis].argsort()
     along, place = xyz[order, axis], np.empty(len(xyz), np.int64)
@@ -24,18 +31,22 @@ def shape_histograms(xyz: np.ndarray, normals: np.ndarray, keys: np.ndarray, rad
 
 
 def consistent_groups(source: np.ndarray, target: np.ndarray, tolerance: float) -> np.ndarray:
-    """See `reference.consistent_groups`. The graph is held as bits, so a pair's count is a few population counts."""
+    """(N, N) uint16: for two of N matches that are equally far apart in both clouds, how many others suit both.
+
+    `source` and `target` are the (N, 3) ends of the matches, and `tolerance` is in their unit.
+    This is the second-order compatibility of Chen et al. (SC2-PCR, 2022). It is 0 for other pairs.
+    """
     count, padded = len(source), -(-len(source) // 64) * 64
     columns = np.ascontiguousarray(np.c_[source - source[0], target - target[0]].T / tolerance, np.float32)
-    suits, shared = np.zeros((count, padded), np.bool_), np.zeros((count, count), np.uint16)
-    parallel_for(_suits, count, columns, suits, grain=64)
-    bits = np.packbits(suits, axis=1, bitorder="little").view("<u8")
-    parallel_for(_shared, count, bits, shared, grain=64)
+    compatible, shared = np.zeros((count, padded), np.bool_), np.zeros((count, count), np.uint16)
+    parallel_for(_compatibility, count, columns, compatible, grain=64)
+    bits = np.packbits(compatible, axis=1, bitorder="little").view("<u8")
+    parallel_for(_second_order, count, bits, shared, grain=64)
     return shared
 
 
 @intrinsic
-def _ones(typing: Any, word: Any) -> Any:
+def _popcount(typing: Any, word: Any) -> Any:
     return word(word), lambda context, builder, signature, values: builder.ctpop(values[0])
 
 
@@ -79,10 +90,10 @@ def _histograms(
 
 
 @kernel
-def _suits(start: int, stop: int, columns: np.ndarray, suits: np.ndarray) -> None:
+def _compatibility(start: int, stop: int, columns: np.ndarray, compatible: np.ndarray) -> None:
     x, y, z, u, v, w = columns[0], columns[1], columns[2], columns[3], columns[4], columns[5]
     for i in range(start, stop):
-        xi, yi, zi, ui, vi, wi, row = x[i], y[i], z[i], u[i], v[i], w[i], suits[i]
+        xi, yi, zi, ui, vi, wi, row = x[i], y[i], z[i], u[i], v[i], w[i], compatible[i]
         for j in range(len(x)):
             a, b, c, d, e, f = x[j] - xi, y[j] - yi, z[j] - zi, u[j] - ui, v[j] - vi, w[j] - wi
             here, there = np.sqrt(a * a + b * b + c * c), np.sqrt(d * d + e * e + f * f)
@@ -90,16 +101,16 @@ def _suits(start: int, stop: int, columns: np.ndarray, suits: np.ndarray) -> Non
 
 
 @kernel
-def _shared(start: int, stop: int, bits: np.ndarray, shared: np.ndarray) -> None:
+def _second_order(start: int, stop: int, bits: np.ndarray, shared: np.ndarray) -> None:
     one = np.uint64(1)
     for i in range(start, stop):
         for word in range(bits.shape[1]):
             rest = bits[i, word]
             while rest:
-                j = 64 * word + np.int64(_ones(~rest & (rest - one)))  # type: ignore[call-arg]
+                j = 64 * word + np.int64(_popcount(~rest & (rest - one)))  # type: ignore[call-arg]
                 rest &= rest - one
                 if j > i:  # Only the owner of the smaller index writes a pair.
                     total = np.uint64(0)
                     for each in range(bits.shape[1]):
-                        total += _ones(bits[i, each] & bits[j, each])  # type: ignore[call-arg]
+                        total += _popcount(bits[i, each] & bits[j, each])  # type: ignore[call-arg]
                     shared[i, j] = shared[j, i] = total

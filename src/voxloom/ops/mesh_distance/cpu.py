@@ -1,4 +1,4 @@
-"""Walking the tree, eight boxes or triangles at a time.
+"""Walking the bounding volume hierarchy, eight boxes or triangles at a time.
 
 The search runs in float32, and the nearest triangle is then measured in float64. Winding numbers follow Barill et al.,
 "Fast Winding Numbers for Soups and Clouds" (2018): a far group of triangles counts as one dipole.
@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from voxloom.ops.mesh_distance import lanes
-from voxloom.ops.mesh_distance.tree import Tree
-from voxloom.ops.runtime.threads import kernel, parallel_for
+from voxloom.ops.mesh_distance.bvh import Bvh
+from voxloom.ops.runtime import kernel, parallel_for
 
 _GRAIN = 256
 _STACK = 128
@@ -23,7 +23,7 @@ _ACCURACIES = ((1.6, 0.3), (4.0, 0.04), (16.0, 0.0))
 _inlined = kernel(forceinline=True, _nrt=False)
 
 
-def nearest(tree: Tree, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def nearest(tree: Bvh, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For (N, 3) float64 points, the (N, 3) offsets from their nearest places, and the (N,) faces of those."""
     offsets, slots = np.empty_like(points), np.empty(len(points), np.int64)
     arrays = tree.children, tree.boxes, tree.leaves, tree.triangles
@@ -31,7 +31,7 @@ def nearest(tree: Tree, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return offsets, tree.faces[slots]
 
 
-def winding_numbers(tree: Tree, points: np.ndarray) -> np.ndarray:
+def winding_numbers(tree: Bvh, points: np.ndarray) -> np.ndarray:
     """(N,) winding numbers, which are most precise near one half, where they decide a sign."""
     out = np.empty(len(points))
     parallel_for(_winding_numbers, len(points), points, tree.children, tree.dipoles, tree.leaves, out, grain=_GRAIN)
@@ -90,25 +90,25 @@ def _query(points: np.ndarray, i: int) -> Any:
 
 
 @_inlined
-def _to_edges(spoke: Any, edge: Any, inverse: Any) -> Any:
+def _squared_to_edges(spoke: Any, edge: Any, inverse: Any) -> Any:
     rest = _minus(spoke, _times(edge, lanes.minimum(lanes.maximum(_dot(spoke, edge) * inverse, 0.0), 1.0)))
     return _dot(rest, rest)
 
 
 @_inlined
-def _to_triangles(query: Any, leaves: np.ndarray, leaf: int) -> Any:
+def _squared_to_triangles(query: Any, leaves: np.ndarray, leaf: int) -> Any:
     a, b, c, inverse = _row(leaves, leaf, 0), _row(leaves, leaf, 3), _row(leaves, leaf, 6), _row(leaves, leaf, 9)
     spoke = _minus(query, a)
-    rim = _to_edges(spoke, _minus(b, a), inverse[0])
-    rim = lanes.minimum(rim, _to_edges(_minus(query, b), _minus(c, b), inverse[1]))
-    rim = lanes.minimum(rim, _to_edges(spoke, _minus(c, a), inverse[2]))
+    rim = _squared_to_edges(spoke, _minus(b, a), inverse[0])
+    rim = lanes.minimum(rim, _squared_to_edges(_minus(query, b), _minus(c, b), inverse[1]))
+    rim = lanes.minimum(rim, _squared_to_edges(spoke, _minus(c, a), inverse[2]))
     u, v = _dot(spoke, _row(leaves, leaf, 12)), _dot(spoke, _row(leaves, leaf, 15))
     height = _dot(spoke, _row(leaves, leaf, 18))
     return lanes.if_less(0.0, lanes.minimum(lanes.minimum(u, v), 1.0 - u - v), height * height, rim)
 
 
 @_inlined
-def _to_boxes(query: Any, boxes: np.ndarray, node: int) -> Any:
+def _squared_to_boxes(query: Any, boxes: np.ndarray, node: int) -> Any:
     low, high = _row(boxes, node, 0), _row(boxes, node, 3)
     x = lanes.minimum(lanes.maximum(query[0], low[0]), high[0])
     y = lanes.minimum(lanes.maximum(query[1], low[1]), high[1])
@@ -128,12 +128,12 @@ def _search(query: Any, children: Any, boxes: Any, leaves: Any, stack: Any, boun
         if bounds[size] >= best:
             continue
         if node >= len(children):
-            squares = _to_triangles(query, leaves, node - len(children))
+            squares = _squared_to_triangles(query, leaves, node - len(children))
             if lanes.less_bits(squares, best):
                 best = lanes.least(squares)
                 slot = (node - len(children)) * lanes.WIDTH + lanes.lowest_bit(~lanes.less_bits(best, squares))
             continue
-        squares = _to_boxes(query, boxes, node)
+        squares = _squared_to_boxes(query, boxes, node)
         bits, floor = lanes.less_bits(squares, best), size
         while bits:
             child = lanes.lowest_bit(bits)
@@ -147,12 +147,12 @@ def _search(query: Any, children: Any, boxes: Any, leaves: Any, stack: Any, boun
 
 
 @_inlined
-def _from_edge(spoke: Any, edge: Any) -> Any:
+def _offset_from_edge(spoke: Any, edge: Any) -> Any:
     return _minus(spoke, _times(edge, min(max(_dot(spoke, edge) / (_dot(edge, edge) + 1e-300), 0.0), 1.0)))
 
 
 @_inlined
-def _from_triangle(point: Any, corners: np.ndarray, slot: int) -> Any:
+def _offset_from_triangle(point: Any, corners: np.ndarray, slot: int) -> Any:
     a = corners[slot, 0, 0], corners[slot, 0, 1], corners[slot, 0, 2]
     b = corners[slot, 1, 0], corners[slot, 1, 1], corners[slot, 1, 2]
     c = corners[slot, 2, 0], corners[slot, 2, 1], corners[slot, 2, 2]
@@ -162,8 +162,8 @@ def _from_triangle(point: Any, corners: np.ndarray, slot: int) -> Any:
     u, v = _dot(ac, across), -_dot(ab, across)
     if u > 0 and v > 0 and u + v < size and size > 1e-20 * _dot(ab, ab) * _dot(ac, ac):
         return _times(normal, _dot(spoke, normal) / size)
-    best = _from_edge(spoke, ab)
-    for other in (_from_edge(spoke, ac), _from_edge(_minus(point, b), _minus(c, b))):
+    best = _offset_from_edge(spoke, ab)
+    for other in (_offset_from_edge(spoke, ac), _offset_from_edge(_minus(point, b), _minus(c, b))):
         if _dot(other, other) < _dot(best, best):
             best = other
     return best
@@ -178,7 +178,7 @@ def _nearest(
         point = points[i, 0], points[i, 1], points[i, 2]
         finite = math.isfinite(point[0] + point[1] + point[2])
         slots[i] = _search(_query(points, i), children, boxes, leaves, stack, bounds) if finite else 0
-        offset = _from_triangle(point, corners, slots[i])
+        offset = _offset_from_triangle(point, corners, slots[i])
         out[i, 0], out[i, 1], out[i, 2] = offset if finite else (math.nan, math.nan, math.nan)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from voxloom.errors import InputError
 from voxloom.geometry.tensors import as_rows, as_tensor
 from voxloom.ops.mesh_distance import cpu
-from voxloom.ops.mesh_distance.tree import Tree, build_tree
+from voxloom.ops.mesh_distance.bvh import Bvh, build_bvh
 
 _PROBES = 256
 
@@ -29,6 +29,10 @@ class MeshDistance:
     way. Faces with a corner that is not finite are left out. Queries are (..., 3) arrays or tensors; results come
     back on their device, in float64 if they were and in float32 otherwise, without gradients. The work is done on
     the CPU's threads.
+
+    Args:
+        vertices: (V, 3) positions, in the frame and unit of the queries.
+        faces: (F, 3) rows of `vertices`.
     """
 
     def __init__(self, vertices: Any, faces: Any) -> None:
@@ -43,11 +47,11 @@ class MeshDistance:
         low, high = triangles.min(axis=(0, 1)), triangles.max(axis=(0, 1))
         self._centre, self._scale = (low + high) / 2, float((high - low).max()) / 2 or 1.0
         triangles = (triangles - self._centre) / self._scale
-        self._tree = build_tree(triangles)
+        self._tree = build_bvh(triangles)
         self.inside_out = _is_inside_out(self._tree)
         """Whether the faces, as given, enclose only negative winding numbers, so that they were turned over."""
         if self.inside_out:
-            self._tree = build_tree(triangles[:, ::-1])
+            self._tree = build_bvh(triangles[:, ::-1])
 
     def __call__(self, points: Any) -> Tensor:
         """(...) signed distances; NaN for a query that is not finite."""
@@ -93,7 +97,7 @@ class MeshDistance:
         return answers
 
 
-def _is_inside_out(tree: Tree) -> bool:
+def _is_inside_out(tree: Bvh) -> bool:
     """Judged from the winding numbers on both sides of some faces."""
     a, b, c = tree.triangles[:: len(tree.triangles) // _PROBES + 1].transpose(1, 0, 2)
     normals = np.cross(b - a, c - a)

@@ -96,11 +96,13 @@ def load(typing: Any, blocks: Any, block: Any, row: Any) -> Any:
 
 @intrinsic
 def lane(typing: Any, values: Any, index: Any) -> Any:
+    """`values[index]`, as a float32."""
     return types.float32(values, types.intp), lambda context, builder, _, given: builder.extract_element(*given)
 
 
 @intrinsic
 def splat(typing: Any, value: Any) -> Any:
+    """A number in every lane."""
     return _LANES(value), _lowering(lambda builder, value: value)
 
 
@@ -126,6 +128,7 @@ def maximum(typing: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def if_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`then if a < b else otherwise`, lane by lane."""
     return _LANES(a, b, then, otherwise), _lowering(_choose)
 
 
@@ -141,14 +144,17 @@ def less_bits(typing: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def lowest_bit(typing: Any, bits: Any) -> Any:
+    """The position of the lowest set bit of an integer that has one."""
     return types.int64(types.int64), lambda context, builder, _, given: builder.cttz(given[0], cgutils.true_bit)
 
 
 @intrinsic
 def total(typing: Any, a: Any) -> Any:
+    """The sum of the lanes."""
     return types.float32(a), _lowering(lambda builder, a: _fold(builder, a, builder.fadd))
 
 
 @intrinsic
 def least(typing: Any, a: Any) -> Any:
+    """The smallest lane."""
     return types.float32(a), _lowering(lambda builder, a: _fold(builder, a, lambda x, y: _choose(builder, x, y, x, y)))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from voxloom.ops.plane_sweep.reference import DOUBT, NOISE, RADIUS, Planes, window_mean
-from voxloom.ops.runtime.threads import kernel, parallel_for
+from voxloom.ops.runtime import kernel, parallel_for
 
 _SIDE = 2 * RADIUS + 1
 _ZERO, _ONE, _SHARE, _NOISE, _DOUBT, _FAR = np.array([0, 1, _SIDE**-2, NOISE, DOUBT, 1e30], np.float32)
@@ -38,15 +38,21 @@ def smooth(costs: Tensor, step: float, jump: float) -> Tensor:
     totals = []
     for along in (down, across):
         totals.append(np.zeros(along.shape, np.float32))
-        parallel_for(_scan, along.shape[2], along, np.float32(step), np.float32(jump), totals[-1], grain=64)
+        parallel_for(_aggregate_paths, along.shape[2], along, np.float32(step), np.float32(jump), totals[-1], grain=64)
     parallel_for(_add_transposed, down.shape[1], totals[1], totals[0])
     return torch.from_numpy(totals[0])
 
 
 @kernel
 def _warp(
-    source: np.ndarray, size: np.ndarray, warp: np.ndarray, nearness: np.ndarray, warped: np.ndarray, seen: np.ndarray
+    source: np.ndarray,
+    size: np.ndarray,
+    warp: np.ndarray,
+    inverse_depth: np.ndarray,
+    warped: np.ndarray,
+    seen: np.ndarray,
 ) -> None:
+    """Sample `source` bilinearly where each pixel lands at its inverse depth, and note whether that is inside it."""
     height, width = warped.shape
     flat, stride, one = source.reshape(-1), np.uint32(source.shape[1]), np.uint32(1)
     bottom, right = np.float32(size[0] - 1), np.float32(size[1] - 1)
@@ -58,7 +64,7 @@ def _warp(
         v0 = warp[1, 1] * np.float32(y) + warp[1, 2]
         w0 = warp[2, 1] * np.float32(y) + warp[2, 2]
         for x in range(width):
-            column, near = np.float32(np.int32(x)), nearness[y, x]
+            column, near = np.float32(np.int32(x)), inverse_depth[y, x]
             inverse = _ONE / (w0 + dw * column + tw * near)
             u, v = (u0 + du * column + tu * near) * inverse, (v0 + dv * column + tv * near) * inverse
             seen[y, x] = _ONE if (inverse > 0) & (u >= 0) & (u <= right) & (v >= 0) & (v <= bottom) else _ZERO
@@ -83,6 +89,7 @@ def _correlate(
     total: np.ndarray,
     count: np.ndarray,
 ) -> None:
+    """Add each window's normalised cross-correlation to `total`. Box sums run down the columns, then along the row."""
     width = image.shape[1]
     sums, squares, products = np.empty(width, np.float32), np.empty(width, np.float32), np.empty(width, np.float32)
     for y in range(len(mean)):
@@ -117,15 +124,15 @@ def _sweep(
     sizes: np.ndarray,
     costs: np.ndarray,
 ) -> None:
-    nearness, warped, seen = np.empty_like(image), np.empty_like(image), np.empty_like(image)
+    inverse_depth, warped, seen = np.empty_like(image), np.empty_like(image), np.empty_like(image)
     total, count = np.empty_like(mean), np.empty_like(mean)
     for plane in range(start, stop):
         for y in range(len(image)):
             for x in range(image.shape[1]):
-                nearness[y, x] = base[y, x] + steps[plane] * gain[y, x]
+                inverse_depth[y, x] = base[y, x] + steps[plane] * gain[y, x]
         total[:], count[:] = 0, 0
         for source in range(len(sources)):
-            _warp(sources[source], sizes[source], warps[source], nearness, warped, seen)
+            _warp(sources[source], sizes[source], warps[source], inverse_depth, warped, seen)
             _correlate(image, mean, variance, warped, seen, total, count)
         for y in range(len(mean)):
             for x in range(mean.shape[1]):
@@ -142,23 +149,26 @@ def _add_transposed(start: int, stop: int, values: np.ndarray, out: np.ndarray) 
 
 
 @kernel
-def _scan(start: int, stop: int, costs: np.ndarray, step: np.float32, jump: np.float32, total: np.ndarray) -> None:
+def _aggregate_paths(
+    start: int, stop: int, costs: np.ndarray, step: np.float32, jump: np.float32, total: np.ndarray
+) -> None:
+    """Semi-global matching down and up some columns of (lines, planes, columns) costs."""
     lines, planes, width = costs.shape[0], costs.shape[1], stop - start
     for backwards in range(2):
-        old, new = np.full((planes + 2, width), _FAR), np.full((planes + 2, width), _FAR)
+        previous, current = np.full((planes + 2, width), _FAR), np.full((planes + 2, width), _FAR)
         floor, lowest, first = np.zeros(width, np.float32), np.zeros(width, np.float32), np.uint64(start)
-        old[1:-1] = 0
+        previous[1:-1] = 0
         for turn in range(lines):
             line = lines - 1 - turn if backwards else turn
             lowest[:] = _FAR
             for plane in range(planes):
                 for x in range(width):
-                    before, same, after = old[plane, x], old[plane + 1, x], old[plane + 2, x]
+                    before, same, after = previous[plane, x], previous[plane + 1, x], previous[plane + 2, x]
                     moved = (before if before < after else after) + step
                     best = (same if same < moved else moved) - floor[x]
-                    new[plane + 1, x] = costs[line, plane, first + np.uint64(x)] + (best if best < jump else jump)
+                    current[plane + 1, x] = costs[line, plane, first + np.uint64(x)] + (best if best < jump else jump)
                 for x in range(width):
-                    path, least = new[plane + 1, x], lowest[x]
+                    path, least = current[plane + 1, x], lowest[x]
                     total[line, plane, first + np.uint64(x)] += path
                     lowest[x] = path if path < least else least
-            old, new, floor, lowest = new, old, lowest, floor
+            previous, current, floor, lowest = current, previous, lowest, floor

@@ -46,10 +46,10 @@ def sweep(image: Tensor, sources: Sequence[Tensor], warps: Tensor, planes: Plane
     rows, columns = torch.meshgrid(*(torch.arange(side).to(image) for side in image.shape), indexing="ij")
     pixels, mean = torch.stack([columns, rows, torch.ones_like(rows)], dim=-1), window_mean(image)
     variance = window_mean(image * image) - mean * mean + NOISE
-    nearness = planes.base + planes.steps[:, None, None] * planes.gain
+    inverse_depth = planes.base + planes.steps[:, None, None] * planes.gain
     total, count = torch.zeros(()), torch.zeros(())
     for source, warp in zip(sources, warps.to(image), strict=True):
-        scaled = pixels @ warp[:, :3].T + nearness[..., None] * warp[:, 3]
+        scaled = pixels @ warp[:, :3].T + inverse_depth[..., None] * warp[:, 3]
         places = scaled[..., :2] / scaled[..., 2:] / (image.new_tensor(source.shape[::-1]) - 1) * 2 - 1
         seen = ((places.abs() <= 1).all(dim=-1) & (scaled[..., 2] > 0))[:, RADIUS:-RADIUS, RADIUS:-RADIUS]
         batch = source.expand(len(places), 1, -1, -1)

@@ -5,20 +5,28 @@ import math
 import numpy as np
 
 from voxloom.ops.range_image.reference import GAP
-from voxloom.ops.runtime.threads import kernel, parallel_for
+from voxloom.ops.runtime import kernel, parallel_for
 
 
 def range_bounds(xyz: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    """See `reference.range_bounds`."""
+    """(rows, columns, 2) the nearest and the farthest return among the rays that surround each pixel.
+
+    Those are the rays in it and beside it, and in the first row above and the first below that have any. A pixel is
+    unknown, with both bounds zero, if it has no such row, or does not lie strictly within the rows that were seen.
+    `xyz` is (N, 3), in the scanner's frame with Z up, and ranges are in its unit.
+    """
     rays, bounds = np.zeros((2, rows, columns, 2), np.float32)
-    low, high = _draw(np.require(xyz, np.float64, ["C", "W"]), rays)
-    parallel_for(_surround, max(0, high - low - 1), low + 1, rays, bounds, grain=32)
+    low, high = _project_returns(np.require(xyz, np.float64, ["C", "W"]), rays)
+    parallel_for(_bound_between_beams, max(0, high - low - 1), low + 1, rays, bounds, grain=32)
     return bounds.copy()
 
 
 def count_sightings(xyz: np.ndarray, pose: np.ndarray, bounds: np.ndarray, margin: float, counts: np.ndarray) -> None:
-    """See `reference.count_sightings`."""
-    parallel_for(_count, len(xyz), xyz, np.ascontiguousarray(pose), bounds, float(margin), counts, grain=8192)
+    """Add one to `counts[:, 0]` where every ray passed a point by `margin`, and to `[:, 1]` where some ended at it.
+
+    `pose` takes the (N, 3) points into the frame of the range image.
+    """
+    parallel_for(_count_sightings, len(xyz), xyz, np.ascontiguousarray(pose), bounds, float(margin), counts, grain=8192)
 
 
 @kernel(inline="always")
@@ -30,7 +38,7 @@ def _pixel(x: float, y: float, z: float, rows: int, columns: int) -> tuple[int, 
 
 
 @kernel
-def _draw(xyz: np.ndarray, rays: np.ndarray) -> tuple[int, int]:
+def _project_returns(xyz: np.ndarray, rays: np.ndarray) -> tuple[int, int]:
     """Bound each return's pixel and the two beside it. Returns the lowest and the highest row that were hit."""
     rows, columns = rays.shape[:2]
     low, high = rows, -1
@@ -44,10 +52,11 @@ def _draw(xyz: np.ndarray, rays: np.ndarray) -> tuple[int, int]:
 
 
 @kernel
-def _surround(start: int, stop: int, first: int, rays: np.ndarray, bounds: np.ndarray) -> None:
+def _bound_between_beams(start: int, stop: int, first: int, rays: np.ndarray, bounds: np.ndarray) -> None:
     for row in range(first + start, first + stop):
         for column in range(rays.shape[1]):
-            near, far, found = rays[row, column, 0] if rays[row, column, 1] else np.inf, rays[row, column, 1], False
+            far, found = rays[row, column, 1], False
+            near = rays[row, column, 0] if far else np.inf
             for step in (-1, 1):
                 for other in range(row + step, max(-1, min(row + step * (GAP + 1), len(rays))), step):
                     if rays[other, column, 1]:
@@ -58,7 +67,7 @@ def _surround(start: int, stop: int, first: int, rays: np.ndarray, bounds: np.nd
 
 
 @kernel
-def _count(
+def _count_sightings(
     start: int, stop: int, xyz: np.ndarray, pose: np.ndarray, bounds: np.ndarray, margin: float, counts: np.ndarray
 ) -> None:
     for i in range(start, stop):

@@ -10,11 +10,7 @@ GAP = 4
 
 
 def range_bounds(xyz: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    """(rows, columns, 2) the nearest and the farthest return among the rays that surround each pixel.
-
-    Those are the rays in it and beside it, and in the first row above and the first below that have any. A pixel is
-    unknown, with both bounds zero, if it has no such row, or does not lie strictly within the rows that were seen.
-    """
+    """See `cpu.range_bounds`."""
     row, column, ranges = _pixels(xyz, rows, columns)
     bounds = np.zeros((rows, columns, 2), np.float32)
     for r, c in np.ndindex(rows, columns):
@@ -28,10 +24,7 @@ def range_bounds(xyz: np.ndarray, rows: int, columns: int) -> np.ndarray:
 
 
 def count_sightings(xyz: np.ndarray, pose: np.ndarray, bounds: np.ndarray, margin: float, counts: np.ndarray) -> None:
-    """Add one to `counts[:, 0]` where every ray passed a point by `margin`, and to `[:, 1]` where some ended at it.
-
-    `pose` takes the (N, 3) points into the frame of the range image.
-    """
+    """See `cpu.count_sightings`."""
     row, column, ranges = _pixels(xyz @ pose[:3, :3].T + pose[:3, 3], *bounds.shape[:2])
     near, far = bounds[row, column].T
     counts[:, 0] += ranges + margin < near

@@ -5,20 +5,29 @@ import torch
 from torch import Tensor
 
 from voxloom.geometry.camera import Camera
-from voxloom.ops.runtime.threads import kernel, parallel_for
+from voxloom.ops.runtime import kernel, parallel_for
 
 _SEAM = 1e-9
 
 
 def rasterize(xyz: Tensor, faces: Tensor, camera: Camera) -> tuple[Tensor, Tensor]:
-    """The (H, W) float32 depth of the nearest triangle, from either side, and its (H, W) index; 0 and -1 for none."""
+    """Render a mesh's depth. Triangles are seen from either side.
+
+    Args:
+        xyz: (V, 3) vertices, in the world frame.
+        faces: (F, 3) rows of `xyz`.
+        camera: The view.
+
+    Returns:
+        The (H, W) float32 depth along camera Z of the nearest triangle, and its (H, W) index; 0 and -1 for none.
+    """
     projection = camera.projection
     scaled = torch.addmm(projection[:, 3], xyz.double().cpu(), projection[:, :3].T).numpy()
     shape = camera.height, camera.width
-    nearness, hit = np.zeros(shape), np.full(shape, -1, np.int64)
+    inverse_depth, hit = np.zeros(shape), np.full(shape, -1, np.int64)
     grain = -(-camera.height // torch.get_num_threads())
-    parallel_for(_rasterize, camera.height, scaled, faces.cpu().contiguous().numpy(), nearness, hit, grain=grain)
-    return torch.from_numpy(nearness).reciprocal().nan_to_num(posinf=0).float(), torch.from_numpy(hit)
+    parallel_for(_rasterize, camera.height, scaled, faces.cpu().contiguous().numpy(), inverse_depth, hit, grain=grain)
+    return torch.from_numpy(inverse_depth).reciprocal().nan_to_num(posinf=0).float(), torch.from_numpy(hit)
 
 
 @kernel(inline="always")
@@ -34,7 +43,7 @@ def _span(a: float, b: float, c: float, az: float, bz: float, cz: float, first: 
 
 @kernel
 def _rasterize(
-    start: int, stop: int, scaled: np.ndarray, faces: np.ndarray, nearness: np.ndarray, hit: np.ndarray
+    start: int, stop: int, scaled: np.ndarray, faces: np.ndarray, inverse_depth: np.ndarray, hit: np.ndarray
 ) -> None:
     for face in range(len(faces)):
         a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
@@ -56,5 +65,5 @@ def _rasterize(
             for x in range(left, right):
                 p, q = (u[0] * x + u[1] * y + u[2]) * scale, (v[0] * x + v[1] * y + v[2]) * scale
                 r = (w[0] * x + w[1] * y + w[2]) * scale
-                if min(p, q, r) >= -_SEAM * (p + q + r) and p + q + r > nearness[y, x]:
-                    nearness[y, x], hit[y, x] = p + q + r, face
+                if min(p, q, r) >= -_SEAM * (p + q + r) and p + q + r > inverse_depth[y, x]:
+                    inverse_depth[y, x], hit[y, x] = p + q + r, face

@@ -10,5 +10,5 @@ def rasterize(xyz: Tensor, faces: Tensor, camera: Camera) -> tuple[Tensor, Tenso
     """See `function.rasterize`."""
     corners = (xyz.double() - camera.position)[faces]
     weights = torch.einsum("fij,hwj->hwfi", torch.linalg.inv(corners.mT), camera.rays())
-    nearness, hit = weights.sum(dim=-1).where((weights >= 0).all(dim=-1), 0).max(dim=-1)
-    return nearness.reciprocal().nan_to_num(posinf=0).float(), hit.where(nearness > 0, -1)
+    inverse_depth, hit = weights.sum(dim=-1).where((weights >= 0).all(dim=-1), 0).max(dim=-1)
+    return inverse_depth.reciprocal().nan_to_num(posinf=0).float(), hit.where(inverse_depth > 0, -1)

@@ -1,4 +1,4 @@
-"""numba's disk cache, made safe: it follows all the source that a kernel includes, and never stops a run."""
+"""Compiling CPU kernels, with a disk cache that follows all the source that they include and never stops a run."""
 
 import contextlib
 import functools
@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numba
 from numba.core import caching
 
 from voxloom.cache import cache_folder
@@ -16,27 +17,51 @@ _OPS = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^from voxloom\.ops([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
-@functools.cache
-def source_digest(file: Path) -> str:
-    """Of a module and of every module in `ops` that it imports, directly or not. Kernels inline one another."""
+def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """Compile a function on first use, without the GIL, and cache it on disk where there is a place to write.
+
+    `options` are those of `numba.njit`.
+    """
+    if function is None:
+        return functools.partial(kernel, **options)
+    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    with contextlib.suppress(RuntimeError):
+        dispatcher._cache = _Cache(function)
+    return dispatcher
+
+
+def included_source(file: Path) -> dict[Path, str]:
+    """The text of a module, and of every module in `ops` that it imports, directly or not.
+
+    Kernels inline one another and freeze the constants that they read, whereas numba watches only a kernel's own file.
+    """
     sources, waiting = {}, [file]
     while waiting:
         path = waiting.pop()
-        if path in sources or not path.is_file():
-            continue
-        sources[path] = path.read_text("utf-8")
-        for package, names in _IMPORT.findall(sources[path]):
-            base = _OPS.joinpath(*package.split("."))
-            waiting += [base.with_suffix(".py"), base / "__init__.py"]
-            waiting += [base / f"{name}.py" for name in re.findall(r"\w+", names)]
-    return hashlib.sha256("".join(sorted(sources.values())).encode()).hexdigest()
+        if path not in sources:
+            sources[path], imported = _read_module(path)
+            waiting += imported
+    return sources
+
+
+@functools.cache
+def _read_module(path: Path) -> tuple[str, list[Path]]:
+    """A module's text, and the files in `ops` that it imports at its top level."""
+    text = path.read_text("utf-8")
+    candidates = []
+    for package, names in _IMPORT.findall(text):
+        base = _OPS.joinpath(*package.split("."))
+        candidates += [base.with_suffix(".py"), base / "__init__.py"]
+        candidates += [base / f"{name}.py" for name in re.findall(r"\w+", names)]
+    return text, [candidate for candidate in candidates if candidate.is_file()]
 
 
 class _Stamped:
     _py_file: str
 
     def get_source_stamp(self) -> str:
-        return source_digest(Path(self._py_file))
+        texts = included_source(Path(self._py_file)).values()
+        return hashlib.sha256("".join(sorted(texts)).encode()).hexdigest()
 
 
 class _NamedFolder(_Stamped, caching.UserProvidedCacheLocator):
@@ -72,9 +97,3 @@ class _Cache(caching.FunctionCache):
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with contextlib.suppress(Exception):  # The disk is full, or a damaged index could not be replaced.
             super().save_overload(signature, compiled)
-
-
-def attach_cache(dispatcher: Any, function: Callable[..., Any]) -> None:
-    """Keep a kernel's machine code on disk, if there is a place to write."""
-    with contextlib.suppress(RuntimeError):
-        dispatcher._cache = _Cache(function)

@@ -2,51 +2,33 @@
 
 import ctypes
 import math
-import os
 import platform
-import sys
-from typing import Any
+from typing import TYPE_CHECKING
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from voxloom.ops.runtime.block_pool import Pool
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _LARGE = 2**20
+_CACHE_LINE = 64
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
-POOL = Pool()
-if sys.platform == "linux":
-    os.register_at_fork(after_in_child=POOL.forget)
 
+def empty_floats(*shape: int) -> "Tensor":
+    """Like `torch.empty` in float32 on the CPU. A large tensor comes from NumPy, which asks Linux for huge pages."""
+    import torch
 
-def empty_floats(*shape: int) -> Tensor:
-    """Like `torch.empty` in float32, but on Linux a large tensor reuses a freed block, or else gets huge pages."""
-    if math.prod(shape) < _LARGE or sys.platform != "linux":
+    count = math.prod(shape)
+    if count < _LARGE:
         return torch.empty(shape, dtype=torch.float32, device="cpu")
-    return torch.from_numpy(POOL.floats(shape))
-
-
-def side_by_side(left: Tensor, right: Tensor) -> Tensor:
-    """`torch.cat([left, right], dim=1)`, allocated like a kernel's output."""
-    if all(each.is_cpu and each.dtype == torch.float32 for each in (left, right)):
-        return _SideBySide.apply(left, right)
-    return torch.cat([left, right], dim=1)
-
-
-class _SideBySide(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, left: Tensor, right: Tensor) -> Tensor:
-        ctx.widths = left.shape[1], right.shape[1]
-        return torch.cat([left, right], dim=1, out=empty_floats(len(left), sum(ctx.widths)))
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
-        return gradient.split(ctx.widths, dim=1)
+    block = np.empty(count + _CACHE_LINE // 4, np.float32)
+    skip = -block.ctypes.data % _CACHE_LINE // 4
+    return torch.from_numpy(block[skip : skip + count].reshape(shape))
 
 
 def keep_freed_memory() -> None:
-    """Ask glibc to reuse freed blocks instead of returning them. It affects the process, so only commands call it.
+    """Ask glibc to reuse freed blocks instead of returning them. It affects the process, so no library call does it.
 
     A training step frees and allocates the same large tensors every time, and would fault in each page anew.
     """

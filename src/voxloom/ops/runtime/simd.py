@@ -1,5 +1,18 @@
-"""The CPU's vector width, and a builder of explicit vector code for numba intrinsics."""
+"""The CPU's vector width, and a small language for explicit vector code inside numba kernels.
 
+A function marked `@generated` runs once, while the kernel that calls it compiles. Its arguments stand for values that
+exist only at run time, and using them emits LLVM instructions. So a Python `for` is unrolled, and `with loop(n)` is a
+loop in the machine code:
+
+    @generated
+    def copy_vectors(source: Pointer, target: Pointer, count: Index) -> None:
+        with loop(count) as i:
+            (target + i * LANES).store((source + i * LANES).load(LANES))
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from llvmlite import ir
@@ -7,8 +20,7 @@ from numba import types
 from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic
 
-_FLOAT = ir.FloatType()
-_INDEX = ir.IntType(64)
+_FLOAT, _INT32, _INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 
 
 def cpu_features() -> frozenset[str]:
@@ -32,75 +44,149 @@ LANES, BLOCK_ROWS, BLOCK_VECTORS = register_block(cpu_features())
 NATIVE_BFLOAT16 = "avx512bf16" in cpu_features()
 
 
-class Vectors:
-    """Emits float32 vector instructions inside an intrinsic that takes `*arguments`. Offsets count elements."""
+@dataclass(frozen=True)
+class Index:
+    """A non-negative count or a signed offset in generated code, as int64."""
 
-    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
-        self.builder = builder
-        self.type = ir.VectorType(_FLOAT, LANES)
-        self.arguments = [
-            context.make_array(kind)(context, builder, value).data
-            if hasattr(kind, "ndim")
-            else context.cast(builder, value, kind, types.int64)
-            for kind, value in zip(signature.args[0], cgutils.unpack_tuple(builder, values[0]), strict=True)
-        ]
-        """The intrinsic's arguments: arrays as pointers to their data, integers widened to 64 bits."""
+    builder: Any
+    value: Any
 
-    def index(self, value: Any) -> Any:
-        return _INDEX(value) if isinstance(value, int) else value
+    def __add__(self, other: "Index | int") -> "Index":
+        return replace(self, value=self.builder.add(self.value, _int64(other)))
 
-    def at(self, pointer: Any, offset: Any) -> Any:
-        return self.builder.gep(pointer, [self.index(offset)])
+    def __sub__(self, other: "Index | int") -> "Index":
+        return replace(self, value=self.builder.sub(self.value, _int64(other)))
 
-    def smaller(self, a: Any, b: Any) -> Any:
-        return self.builder.select(self.builder.icmp_signed("<", a, b), a, b)
+    def __mul__(self, other: "Index | int") -> "Index":
+        return replace(self, value=self.builder.mul(self.value, _int64(other)))
 
-    def load_index(self, pointer: Any, offset: Any) -> Any:
-        return self.builder.sext(self.builder.load(self.at(pointer, offset)), _INDEX)
+    def __floordiv__(self, other: int) -> "Index":
+        return replace(self, value=self.builder.udiv(self.value, _int64(other)))
 
-    def load(self, pointer: Any, offset: Any = 0) -> Any:
-        return self.builder.load(self._vector_at(pointer, offset), align=4)
+    def __mod__(self, other: int) -> "Index":
+        return replace(self, value=self.builder.urem(self.value, _int64(other)))
 
-    def store(self, value: Any, pointer: Any, offset: Any = 0) -> None:
-        self.builder.store(value, self._vector_at(pointer, offset), align=4)
-
-    def broadcast(self, pointer: Any, offset: Any = 0) -> Any:
-        scalar = self.builder.load(self.builder.bitcast(self.at(pointer, offset), _FLOAT.as_pointer()))
-        first = self.builder.insert_element(self.type(ir.Undefined), scalar, ir.IntType(32)(0))
-        return self.builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
-
-    def multiply_add(self, a: Any, b: Any, c: Any) -> Any:
-        kind = ir.FunctionType(self.type, [self.type] * 3)
-        fused = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.fmuladd.v{LANES}f32")
-        return self.builder.call(fused, [a, b, c])
-
-    def multiply_add_twins(self, a: Any, b: Any, c: Any) -> Any:
-        """Like `multiply_add`, where each lane of `a` and `b` holds two bfloat16 and both products are added."""
-        builder, words = self.builder, ir.VectorType(ir.IntType(32), LANES)
-        a, b = builder.bitcast(a, words), builder.bitcast(b, words)
-        if NATIVE_BFLOAT16 and LANES == 16:
-            kind = ir.FunctionType(self.type, [self.type, words, words])
-            native = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx512bf16.dpbf16ps.512")
-            return builder.call(native, [c, a, b])
-        # The instruction, spelled out, so that the code around it can be tested on any processor.
-        high = [builder.bitcast(builder.and_(each, words([-(2**16)] * LANES)), self.type) for each in (a, b)]
-        low = [builder.bitcast(builder.shl(each, words([16] * LANES)), self.type) for each in (a, b)]
-        return self.multiply_add(low[0], low[1], self.multiply_add(high[0], high[1], c))
-
-    def _vector_at(self, pointer: Any, offset: Any) -> Any:
-        return self.builder.bitcast(self.at(pointer, offset), self.type.as_pointer())
+    def at_most(self, limit: "Index | int") -> "Index":
+        below = self.builder.icmp_signed("<", self.value, _int64(limit))
+        return replace(self, value=self.builder.select(below, self.value, _int64(limit)))
 
 
-@intrinsic
-def prefetch(typing: Any, *arguments: Any) -> Any:
-    """(floats, at): ask for the cache line of an element. An offset beyond the array is harmless."""
+@dataclass(frozen=True)
+class Pointer:
+    """The address of an array's element in generated code. Adding to it counts elements, as in C."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        vectors = Vectors(context, builder, signature, values)
-        address = builder.bitcast(vectors.at(*vectors.arguments), cgutils.voidptr_t)
-        flag = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, flag(0), flag(2), flag(1)])
+    builder: Any
+    value: Any
+    dtype: Any
 
-    return types.void(types.StarArgTuple.from_types(arguments)), emit
+    def __add__(self, offset: Index | int) -> "Pointer":
+        return replace(self, value=self.builder.gep(self.value, [_int64(offset)]))
+
+    def load_index(self) -> Index:
+        return Index(self.builder, self.builder.sext(self.builder.load(self.value), _INT64))
+
+    def load(self, lanes: int) -> Any:
+        """The next `lanes` 32-bit elements, as a float32 vector."""
+        return self.builder.load(self._to(ir.VectorType(_FLOAT, lanes)), align=4)
+
+    def broadcast(self, lanes: int) -> Any:
+        """One 32-bit element, in every lane of a float32 vector."""
+        undefined = ir.VectorType(_FLOAT, lanes)(ir.Undefined)
+        first = self.builder.insert_element(undefined, self.builder.load(self._to(_FLOAT)), _INT32(0))
+        return self.builder.shuffle_vector(first, first, ir.VectorType(_INT32, lanes)(None))
+
+    def store(self, vector: Any) -> None:
+        self.builder.store(vector, self._to(vector.type), align=4)
+
+    def _to(self, kind: Any) -> Any:
+        return self.builder.bitcast(self.value, kind.as_pointer())
+
+
+class Accumulator:
+    """A block of float32 sums, `rows` by `vectors * LANES`, that starts at zero and stays in registers."""
+
+    def __init__(self, builder: Any, rows: int, vectors: int) -> None:
+        self._builder = builder
+        self._columns = range(0, vectors * LANES, LANES)
+        self._sums = [[cgutils.alloca_once_value(builder, _vector()(None)) for _ in self._columns] for _ in range(rows)]
+
+    def add_outer_product(self, left: Sequence[Pointer], right: Pointer) -> None:
+        """Emit `sums[r, :] += left[r][0] * right[:]`. In int32 arrays, each element is a pair of bfloat16."""
+        builder = self._builder
+        multiply_add = _multiply_add_pairs if right.dtype == types.int32 else _multiply_add
+        factors = [(right + column).load(LANES) for column in self._columns]
+        for element, row_sums in zip(left, self._sums, strict=True):
+            scalar = element.broadcast(LANES)
+            for factor, total in zip(factors, row_sums, strict=True):
+                builder.store(multiply_add(builder, scalar, factor, builder.load(total)), total)
+
+    def write(self, rows: Sequence[Pointer], *, add: bool) -> None:
+        """Emit `rows[r][:] = sums[r, :]`, or `+=`. Every load comes before any store, so a row may be named twice."""
+        places = [row + column for row in rows for column in self._columns]
+        values = [self._builder.load(total) for row_sums in self._sums for total in row_sums]
+        if add:
+            values = [self._builder.fadd(value, place.load(LANES)) for value, place in zip(values, places, strict=True)]
+        for value, place in zip(values, places, strict=True):
+            place.store(value)
+
+
+def generated(emit: Callable[..., None]) -> Any:
+    """Make a function of `Pointer`s and `Index`es callable from a kernel, which passes it arrays and integers."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        arguments: list[Pointer | Index] = []
+        for kind, value in zip(signature.args[0], cgutils.unpack_tuple(builder, values[0]), strict=True):
+            if isinstance(kind, types.Array):
+                arguments.append(Pointer(builder, context.make_array(kind)(context, builder, value).data, kind.dtype))
+            else:
+                arguments.append(Index(builder, context.cast(builder, value, kind, types.int64)))
+        emit(*arguments)
+
+    @intrinsic
+    def call(typing: Any, *arguments: Any) -> Any:
+        return types.void(types.StarArgTuple.from_types(arguments)), lower
+
+    return call
+
+
+@contextlib.contextmanager
+def loop(count: Index) -> Iterator[Index]:
+    """Emit `for i in range(count)` around the code that the block emits."""
+    with cgutils.for_range(count.builder, count.value) as counter:
+        yield Index(count.builder, counter.index)
+
+
+@generated
+def prefetch_line(values: Pointer, offset: Index) -> None:
+    """Ask for the cache line of `values[offset]`, to be read. An offset beyond the array is harmless."""
+    address = values.builder.bitcast((values + offset).value, cgutils.voidptr_t)
+    _call(values.builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(2), _INT32(1))
+
+
+def _vector() -> Any:
+    return ir.VectorType(_FLOAT, LANES)
+
+
+def _int64(value: Index | int) -> Any:
+    return _INT64(value) if isinstance(value, int) else value.value
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    return _call(builder, f"llvm.fmuladd.v{LANES}f32", _vector(), a, b, c)
+
+
+def _multiply_add_pairs(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """Like `_multiply_add`, where each lane of `a` and `b` holds two bfloat16 and both products are added."""
+    words = ir.VectorType(_INT32, LANES)
+    pairs = [builder.bitcast(vector, words) for vector in (a, b)]
+    if NATIVE_BFLOAT16 and LANES == 16:
+        return _call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", _vector(), c, *pairs)
+    # The instruction, spelled out, so that the code around it can be tested on any processor.
+    a_high, b_high = (builder.bitcast(builder.and_(pair, words([-(2**16)] * LANES)), _vector()) for pair in pairs)
+    a_low, b_low = (builder.bitcast(builder.shl(pair, words([16] * LANES)), _vector()) for pair in pairs)
+    return _multiply_add(builder, a_low, b_low, _multiply_add(builder, a_high, b_high, c))

@@ -1,6 +1,6 @@
 """Sparse convolution over a kernel map."""
 
-from voxloom.ops.sparse_conv.epilogue import Finish
-from voxloom.ops.sparse_conv.function import can_finish, finished_conv, sparse_conv
+from voxloom.ops.sparse_conv.epilogue import Epilogue
+from voxloom.ops.sparse_conv.function import can_fuse_epilogue, fused_conv, sparse_conv
 
-__all__ = ["Finish", "can_finish", "finished_conv", "sparse_conv"]
+__all__ = ["Epilogue", "can_fuse_epilogue", "fused_conv", "sparse_conv"]

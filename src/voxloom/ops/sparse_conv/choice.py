@@ -10,9 +10,7 @@ import torch
 from torch import Tensor
 
 from voxloom.geometry.voxels import Sites
-from voxloom.ops.kernel_map.build import submanifold_map
-from voxloom.ops.kernel_map.pairs import KernelMap
-from voxloom.ops.kernel_map.window import Window
+from voxloom.ops.kernel_map import KernelMap, Window, submanifold_map
 from voxloom.ops.runtime import selfcheck, simd
 from voxloom.ops.sparse_conv import cpu, reference
 

@@ -6,15 +6,25 @@ import torch
 from torch import Tensor
 
 from voxloom.errors import InputError
-from voxloom.ops.kernel_map.pairs import KernelMap
+from voxloom.ops.kernel_map import KernelMap
 from voxloom.ops.sparse_conv import choice, cpu
-from voxloom.ops.sparse_conv.epilogue import Finish
+from voxloom.ops.sparse_conv.epilogue import Epilogue
 
 
 def sparse_conv(features: Tensor, weight: Tensor, kernel_map: KernelMap, bias: Tensor | None = None) -> Tensor:
-    """Convolve (N, in) features with (K, in, out) weights over a map. Differentiable to any order."""
-    if bias is not None and can_finish(features, weight, bias):
-        return finished_conv(features, weight, kernel_map, Finish(torch.ones_like(bias), bias))
+    """Sparse convolution, differentiable to any order.
+
+    Args:
+        features: (N, in), a row for each source cell of the map.
+        weight: (K, in, out), a matrix for each kernel offset.
+        kernel_map: Which input row meets which output row under each offset.
+        bias: (out,), or None.
+
+    Returns:
+        (M, out), a row for each target cell of the map.
+    """
+    if bias is not None and can_fuse_epilogue(features, weight, bias):
+        return fused_conv(features, weight, kernel_map, Epilogue(torch.ones_like(bias), bias))
     _check(features, weight, kernel_map)
     dtype = _compute_type(features, weight)
     if not features.is_cpu and kernel_map.source is kernel_map.target:  # An identity map: nothing to gather.
@@ -25,8 +35,8 @@ def sparse_conv(features: Tensor, weight: Tensor, kernel_map: KernelMap, bias: T
     return out if bias is None else out + bias.to(dtype)
 
 
-def can_finish(features: Tensor, weight: Tensor, *others: Tensor | None) -> bool:
-    """Whether `finished_conv` serves these tensors: float32, on the CPU, and no gradient wanted."""
+def can_fuse_epilogue(features: Tensor, weight: Tensor, *others: Tensor | None) -> bool:
+    """Whether `fused_conv` serves these tensors: float32, on the CPU, and no gradient wanted."""
     tensors = [tensor for tensor in (features, weight, *others) if tensor is not None]
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         return False
@@ -34,13 +44,13 @@ def can_finish(features: Tensor, weight: Tensor, *others: Tensor | None) -> bool
     return plain and _compute_type(features, weight) == torch.float32
 
 
-def finished_conv(features: Tensor, weight: Tensor, kernel_map: KernelMap, finish: Finish) -> Tensor:
-    """`finish(sparse_conv(...))` in one pass over the output. Ask `can_finish` first."""
+def fused_conv(features: Tensor, weight: Tensor, kernel_map: KernelMap, epilogue: Epilogue) -> Tensor:
+    """`epilogue(sparse_conv(...))` in one pass over the output. Ask `can_fuse_epilogue` first."""
     _check(features, weight, kernel_map)
     shape = (kernel_map.target.count, weight.shape[2])
-    if finish.residual is not None and finish.residual.shape != shape:
-        raise InputError(f"The residual must have the output's shape, {shape}, not {tuple(finish.residual.shape)}.")
-    return cpu.convolve(features, weight.detach(), kernel_map, finish)
+    if epilogue.residual is not None and epilogue.residual.shape != shape:
+        raise InputError(f"The residual must have the output's shape, {shape}, not {tuple(epilogue.residual.shape)}.")
+    return cpu.convolve(features, weight.detach(), kernel_map, epilogue)
 
 
 def _check(features: Tensor, weight: Tensor, kernel_map: KernelMap) -> None:
@@ -80,11 +90,11 @@ class _Convolve(torch.autograd.Function):
         if ctx.needs_input_grad[0]:
             of_features = _Convolve.apply(gradient, weight.transpose(1, 2), ctx.kernel_map.transposed())
         if ctx.needs_input_grad[1]:
-            of_weight = _Correlate.apply(features, gradient, ctx.kernel_map)
+            of_weight = _WeightGradient.apply(features, gradient, ctx.kernel_map)
         return of_features, of_weight, None
 
 
-class _Correlate(torch.autograd.Function):
+class _WeightGradient(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, features: Tensor, gradient: Tensor, kernel_map: KernelMap) -> Tensor:
         ctx.save_for_backward(features, gradient)

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from voxloom.ops.kernel_map.pairs import KernelMap
+from voxloom.ops.kernel_map import KernelMap
 from voxloom.ops.sparse_conv.plan import ROWS, plan
 
 _PAIRS = 32
@@ -100,6 +100,12 @@ def implicit_gemm(
     WIDTH: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
+    """Each program computes ROWS output rows and WIDTH of their channels.
+
+    for each offset that any of the rows has, and each slice of DEPTH input channels:
+        total += features[sources[offset], slice] @ weight[offset, slice]  # Zero where a row has no neighbour.
+    out[rows] = total
+    """
     block = tl.program_id(0)
     place = block * ROWS + tl.arange(0, ROWS)
     column = tl.program_id(1) * WIDTH + tl.arange(0, WIDTH)
@@ -137,6 +143,12 @@ def outer_products(
     WIDTH: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
+    """Each program computes a HEIGHT by WIDTH block of one offset's gradient, over one split of that offset's pairs.
+
+    for each PAIRS pairs of the split:
+        total += features[sources].T @ gradient[targets]
+    partials[split, offset] = total
+    """
     job = tl.program_id(0)
     split, offset = job // volume, job % volume
     channel = tl.program_id(1) * HEIGHT + tl.arange(0, HEIGHT)

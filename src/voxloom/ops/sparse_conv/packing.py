@@ -4,9 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from voxloom.ops.runtime.memory import empty_floats
-from voxloom.ops.runtime.threads import kernel, parallel_for
-from voxloom.ops.sparse_conv.blocks import PANEL, copy_row
+from voxloom.ops.runtime import empty_floats, kernel, parallel_for
+from voxloom.ops.sparse_conv.microkernels import PANEL, copy_row
 
 _GRAIN = 2**18
 """Floats that are worth waking a thread for."""
@@ -17,18 +16,18 @@ def pack(weight: Tensor) -> np.ndarray:
     weight = weight.detach().float()
     volume, inputs, outputs = weight.shape
     packed = empty_floats(volume, -(-outputs // PANEL), inputs, PANEL).numpy()
-    flat = memory_of(weight).numpy()
+    flat = flat_view(weight).numpy()
     parallel_for(_pack, volume, flat, *weight.stride(), outputs, packed, grain=-(-_GRAIN // (inputs * outputs)))
     return packed
 
 
-def memory_of(values: Tensor) -> Tensor:
+def flat_view(values: Tensor) -> Tensor:
     """Everything from a tensor's first element to its last, as one flat view."""
     span = 1 + sum((size - 1) * stride for size, stride in zip(values.shape, values.stride(), strict=True))
     return values.detach().as_strided((span,), (1,))
 
 
-def twins(values: Tensor) -> Tensor:
+def bfloat16_pairs(values: Tensor) -> Tensor:
     """Bfloat16 (..., C) as int32 (..., ceil(C / 2)), each holding two adjacent channels."""
     values = values.detach()
     if values.shape[-1] % 2 or values.storage_offset() % 2 or not values.is_contiguous():
@@ -36,9 +35,9 @@ def twins(values: Tensor) -> Tensor:
     return values.view(-1).view(torch.int32).view(*values.shape[:-1], values.shape[-1] // 2)
 
 
-def pack_twins(weight: Tensor) -> np.ndarray:
+def pack_bfloat16_pairs(weight: Tensor) -> np.ndarray:
     """`pack` for bfloat16 weights, with two adjacent input channels in each int32."""
-    return pack(twins(weight.transpose(1, 2)).view(torch.float32).transpose(1, 2)).view(np.int32)
+    return pack(bfloat16_pairs(weight.transpose(1, 2)).view(torch.float32).transpose(1, 2)).view(np.int32)
 
 
 def unpack_sum(partials: np.ndarray, outputs: int) -> Tensor:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from voxloom.ops.kernel_map.pairs import KernelMap
+from voxloom.ops.kernel_map import KernelMap
 
 ROWS = 64
 """Output rows in a block."""

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from voxloom.ops.kernel_map.pairs import KernelMap
+from voxloom.ops.kernel_map import KernelMap
 
 
 def convolve(features: Tensor, weight: Tensor, kernel_map: KernelMap) -> Tensor:

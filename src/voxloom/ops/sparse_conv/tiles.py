@@ -1,28 +1,33 @@
-"""The CPU kernels' loops over tiles of output rows.
+"""The CPU kernels' loops over tiles of output rows, around the microkernels.
 
 One thread owns a tile and visits its offsets in order, so there are no atomics and every sum has the same order at any
-thread count. numba's cache does not notice edits to `blocks.py`: touch this file after one.
+thread count.
 """
 
 import numpy as np
 
-from voxloom.ops.runtime.simd import BLOCK_ROWS, prefetch
-from voxloom.ops.runtime.threads import kernel
-from voxloom.ops.sparse_conv.blocks import (
+from voxloom.ops.runtime import kernel, prefetch_line
+from voxloom.ops.sparse_conv.microkernels import (
+    BLOCK_ROWS,
     PANEL,
     TAIL_ROWS,
     copy_row,
-    drain_row,
-    drain_row_with_residual,
-    outer_block,
-    outer_tail,
-    pair_block,
-    pair_tail,
+    gather_gemm,
+    gather_gemm_tail,
+    outer_products,
+    outer_products_tail,
+    write_back,
+    write_back_with_residual,
 )
 
 _TILE = 512
-_PAIRS, _WIDE_PAIRS = 64, 128
+"""Output rows whose sums stay in the cache together."""
+_LINE = 16
+"""Floats in a cache line."""
 _WIDE = 128
+"""From this many channels on, the weight gradient copies its input rows."""
+_PAIRS, _WIDE_PAIRS = 64, 128
+"""Pairs that the weight gradient packs at once."""
 
 
 @kernel
@@ -44,9 +49,9 @@ def find_starts(ranks: np.ndarray, bounds: np.ndarray, count: int) -> np.ndarray
 
 
 @kernel
-def _scratch(count: int) -> np.ndarray:
+def _aligned_zeros(count: int) -> np.ndarray:
     """Zeros that start on a cache line, so that no panel straddles two."""
-    block = np.zeros(count + 16, np.float32)
+    block = np.zeros(count + _LINE, np.float32)
     skip = (64 - np.int64(block.ctypes.data) % 64) % 64 // 4
     return block[skip : skip + count]
 
@@ -58,12 +63,13 @@ def _fills_a_block(rows: int) -> bool:
 
 
 @kernel(inline="always")
-def _fetch_ahead(values: np.ndarray, at: int, end: int, lines: int) -> int:
+def _prefetch_lines(values: np.ndarray, at: int, end: int, lines: int) -> int:
+    """Prefetch a few cache lines from flat offset `at`, unless it has reached `end`. Returns where to go on."""
     if at >= end:
         return at
     for line in range(lines):
-        prefetch(values, at + 16 * line)
-    return at + 16 * lines
+        prefetch_line(values, at + _LINE * line)
+    return at + _LINE * lines
 
 
 @kernel
@@ -76,19 +82,31 @@ def convolve(
     targets: np.ndarray,
     starts: np.ndarray,
     order: np.ndarray,
-    finish: np.ndarray,
+    epilogue: np.ndarray,
     residual: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Fill the rows of some tiles. `order` and `residual` are empty where there is none."""
+    """Fill the output rows of tiles `start:stop`.
+
+        for each tile:
+            for each kernel offset, and each panel of output channels:
+                for each block of the offset's pairs that end in the tile:
+                    sums[targets] += features[sources] @ weights[offset, panel]
+            for each row of the tile:
+                out[row] = epilogue(sums[row])
+
+    `weights` is (K, panels, in, PANEL), and `starts` is from `find_starts`. `targets` are ranks among the sorted cells,
+    which `order` turns into rows. `order` and `residual` are empty where there is none.
+    """
     volume, panels, inputs, _ = weights.shape
     count, outputs = out.shape
     panel_step = (_TILE + 1) * PANEL  # One spare row keeps the panels of a row in different cache sets.
-    sums = _scratch(panels * panel_step)
+    sums = _aligned_zeros(panels * panel_step)
     for tile in range(start, stop):
         base = tile * _TILE
         # While this tile is summed, fetch a few lines per block of its outputs and of the next tile's inputs.
-        next_in, next_out = (base + _TILE) * len(features) // count * inputs, base * outputs
+        next_in = (base + _TILE) * len(features) // count * inputs
+        next_out = base * outputs
         last_in, last_out = next_in + 3 * _TILE // 2 * inputs, next_out + _TILE * outputs
         for offset in range(volume):
             first, end = starts[tile, offset], starts[tile + 1, offset]
@@ -97,26 +115,29 @@ def convolve(
                 sums_at = panel * panel_step - base * PANEL
                 pair = first
                 while pair < end:
-                    next_in = _fetch_ahead(features, next_in, last_in, 3)
-                    next_out = _fetch_ahead(out, next_out, last_out, 2)
+                    next_in = _prefetch_lines(features, next_in, last_in, 3)
+                    next_out = _prefetch_lines(out, next_out, last_out, 2)
                     if _fills_a_block(end - pair):
-                        pair_block(
+                        gather_gemm(
                             features, inputs, sources, targets, pair, end - 1, weights, weights_at, sums, sums_at
                         )
                         pair += BLOCK_ROWS
                     else:
-                        pair_tail(features, inputs, sources, targets, pair, end - 1, weights, weights_at, sums, sums_at)
+                        gather_gemm_tail(
+                            features, inputs, sources, targets, pair, end - 1, weights, weights_at, sums, sums_at
+                        )
                         pair += TAIL_ROWS
         for rank in range(base, min(base + _TILE, count)):
-            sums_at, out_at = (rank - base) * PANEL, (order[rank] if len(order) else rank) * outputs
+            row = order[rank] if len(order) else rank
+            sums_at, out_at = (rank - base) * PANEL, row * outputs
             if len(residual):
-                drain_row_with_residual(sums, sums_at, panel_step, finish, residual, out, out_at, outputs)
+                write_back_with_residual(sums, sums_at, panel_step, epilogue, residual, out, out_at, outputs)
             else:
-                drain_row(sums, sums_at, panel_step, finish, residual, out, out_at, outputs)
+                write_back(sums, sums_at, panel_step, epilogue, residual, out, out_at, outputs)
 
 
 @kernel
-def correlate(
+def weight_gradient(
     start: int,
     stop: int,
     features: np.ndarray,
@@ -127,42 +148,56 @@ def correlate(
     shares: int,
     sums: np.ndarray,
 ) -> None:
-    """Fill `sums[group, share::shares]` for some jobs `group * shares + share`. A group is a run of tiles."""
+    """Fill `sums[group, share::shares]` for jobs `start:stop`, each `group * shares + share`.
+
+        for each tile of the job's group, and each kernel offset of its share:
+            for each batch of the offset's pairs that end in the tile:
+                pack gradient[targets] into panels
+                for each panel, and each block of input channels:
+                    sums[group, offset, panel] += features[sources].T @ gradient[targets]
+
+    `sums` is (groups, K, panels, in, PANEL), and a group is a run of tiles.
+    """
     groups, volume, panels, inputs, _ = sums.shape
     outputs, tiles = gradient.shape[1], len(starts) - 1
     # Narrow inputs are read in place. Wide rows lie a power of two apart, and would crowd into a few cache sets.
-    wide, pitch = min(inputs, outputs) >= _WIDE, inputs + 16
-    most = _WIDE_PAIRS if wide else _PAIRS
-    rows, panel_step = np.empty(most, np.int64), (most + 1) * PANEL
-    left, right = _scratch(most * pitch) if wide else features.reshape(-1), _scratch(panels * panel_step)
+    wide, pitch = min(inputs, outputs) >= _WIDE, inputs + _LINE
+    batch = _WIDE_PAIRS if wide else _PAIRS
+    panel_step = (batch + 1) * PANEL
+    row_starts = np.empty(batch, np.int64)
+    left = _aligned_zeros(batch * pitch) if wide else features.reshape(-1)
+    right = _aligned_zeros(panels * panel_step)
     for job in range(start, stop):
         group, share = divmod(job, shares)
         for offset in range(share, volume, shares):
             sums[group, offset] = 0
         for tile in range(group * tiles // groups, (group + 1) * tiles // groups):
+            # A job that owns every offset prefetches the next tile's rows, as `convolve` does.
             following = (tile + 1) * _TILE
             next_in, next_out = following * len(features) // len(gradient) * inputs, following * outputs
-            ahead = _TILE if shares == 1 else 0
-            last_in, last_out = next_in + 3 * ahead // 2 * inputs, next_out + ahead * outputs
+            window = _TILE if shares == 1 else 0
+            last_in, last_out = next_in + 3 * window // 2 * inputs, next_out + window * outputs
             for offset in range(share, volume, shares):
                 end = starts[tile + 1, offset]
-                for first in range(starts[tile, offset], end, most):
-                    pairs = min(most, end - first)
+                for first in range(starts[tile, offset], end, batch):
+                    pairs = min(batch, end - first)
                     for i in range(pairs):
-                        rows[i] = i * pitch if wide else sources[first + i] * inputs
+                        row_starts[i] = i * pitch if wide else sources[first + i] * inputs
                         if wide:
-                            copy_row(features, sources[first + i] * inputs, left, rows[i], PANEL, inputs)
+                            copy_row(features, sources[first + i] * inputs, left, row_starts[i], PANEL, inputs)
                         copy_row(gradient, targets[first + i] * outputs, right, i * PANEL, panel_step, outputs)
                     for panel in range(panels):
                         right_at = panel * panel_step
                         sums_at = ((group * volume + offset) * panels + panel) * inputs * PANEL
                         channel, last = 0, inputs - 1
                         while channel < inputs:
-                            next_in = _fetch_ahead(features, next_in, last_in, 5)
-                            next_out = _fetch_ahead(gradient, next_out, last_out, 4)
+                            next_in = _prefetch_lines(features, next_in, last_in, 5)
+                            next_out = _prefetch_lines(gradient, next_out, last_out, 4)
                             if inputs - channel >= BLOCK_ROWS and _fills_a_block(inputs - channel):
-                                outer_block(left, rows, channel, last, right, right_at, pairs, sums, sums_at)
+                                outer_products(left, row_starts, channel, last, right, right_at, pairs, sums, sums_at)
                                 channel += BLOCK_ROWS
                             else:
-                                outer_tail(left, rows, channel, last, right, right_at, pairs, sums, sums_at)
+                                outer_products_tail(
+                                    left, row_starts, channel, last, right, right_at, pairs, sums, sums_at
+                                )
                                 channel += TAIL_ROWS

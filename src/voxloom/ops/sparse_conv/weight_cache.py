@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from voxloom.ops.runtime.threads import kernel, parallel_for
-from voxloom.ops.sparse_conv.packing import memory_of
+from voxloom.ops.runtime import kernel, parallel_for
+from voxloom.ops.sparse_conv.packing import flat_view
 
 _CHUNK = 2**16
 _GRAIN = 16
@@ -27,7 +27,7 @@ def packed(weight: Tensor, pack: Callable[[Tensor], np.ndarray]) -> np.ndarray:
         return pack(weight)
     entries = _entries.setdefault(weight.untyped_storage(), {})
     key = pack, weight.dtype, weight.storage_offset(), weight.shape, weight.stride()
-    now = memory_of(weight).view(torch.uint8).numpy()
+    now = flat_view(weight).view(torch.uint8).numpy()
     entry = entries.get(key)
     if entry is None or not _equal(entry[0], now):
         entry = entries[key] = now.copy(), pack(weight)

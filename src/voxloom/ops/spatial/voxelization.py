@@ -24,7 +24,16 @@ class Voxelization:
 
 
 def voxelize(xyz: Any, voxel_size: float, *, batch: Any = None) -> Voxelization:
-    """Find the cells `floor(xyz / voxel_size)` of (N, 3) finite points, with an optional (N,) batch index."""
+    """Find the cells `floor(xyz / voxel_size)` that some points occupy.
+
+    Args:
+        xyz: (N, 3) finite points, within 2^31 cells of the origin.
+        voxel_size: A cell's edge, in the unit of `xyz`.
+        batch: (N,) batch index of each point; 0 if None.
+
+    Returns:
+        The cells, on the device of `xyz`.
+    """
     if not voxel_size > 0:
         raise InputError(f"voxel_size must be positive, not {voxel_size}.")
     cells = (as_rows(xyz, 3, None, "xyz").detach() / voxel_size).floor()

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from voxloom.ops.runtime.threads import kernel, parallel_for
+from voxloom.ops.runtime import kernel, parallel_for
 
 
 @kernel

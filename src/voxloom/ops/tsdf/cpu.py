@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voxloom.ops.runtime.threads import kernel, parallel_for
+from voxloom.ops.runtime import kernel, parallel_for
 from voxloom.ops.tsdf.storage import OFFSETS, SIDE, VOXELS, View, Voxels
 
 _ZERO, _ONE, _FAR = np.float32(0), np.float32(1), np.float32(1e30)
@@ -10,16 +10,16 @@ _TO_CORNER_ORIGIN = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
 
 
 def integrate(voxels: Voxels, coords: np.ndarray, blocks: np.ndarray, view: View) -> None:
-    """See `reference.integrate`."""
+    """Add a view to the (B,) numbered blocks of `voxels`, in place. `coords[blocks]` are their (B, 3) coordinates."""
     color = np.empty((0, 3), np.uint8) if view.color is None else view.color.reshape(-1, 3)
     labels = np.empty(0, np.int16) if view.labels is None else view.labels.reshape(-1)
     image = next((each for each in (view.color, view.labels) if each is not None), view.depth)
     projections = _TO_CORNER_ORIGIN @ np.stack([view.depth_projection, view.color_projection])
     sizes = np.array([view.depth.shape, image.shape[:2]], np.int32)
-    apart = not (
+    two_cameras = not (
         np.allclose(projections[0], projections[1], rtol=1e-12, atol=0) and view.depth.shape == image.shape[:2]
     )
-    cameras = projections, (projections[..., :3] @ OFFSETS).astype(np.float32), sizes, apart
+    cameras = projections, (projections[..., :3] @ OFFSETS).astype(np.float32), sizes, two_cameras
     limits = np.array([1 / view.truncation, min(view.max_depth, _FAR / 2), view.free_weight], np.float32)
     images = view.depth.reshape(-1), color, labels
     sums = voxels.distance, voxels.weight, voxels.color, voxels.votes
@@ -62,10 +62,10 @@ def _update(
     per_metre, max_depth, free_weight = limits[0], limits[1], limits[2]
     for voxel in range(VOXELS):
         depth = measured[voxel]
-        ahead = (depth - depths[voxel]) * per_metre
-        valid, within = (depth > _ZERO) & (depth <= max_depth) & (ahead >= -_ONE), ahead < _ONE
+        in_front = (depth - depths[voxel]) * per_metre
+        valid, within = (depth > _ZERO) & (depth <= max_depth) & (in_front >= -_ONE), in_front < _ONE
         gain = (_ONE if within else free_weight) if valid else _ZERO
-        distance[voxel] += gain * (ahead if valid & within else _ONE)
+        distance[voxel] += gain * (in_front if valid & within else _ONE)
         weight[voxel] += gain
         near[voxel] = valid & within
 
@@ -79,7 +79,7 @@ def _integrate(
     projections: np.ndarray,
     offsets: np.ndarray,
     sizes: np.ndarray,
-    apart: bool,
+    two_cameras: bool,
     limits: np.ndarray,
     depth: np.ndarray,
     color: np.ndarray,
@@ -99,7 +99,7 @@ def _integrate(
         _update(measured, depths, limits, distance[block], weight[block], near)
         if not (len(color) or len(labels)):
             continue
-        if apart:
+        if two_cameras:
             _project(coords[block], projections[1], offsets[1], sizes[1], pixels, depths)
             for voxel in range(VOXELS):
                 near[voxel] &= depths[voxel] < _FAR

@@ -14,7 +14,7 @@ def distances(coords: np.ndarray, view: View) -> Tensor:
 
 
 def integrate(voxels: Voxels, coords: np.ndarray, blocks: np.ndarray, view: View) -> None:
-    """Add a view to some blocks, whose coordinates are `coords[blocks]`."""
+    """See `cpu.integrate`."""
     distance = distances(coords[blocks], view)
     near = (distance >= -1) & (distance < 1)
     weight = near + view.free_weight * (distance >= 1)

@@ -6,7 +6,8 @@ voxel within the truncation of any pixel is missed, however thin the object or c
 
 import numpy as np
 
-from voxloom.ops.runtime.threads import kernel, parallel_for
+from voxloom.ops.runtime import kernel, parallel_for
+from voxloom.ops.spatial import VoxelTable
 from voxloom.ops.tsdf.storage import View
 
 REACH = 2**20 - 1
@@ -16,26 +17,22 @@ _FAR = np.float32(1e30)
 
 
 class BlockTable:
-    """A hash table that numbers blocks in the order of their first touch."""
+    """Numbers blocks in the order of their first touch."""
 
     def __init__(self) -> None:
+        self._table = VoxelTable(1.0)
         self.count = 0
-        self.coords = np.empty((1024, 3), np.int64)
-        self._slots = np.full(4 * len(self.coords), -1, np.int32)
+        self.coords = np.empty((0, 3), np.int64)
+        """(at least `count`, 3) the coordinates of each block. The rows beyond `count` are spare."""
 
     def touch(self, boxes: np.ndarray, most: int) -> np.ndarray | None:
         """The numbers of the blocks in some boxes, which are added if new; or None if that would exceed `most`."""
-        while True:
-            touched = np.zeros(len(self.coords), bool)
-            self.count, done = _insert(boxes, self._slots, self.coords, self.count, touched)
-            if self.count > most:
-                return None
-            if done:
-                return np.flatnonzero(touched)
-            self.coords = np.concatenate([self.coords, self.coords])
-            self._slots = np.full(4 * len(self.coords), -1, np.int32)
-            known = np.tile(self.coords[: self.count], 2).astype(np.int32)
-            _insert(known, self._slots, self.coords, 0, np.zeros(len(self.coords), bool))
+        touched = self._table.rows_in_boxes(boxes, most)
+        known, self.count = self.count, len(self._table)
+        if self.count > len(self.coords):
+            self.coords = np.resize(self.coords, (2 * self.count, 3))
+        self.coords[known : self.count] = self._table.cells(known)
+        return touched
 
 
 def touched_boxes(view: View) -> np.ndarray:
@@ -48,7 +45,7 @@ def touched_boxes(view: View) -> np.ndarray:
     boxes, counts = np.empty((bands, across * tile * tile, 6), np.int32), np.empty(bands, np.int64)
     limits = np.float32(view.truncation), np.float32(min(view.max_depth, float(_FAR) / 2))
     parallel_for(_box_bands, bands, view.depth, tile, rays, eye, *limits, boxes, counts, grain=16)
-    return _joined(boxes, counts)
+    return _concatenate_bands(boxes, counts)
 
 
 @kernel
@@ -64,6 +61,10 @@ def _box_bands(
     boxes: np.ndarray,
     counts: np.ndarray,
 ) -> None:
+    """Box the frustum of each run of depths, in each tile of some bands of pixel rows.
+
+    `rays` and `eye` turn (column, row, 1) * depth into voxel indices. A box inside the one before it is dropped.
+    """
     height, width = depth.shape
     lows, highs = np.empty(width, np.float32), np.empty(width, np.float32)
     for band in range(start, stop):
@@ -79,7 +80,7 @@ def _box_bands(
             right, low, last = min(left + tile, width), _FAR, np.float32(0)
             for x in range(left, right):
                 low, last = min(low, lows[x]), max(last, highs[x])
-            while low <= last:
+            while low <= last:  # One run: the depths from `low` to `high`, with `following` the next beyond them.
                 high, following, reach = last, _FAR, low + truncation + truncation
                 if last > reach:
                     high = low
@@ -88,7 +89,8 @@ def _box_bands(
                             z = depth[y, x]
                             high = max(high, z if z <= min(reach, max_depth) else low)
                             following = min(following, z if z > reach else _FAR)
-                near, far, repeats = max(np.float64(low - truncation), 0.0), np.float64(high + truncation), count > 0
+                near, far = max(np.float64(low - truncation), 0.0), np.float64(high + truncation)
+                repeats = count > 0
                 for axis in range(3):
                     centre = (rays[axis, 0] * (left + right - 1) + rays[axis, 1] * (top + bottom - 1)) / 2
                     spread = (abs(rays[axis, 0]) * (right - left) + abs(rays[axis, 1]) * (bottom - top)) / 2
@@ -103,7 +105,7 @@ def _box_bands(
 
 
 @kernel
-def _joined(boxes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _concatenate_bands(boxes: np.ndarray, counts: np.ndarray) -> np.ndarray:
     out, row = np.empty((counts.sum(), 6), np.int32), 0
     for band in range(len(counts)):
         for box in range(counts[band]):
@@ -111,27 +113,3 @@ def _joined(boxes: np.ndarray, counts: np.ndarray) -> np.ndarray:
                 out[row, column] = boxes[band, box, column]
             row += 1
     return out
-
-
-@kernel
-def _insert(
-    boxes: np.ndarray, slots: np.ndarray, coords: np.ndarray, count: int, touched: np.ndarray
-) -> tuple[int, bool]:
-    mask = len(slots) - 1
-    for box in range(len(boxes)):
-        for x in range(boxes[box, 0], boxes[box, 3] + 1):
-            for y in range(boxes[box, 1], boxes[box, 4] + 1):
-                for z in range(boxes[box, 2], boxes[box, 5] + 1):
-                    slot = ((x << 42) + (y << 21) + z) * -7046029254386353131 >> 34 & mask
-                    while slots[slot] >= 0:
-                        block = slots[slot]
-                        if (coords[block, 0] == x) & (coords[block, 1] == y) & (coords[block, 2] == z):
-                            break
-                        slot = (slot + 1) & mask
-                    if slots[slot] < 0:
-                        if count == len(coords):
-                            return count, False
-                        slots[slot], coords[count, 0], coords[count, 1], coords[count, 2] = count, x, y, z
-                        count += 1
-                    touched[slots[slot]] = True
-    return count, True

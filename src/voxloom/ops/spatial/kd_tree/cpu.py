@@ -4,26 +4,39 @@ import math
 
 import numpy as np
 
-from voxloom.ops.runtime.threads import kernel, parallel_for
-
-_LEAF = 16
+from voxloom.ops.runtime import kernel, parallel_for
 
 
 class Tree:
-    """Built once over (N, 3) finite points, then queried from any thread."""
+    """A k-d tree for exact nearest neighbours. It is built once, and may then be queried from any thread.
 
-    def __init__(self, xyz: np.ndarray) -> None:
-        leaves = 1 << max(0, math.ceil(math.log2(max(1, len(xyz)) / _LEAF)))
-        points, self.order = np.array(xyz, np.float64, order="C"), np.arange(len(xyz))
-        spans, boxes = np.zeros((2 * leaves, 3), np.int64), np.empty((2 * leaves, 7))
-        spans[1, 1] = len(xyz)
-        self._arrays = points, self.order, spans, boxes
+    Args:
+        xyz: (N, 3) finite points, which are copied.
+        leaf_size: The most points in a leaf.
+    """
+
+    def __init__(self, xyz: np.ndarray, *, leaf_size: int = 16) -> None:
+        leaves = 1 << max(0, math.ceil(math.log2(max(1, len(xyz)) / leaf_size)))
+        self.points = np.array(xyz, np.float64, order="C")
+        """(N, 3) the points, sorted so that each node's are adjacent."""
+        self.order = np.arange(len(xyz))
+        """(N,) the row of `xyz` that each of `points` came from."""
+        self.spans = np.zeros((2 * leaves, 3), np.int64)
+        """For each node: where its points begin and end, and the axis that it splits. The last half are leaves."""
+        self.boxes = np.empty((2 * leaves, 7))
+        """For each node: its lowest corner, its highest corner, and the coordinate that it splits at."""
+        self.spans[1, 1] = len(xyz)
+        self._arrays = self.points, self.order, self.spans, self.boxes
         for level in range(leaves.bit_length()):
             grain = max(1, (16384 << level) // max(1, len(xyz)))
             parallel_for(_split, 1 << level, 1 << level, *self._arrays, grain=grain)
 
     def query(self, queries: np.ndarray, k: int = 1, reach: float = math.inf) -> tuple[np.ndarray, np.ndarray]:
-        """(Q, k) distances, ascending, and rows; infinity and -1 where fewer than k points are nearer than `reach`."""
+        """The `k` nearest points to each of (Q, 3) queries, among those nearer than `reach`.
+
+        Returns:
+            (Q, k) ascending distances, and (Q, k) rows of `xyz`. Where points run out, they are infinity and -1.
+        """
         queries = np.require(queries, np.float64, ["C", "W"])
         distances, rows = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
         parallel_for(_search, len(queries), *self._arrays, queries, float(reach) ** 2, distances, rows, grain=1024)
@@ -34,41 +47,46 @@ class Tree:
 def _split(
     start: int, stop: int, first: int, points: np.ndarray, order: np.ndarray, spans: np.ndarray, boxes: np.ndarray
 ) -> None:
-    """Bound some nodes of a level, and part each at its median. A span is (begin, end, axis); a box ends in the cut."""
+    """Bound some nodes of the level that begins at node `first`, and split each at the median of its widest axis."""
     for node in range(first + start, first + stop):
         begin, end = spans[node, 0], spans[node, 1]
-        axis, widest = 0, -1.0
-        for each in range(3):
+        widest, width = 0, -1.0
+        for axis in range(3):
             low, high = np.inf, -np.inf
             for i in range(begin, end):
-                value = points[i, each]
-                low, high = min(low, value), max(high, value)
-            boxes[node, each], boxes[node, 3 + each] = low, high
-            if high - low > widest:
-                axis, widest = each, high - low
-        if 2 * node >= len(spans):
-            continue
-        middle, left, right = (begin + end) // 2, begin, end - 1
-        while left < right:
-            a, b, c = points[left, axis], points[middle, axis], points[right, axis]
-            pivot, i, j = max(min(a, b), min(max(a, b), c)), left, right
-            while i <= j:
-                while points[i, axis] < pivot:
-                    i += 1
-                while points[j, axis] > pivot:
-                    j -= 1
-                if i <= j:
-                    for each in range(3):
-                        points[i, each], points[j, each] = points[j, each], points[i, each]
-                    order[i], order[j] = order[j], order[i]
-                    i, j = i + 1, j - 1
-            if j < middle:
-                left = i
-            if middle < i:
-                right = j
-        spans[node, 2], boxes[node, 6] = axis, points[middle, axis]
-        spans[2 * node, 0], spans[2 * node, 1] = begin, middle
-        spans[2 * node + 1, 0], spans[2 * node + 1, 1] = middle, end
+                low, high = min(low, points[i, axis]), max(high, points[i, axis])
+            boxes[node, axis], boxes[node, 3 + axis] = low, high
+            if high - low > width:
+                widest, width = axis, high - low
+        if 2 * node < len(spans):
+            middle = (begin + end) // 2
+            _quickselect(points, order, widest, begin, end - 1, middle)
+            spans[node, 2], boxes[node, 6] = widest, points[middle, widest]
+            spans[2 * node, 0], spans[2 * node, 1] = begin, middle
+            spans[2 * node + 1, 0], spans[2 * node + 1, 1] = middle, end
+
+
+@kernel(inline="always")
+def _quickselect(points: np.ndarray, order: np.ndarray, axis: int, left: int, right: int, middle: int) -> None:
+    """Partition rows `left` to `right` about row `middle`. Both scans stop at equal values, so copies split evenly."""
+    while left < right:
+        a, b, c = points[left, axis], points[middle, axis], points[right, axis]
+        pivot = max(min(a, b), min(max(a, b), c))  # Their median.
+        i, j = left, right
+        while i <= j:
+            while points[i, axis] < pivot:
+                i += 1
+            while points[j, axis] > pivot:
+                j -= 1
+            if i <= j:
+                for column in range(3):
+                    points[i, column], points[j, column] = points[j, column], points[i, column]
+                order[i], order[j] = order[j], order[i]
+                i, j = i + 1, j - 1
+        if j < middle:
+            left = i
+        if middle < i:
+            right = j
 
 
 @kernel
@@ -84,6 +102,11 @@ def _search(
     distances: np.ndarray,
     rows: np.ndarray,
 ) -> None:
+    """Depth-first search, nearer child first, for queries `start:stop`. All distances are squared until the end.
+
+    `waiting` is a stack of farther children, and `bounds` how far away each is at least. A node that is no nearer than
+    the worst of k neighbours is skipped, so any number of copies of one point cost no more than k of them.
+    """
     k, leaves = distances.shape[1], len(spans) // 2
     waiting, bounds = np.empty(64, np.int64), np.empty(64)
     for q in range(start, stop):
@@ -108,7 +131,7 @@ def _search(
             for i in range(np.uint64(spans[node, 0]), np.uint64(spans[node, 1])):
                 dx, dy, dz = points[i, 0] - x, points[i, 1] - y, points[i, 2] - z
                 squared = dx * dx + dy * dy + dz * dz
-                if squared < worst:
+                if squared < worst:  # Insertion sort.
                     slot = min(found, k - 1)
                     found = slot + 1
                     while slot > 0 and distances[q, slot - 1] > squared:

@@ -9,8 +9,11 @@ import math
 
 import numpy as np
 
-from voxloom.ops.runtime.threads import kernel
+from voxloom.ops.runtime import kernel
+from voxloom.ops.spatial.surface.cpu import extreme_eigenvalues
 
+LEAF_SIZE = 32
+"""Points that share one gathering. Each has a bit in a mask."""
 _FAST = {"reassoc", "contract", "nsz"}
 _LANES = 32
 """Candidates are padded to a multiple of this, so that loops have no scalar tail."""
@@ -20,88 +23,92 @@ _LANES = 32
 def describe_leaves(
     start: int,
     stop: int,
-    axes: np.ndarray,
-    shades: np.ndarray,
-    order: np.ndarray,
+    points: np.ndarray,
+    spans: np.ndarray,
     boxes: np.ndarray,
+    colors: np.ndarray,
+    wanted: np.ndarray,
     k: int,
     cues: np.ndarray,
 ) -> None:
-    count, leaves = axes.shape[1], len(boxes) // 2
+    """Fill the (2, N) cues of the `wanted` points in some leaves of a `Tree`. `colors` is (3, N), or (0, N)."""
+    leaves = len(boxes) // 2
     near = np.zeros((7, 1024), np.float32)  # x, y, z from the leaf's corner; red, green, blue; squared distance.
     stack = np.zeros(128, np.int64)
-    for leaf in range(start, stop):
-        first, last, box = leaf * count // leaves, (leaf + 1) * count // leaves, boxes[leaves + leaf]
-        diagonal = math.sqrt(_squared_size(box))
-        reach = 0.6 * diagonal * math.sqrt(k / (last - first)) + 1e-9
-        reach = min(reach, 1.5 * _smallest_size(boxes, leaves + leaf) * math.sqrt(k / 50) + 1e-9)
-        waiting, guess = (1 << (last - first)) - 1, reach * reach / 2
+    for leaf in range(leaves + start, leaves + stop):
+        first, last = spans[leaf, 0], spans[leaf, 1]
+        reach = _first_reach(boxes, leaf, k, last - first)
+        guess, waiting = reach * reach / 2, 0
+        for row in range(first, last):
+            waiting |= wanted[row] << (row - first)
         while waiting:
-            size = _gather(axes, shades, boxes, box, reach, near, stack)
+            size = _gather(points, spans, boxes, colors, leaf, reach, near, stack)
             if size < 0:
                 near = np.zeros((7, 4 * near.shape[1]), np.float32)
                 continue
             for row in range(first, last):
                 if not waiting >> (row - first) & 1:
                     continue
-                x = np.float32(axes[0, row] - box[0, 0])
-                y = np.float32(axes[1, row] - box[0, 1])
-                z = np.float32(axes[2, row] - box[0, 2])
+                x = np.float32(points[row, 0] - boxes[leaf, 0])
+                y = np.float32(points[row, 1] - boxes[leaf, 1])
+                z = np.float32(points[row, 2] - boxes[leaf, 2])
                 inside = _measure(near, size, x, y, z, np.float32(reach * reach))
                 if inside >= k:
                     guess = _threshold(near[6], size, k, reach * reach, inside, guess)
-                    cues[0, order[row]] = _variation(near, size, x, y, z, np.float32(guess))
-                    if len(shades):
-                        cues[1, order[row]] = _contrast(near, size, shades, row, np.float32(guess))
+                    cues[0, row] = _variation(near, size, x, y, z, np.float32(guess))
+                    if len(colors):
+                        cues[1, row] = _contrast(near, size, colors, row, np.float32(guess))
                     waiting ^= 1 << (row - first)
             reach *= 1.6
 
 
 @kernel(inline="always")
-def _squared_size(box: np.ndarray) -> float:
-    return (box[1, 0] - box[0, 0]) ** 2 + (box[1, 1] - box[0, 1]) ** 2 + (box[1, 2] - box[0, 2]) ** 2
+def _first_reach(boxes: np.ndarray, leaf: int, k: int, count: int) -> float:
+    """A radius that should hold k points of a surface. The sibling counts, since a stray point stretches a leaf."""
+    own, sibling = _diagonal(boxes[leaf]), _diagonal(boxes[max(1, leaf ^ 1)])
+    return min(0.6 * own * math.sqrt(k / count), 1.5 * min(own, sibling) * math.sqrt(k / 50)) + 1e-9
 
 
 @kernel(inline="always")
-def _smallest_size(boxes: np.ndarray, node: int) -> float:
-    """The smaller diagonal of a leaf and its sibling, since one stray point stretches a leaf."""
-    return math.sqrt(min(_squared_size(boxes[node]), _squared_size(boxes[max(1, node ^ 1)])))
+def _diagonal(box: np.ndarray) -> float:
+    return math.sqrt((box[3] - box[0]) ** 2 + (box[4] - box[1]) ** 2 + (box[5] - box[2]) ** 2)
 
 
 @kernel
 def _gather(
-    axes: np.ndarray,
-    shades: np.ndarray,
+    points: np.ndarray,
+    spans: np.ndarray,
     boxes: np.ndarray,
-    box: np.ndarray,
+    colors: np.ndarray,
+    leaf: int,
     reach: float,
     near: np.ndarray,
     stack: np.ndarray,
 ) -> int:
-    """Pack the points within `reach` of a box. Returns their padded number, or -1 if `near` is too small."""
-    count, leaves, limit = axes.shape[1], len(boxes) // 2, (1.001 * reach) ** 2
-    x0, y0, z0, x1, y1, z1 = box[0, 0], box[0, 1], box[0, 2], box[1, 0], box[1, 1], box[1, 2]
+    """Pack the points within `reach` of a leaf's box. Returns their padded number, or -1 if `near` is too small."""
+    leaves, limit = len(boxes) // 2, (1.001 * reach) ** 2
+    x0, y0, z0, x1, y1, z1 = boxes[leaf, :6]
     size, depth, stack[0] = 0, 1, 1
     while depth:
         depth -= 1
         node = stack[depth]
-        dx = max(x0 - boxes[node, 1, 0], boxes[node, 0, 0] - x1, 0.0)
-        dy = max(y0 - boxes[node, 1, 1], boxes[node, 0, 1] - y1, 0.0)
-        dz = max(z0 - boxes[node, 1, 2], boxes[node, 0, 2] - z1, 0.0)
+        dx = max(x0 - boxes[node, 3], boxes[node, 0] - x1, 0.0)
+        dy = max(y0 - boxes[node, 4], boxes[node, 1] - y1, 0.0)
+        dz = max(z0 - boxes[node, 5], boxes[node, 2] - z1, 0.0)
         if dx * dx + dy * dy + dz * dz > limit:
             continue
         if node < leaves:
             stack[depth], stack[depth + 1] = 2 * node + 1, 2 * node
             depth += 2
             continue
-        first, last = (node - leaves) * count // leaves, (node - leaves + 1) * count // leaves
+        first, last = spans[node, 0], spans[node, 1]
         if size + last - first + _LANES > near.shape[1]:
             return -1
-        for row in range(first, last):
-            x, y, z = axes[0, row], axes[1, row], axes[2, row]
+        for row in range(np.uint64(first), np.uint64(last)):
+            x, y, z = points[row, 0], points[row, 1], points[row, 2]
             near[0, size], near[1, size], near[2, size] = x - x0, y - y0, z - z0
-            for channel in range(len(shades)):
-                near[3 + channel, size] = shades[channel, row]
+            for channel in range(len(colors)):
+                near[3 + channel, size] = colors[channel, row]
             dx, dy, dz = max(x0 - x, x - x1, 0.0), max(y0 - y, y - y1, 0.0), max(z0 - z, z - z1, 0.0)
             size += dx * dx + dy * dy + dz * dz <= limit
     while size % _LANES:
@@ -164,23 +171,15 @@ def _variation(near: np.ndarray, size: int, x: float, y: float, z: float, limit:
 
 @kernel
 def _smallest_share(xx: float, yy: float, zz: float, xy: float, xz: float, yz: float) -> float:
-    """A symmetric matrix's smallest eigenvalue over its trace, by the trigonometric solution of the cubic."""
-    third = (xx + yy + zz) / 3
-    if not third > 0:
-        return 0.0
-    a, b, c = xx - third, yy - third, zz - third
-    spread = math.sqrt((a * a + b * b + c * c + 2 * (xy * xy + xz * xz + yz * yz)) / 6)
-    if spread < 1e-9 * third:
-        return 1 / 3
-    determinant = a * (b * c - yz * yz) - xy * (xy * c - yz * xz) + xz * (xy * yz - b * xz)
-    angle = math.acos(min(1.0, max(-1.0, determinant / (2 * spread**3)))) / 3
-    return max(0.0, third + 2 * spread * math.cos(angle + 2 * math.pi / 3)) / (3 * third)
+    """A symmetric matrix's smallest eigenvalue over its trace."""
+    trace = xx + yy + zz
+    return max(0.0, extreme_eigenvalues(xx, yy, zz, xy, xz, yz)[0]) / trace if trace > 0 else 0.0
 
 
 @kernel(fastmath=_FAST)
-def _contrast(near: np.ndarray, size: int, shades: np.ndarray, row: int, limit: float) -> float:
+def _contrast(near: np.ndarray, size: int, colors: np.ndarray, row: int, limit: float) -> float:
     reds, greens, blues, squared = near[3], near[4], near[5], near[6]
-    red, green, blue = shades[0, row], shades[1, row], shades[2, row]
+    red, green, blue = colors[0, row], colors[1, row], colors[2, row]
     zero = n = total = np.float32(0)
     for at in range(size):
         inside, difference = squared[at] <= limit, abs(reds[at] - red) + abs(greens[at] - green) + abs(blues[at] - blue)

@@ -12,5 +12,5 @@ def rows(batches: list[np.ndarray], size: float) -> tuple[list[np.ndarray], np.n
 
 
 def add_rows(sums: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
-    """Add (N, C) values to some rows of (M, C) sums. Negative rows are left out."""
+    """See `cpu.add_rows`."""
     np.add.at(sums, rows[rows >= 0], values[rows >= 0])

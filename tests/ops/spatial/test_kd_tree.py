@@ -6,9 +6,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from voxloom import InputError
-from voxloom.ops.farthest import reference as plain_farthest
-from voxloom.ops.farthest.function import farthest_points
-from voxloom.ops.spatial.kd_tree import reference
+from voxloom.ops.spatial.kd_tree import cpu, reference
 from voxloom.ops.spatial.kd_tree.cpu import Tree
 from voxloom.ops.spatial.kd_tree.function import nearest
 
@@ -35,14 +33,27 @@ def test_nothing_is_found_out_of_reach_in_an_empty_cloud_or_for_an_invalid_query
         nearest(queries, queries)
 
 
-@given(st.integers(0, 1000), st.sampled_from([3, 50, 300]))
-def test_farthest_points_match_plain_torch(seed, count):
-    torch.manual_seed(seed)
-    torch.set_num_threads(seed % 3 + 1)
-    xyz, weights = torch.randint(100, (3, count, 3)).float(), torch.randint(4, (3, count)).float()
-    assert torch.equal(farthest_points(xyz, weights, 40), plain_farthest.farthest_points(xyz, weights, 40))
+class CountedReads(np.ndarray):
+    reads = 0
+
+    def __getitem__(self, index):
+        CountedReads.reads += 1
+        return super().__getitem__(index)
 
 
-def test_farthest_points_weigh_squared_distance_and_skip_weightless_points():
-    xyz = torch.tensor([[[-9.0, 0, 0], [0, 0, 0], [2, 0, 0], [3, 0, 0], [50, 0, 0]]])
-    assert farthest_points(xyz, torch.tensor([[0.0, 1, 3, 1, 0]]), 4).tolist() == [[1, 2, 3, 1]]
+def test_copies_of_a_point_do_not_lengthen_a_search():
+    others = np.random.default_rng(0).normal(size=(2000, 3))
+    queries = np.r_[np.zeros((1, 3)), others[:30] / 100]
+    for copies in (1000, 100_000):
+        tree, CountedReads.reads = Tree(np.r_[others, np.zeros((copies, 3))]), 0
+        distances, rows = np.empty((len(queries), 8)), np.empty((len(queries), 8), np.int64)
+        arrays = tree.points.view(CountedReads), tree.order, tree.spans, tree.boxes
+        cpu._search.py_func(0, len(queries), *arrays, queries, np.inf, distances, rows)
+        np.testing.assert_allclose(distances[:, -1], np.linalg.norm(queries, axis=1))
+        assert CountedReads.reads / 3 / len(queries) < 400
+
+
+def test_copies_of_a_point_do_not_lengthen_a_split():
+    points, CountedReads.reads = np.zeros((2000, 3)).view(CountedReads), 0
+    cpu._quickselect.py_func(points, np.arange(2000), 0, 0, 1999, 1000)
+    assert CountedReads.reads < 10 * len(points)

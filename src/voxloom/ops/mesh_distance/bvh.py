@@ -1,4 +1,4 @@
-"""A tree with eight children to a node and eight triangles to a leaf, laid out so that one vector holds all eight."""
+"""A bounding volume hierarchy with eight children to a node and eight triangles to a leaf, to fill one vector."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ _SLIVER = 1e-5
 """Height over length, below which float32 cannot tell a triangle's inside from its outside and its edges stand in."""
 
 
-class Tree(NamedTuple):
+class Bvh(NamedTuple):
     """Node 0 is the root. A child numbered `len(children)` or more is the leaf with that much less."""
 
     children: np.ndarray
@@ -28,7 +28,7 @@ class Tree(NamedTuple):
     """(8 * leaves,) the number that each of those had in the input."""
 
 
-def build_tree(triangles: np.ndarray) -> Tree:
+def build_bvh(triangles: np.ndarray) -> Bvh:
     """The tree of (F, 3, 3) float64 corners, which should be centred and of about unit size."""
     order = _spatial_order(triangles.mean(axis=1).astype(np.float32))
     faces = np.pad(order, (0, -len(order) % WIDTH), mode="edge")
@@ -40,7 +40,7 @@ def build_tree(triangles: np.ndarray) -> Tree:
     boxes, dipoles = zip(*_summaries(triangles, spans), strict=True)
     ends = np.cumsum([len(level) for level in boxes])
     children = np.concatenate([end + WIDTH * np.arange(len(level)) for end, level in zip(ends, boxes, strict=True)])
-    return Tree(children, np.concatenate(boxes), np.concatenate(dipoles), _leaves(triangles), triangles, faces)
+    return Bvh(children, np.concatenate(boxes), np.concatenate(dipoles), _leaves(triangles), triangles, faces)
 
 
 def _spatial_order(centres: np.ndarray) -> np.ndarray:

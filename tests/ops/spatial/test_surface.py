@@ -3,13 +3,10 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
-from voxloom.ops.matching import cpu as matching
-from voxloom.ops.matching import reference as plain_matching
-from voxloom.ops.spatial.surface import cpu as surface
-from voxloom.ops.spatial.surface import reference as plain_surface
+from voxloom.ops.spatial.surface import cpu, reference
 
 few = settings(max_examples=6)
 
@@ -28,13 +25,13 @@ def directions(rng, *shape):
 def test_cell_means(seed, count, size):
     rng = generator(seed)
     xyz, grid = rng.normal(size=(count, 3)), np.c_[Rotation.random(rng=rng).as_matrix() / size, rng.normal(size=3)]
-    for ours, theirs in zip(surface.cell_means(xyz, grid), plain_surface.cell_means(xyz, grid), strict=True):
+    for ours, theirs in zip(cpu.cell_means(xyz, grid), reference.cell_means(xyz, grid), strict=True):
         assert_allclose(ours, theirs, atol=1e-12)
 
 
 def test_points_beyond_the_grid_are_left_out():
     xyz = np.array([[1e30, 0, 0], [np.nan, 0, 0], [-0.5, 0, 0], [0.5, 0, 0]])
-    assert surface.cell_means(xyz, np.eye(4)[:3])[1].tolist() == [2, 3]
+    assert cpu.cell_means(xyz, np.eye(4)[:3])[1].tolist() == [2, 3]
 
 
 @few
@@ -44,14 +41,14 @@ def test_fit_planes(seed, thickness):
     xyz = Rotation.random(rng=rng).apply(rng.normal(size=(300, 3)) * [2, 1, thickness]) + 1e5
     rows = np.array([rng.permutation(300)[:12] for _ in range(100)])
     rows[::2, 8:] = -1
-    (normals, variances), (true_normals, true_variances) = (m.fit_planes(xyz, rows) for m in (surface, plain_surface))
+    (normals, variances), (true_normals, true_variances) = (m.fit_planes(xyz, rows) for m in (cpu, reference))
     assert_allclose(variances, true_variances, atol=1e-7)
     assert_allclose(np.abs((normals * true_normals).sum(axis=1)), 1, atol=1e-7)
 
 
 @pytest.mark.parametrize("step", [[0, 0, 0], [1, 0, 0], [1, 2, 3]])
 def test_a_point_or_a_line_still_gets_a_unit_normal(step):
-    normals, _ = surface.fit_planes(np.arange(5.0)[:, None] * step, np.arange(5)[None])
+    normals, _ = cpu.fit_planes(np.arange(5.0)[:, None] * step, np.arange(5)[None])
     assert np.linalg.norm(normals) == pytest.approx(1)
 
 
@@ -62,20 +59,4 @@ def test_gicp_equations(seed):
     rows = np.where(rng.random((4, 600)) < 0.1, rng.integers(50, size=(4, 600)), -1)
     moving = rng.normal(size=(4, 600, 3)), directions(rng, 4, 600), rows
     arguments = *moving, rng.normal(size=(50, 3)), directions(rng, 50), rng.normal(size=(4, 3)), 0.01, 0.7
-    assert_allclose(surface.gicp_equations(*arguments), plain_surface.gicp_equations(*arguments), atol=1e-9)
-
-
-@few
-@given(st.integers(0, 1000))
-def test_shape_histograms(seed):
-    rng = generator(seed)
-    arguments = rng.normal(size=(400, 3)) + 1e6, directions(rng, 400), rng.permutation(400)[:150], 1.0
-    assert_allclose(matching.shape_histograms(*arguments), plain_matching.shape_histograms(*arguments), atol=1e-3)
-
-
-@few
-@given(st.integers(0, 1000), st.sampled_from([3, 64, 150]))
-def test_consistent_groups(seed, count):
-    source, target = generator(seed).integers(12, size=(2, count, 3)).astype(float)
-    arguments = source, target, 1.2345
-    assert_array_equal(matching.consistent_groups(*arguments), plain_matching.consistent_groups(*arguments))
+    assert_allclose(cpu.gicp_equations(*arguments), reference.gicp_equations(*arguments), atol=1e-9)

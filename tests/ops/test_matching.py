@@ -1,0 +1,22 @@
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tests.ops.spatial.test_surface import directions, few, generator
+from voxloom.ops.matching import cpu, reference
+
+
+@few
+@given(st.integers(0, 1000))
+def test_shape_histograms(seed):
+    rng = generator(seed)
+    arguments = rng.normal(size=(400, 3)) + 1e6, directions(rng, 400), rng.permutation(400)[:150], 1.0
+    assert_allclose(cpu.shape_histograms(*arguments), reference.shape_histograms(*arguments), atol=1e-3)
+
+
+@few
+@given(st.integers(0, 1000), st.sampled_from([3, 64, 150]))
+def test_consistent_groups(seed, count):
+    source, target = generator(seed).integers(12, size=(2, count, 3)).astype(float)
+    arguments = source, target, 1.2345
+    assert_array_equal(cpu.consistent_groups(*arguments), reference.consistent_groups(*arguments))
