@@ -116,7 +116,7 @@ def agreement(run: Path, path: Path) -> None:
     model, cloud, passes = voxloom.load(run), voxloom.read_points(path), []
     whole = model.predict(cloud, tile_voxels=len(cloud))
     model.network.register_forward_hook(lambda *_: passes.append(None))
-    same = (model.predict(cloud, tile_voxels=100_000) == whole).double().mean().item()
+    same = (model.predict(cloud, tile_voxels=100_000) == whole).mean()
     assert len(passes) > 2
     report(f"2 million points in {len(passes)} tiles: share as in one pass", same, 0.99, note=f"{same:.5f}")
 

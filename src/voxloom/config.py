@@ -1,6 +1,7 @@
 """Settings are frozen dataclasses. This module changes them from YAML or flags, and turns them back into plain data."""
 
 import dataclasses
+import difflib
 import math
 import types
 import typing
@@ -97,12 +98,11 @@ def _nearest(settings: Any, prefix: str, key: str, names: list[str]) -> str:
     elsewhere = [path for path in paths if path.endswith(f".{key}")]
     if elsewhere:
         return f"Did you mean '{prefix}{elsewhere[0]}'?"
-    advice = suggest(key, paths if "." in key else names)
-    if not advice.startswith("Did"):
-        leaves = {path.rpartition(".")[2]: path for path in reversed(paths)}
-        leaf = suggest(key, leaves)
-        return suggest(leaves[leaf.split("'")[1]], paths) if leaf.startswith("Did") else suggest(key, names)
-    return advice.replace("'", f"'{prefix}", 1)
+    by_leaf = {path.rpartition(".")[2]: path for path in reversed(paths)}
+    for spellings in ({name: name for name in (paths if "." in key else names)}, by_leaf):
+        if close := difflib.get_close_matches(key, spellings, n=1):
+            return f"Did you mean '{prefix}{spellings[close[0]]}'?"
+    return suggest(key, names)
 
 
 def _convert(value: Any, kind: Any, current: Any, name: str) -> Any:

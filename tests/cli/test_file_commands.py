@@ -1,6 +1,8 @@
 """`info`, `convert` and `view`."""
 
 import json
+import subprocess
+import sys
 
 import numpy as np
 
@@ -68,3 +70,17 @@ def test_convert(cli, tmp_path):
     assert_refused(cli("view", tmp_path / "a.pcd", "--out", tmp_path / "a.ply"), ".html")
     assert_refused(cli("view", tmp_path / "a.pcd", "--field", "error", "--out", tmp_path / "a.html"), "label")
     assert set(tmp_path.iterdir()) == before
+
+
+def test_commands_on_clouds_import_no_torch(tmp_path):
+    program = """
+import sys
+from voxloom.cli.main import main
+for old, new in zip(sys.argv[1:], sys.argv[2:]):
+    assert main(["convert", old, new]) == main(["info", new]) == 0
+assert main(["view", new, "--out", "page.html"]) == 0
+assert "torch" not in sys.modules
+"""
+    voxloom.write_points(tmp_path / "a.ply", sample_cloud())
+    names = ["a.ply", "a.laz", "a.pcd", "a.csv", "a.npy"]
+    subprocess.run([sys.executable, "-c", program, *names], cwd=tmp_path, check=True)

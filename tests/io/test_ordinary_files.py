@@ -1,10 +1,14 @@
 """Files as spreadsheets and surveyors write them, and copies of training data in other formats."""
 
+import warnings
+
 import numpy as np
 import pytest
+from PIL import Image
 
 import voxloom
 from voxloom.datasets.segmentation.layouts import open_segmentation
+from voxloom.io.images import read_image
 from voxloom.segment.survey.files import plan_outputs
 
 
@@ -69,3 +73,19 @@ def test_predictions_do_not_replace_true_labels(tmp_path, scan, labels):
         (tmp_path / name).touch()
     with pytest.raises(voxloom.InputError, match="true labels"):
         plan_outputs([tmp_path / scan], tmp_path / labels)
+
+
+def test_an_accent_far_down_a_windows_table(tmp_path):
+    cloud = read(tmp_path, "x,y,z,name\n" + "1.5,2.5,3.5,kerb\n" * 9000 + "1.5,2.5,3.5,Gebäude\n", "cp1252")
+    assert cloud.fields["name"][-1] == "Gebäude"
+
+
+def test_reading_never_touches_the_hosts_settings(tmp_path, monkeypatch):
+    voxloom.write_points(tmp_path / "a.pcd", np.full((3, 3), 0.1))  # Doubles, so it is text.
+    Image.new("RGB", (40, 40)).save(tmp_path / "a.png")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    with monkeypatch.context() as patch:
+        patch.delattr(warnings, "catch_warnings")
+        assert len(read(tmp_path, "x,y,z\n1,2,3\n")) == 1 and len(voxloom.read_points(tmp_path / "a.pcd")) == 3
+        assert read_image(tmp_path / "a.png").shape == (40, 40, 3)
+    assert Image.MAX_IMAGE_PIXELS == 100

@@ -9,6 +9,7 @@ import numpy as np
 
 from voxloom.errors import InputError
 from voxloom.geometry.arrays import as_array, as_columns
+from voxloom.geometry.metadata import Metadata
 
 _ISOLATION = 5.0
 _FEWEST_IN_A_SCAN = 100
@@ -25,10 +26,7 @@ class PointCloud:
     fields: Mapping[str, np.ndarray]
     """Other values of each point. Each keeps the type that it has in the file."""
     metres_per_unit: float
-    metadata: Mapping[str, Any] = field(repr=False)
-    """What a reader wants a writer to know. `source` is the file's name, for messages. `zero_is_missing` settles
-    whether (0, 0, 0) means no return, where the format says so. `crs` names the coordinate system, `unread` lists
-    what the reader left out, and `legend` has the name and colour of each value of `prediction`."""
+    metadata: Metadata = field(repr=False)
 
     def __init__(
         self,

@@ -9,6 +9,7 @@ import numpy as np
 from voxloom.errors import InputError
 from voxloom.geometry.arrays import as_columns
 from voxloom.geometry.cloud import PointCloud
+from voxloom.geometry.metadata import Metadata
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -24,8 +25,7 @@ class Mesh:
     fields: Mapping[str, np.ndarray]
     """Other values of each vertex, such as `label`, or `nx`, `ny` and `nz`."""
     metres_per_unit: float
-    metadata: Mapping[str, Any] = field(repr=False)
-    """`source` is the file's name, for messages."""
+    metadata: Metadata = field(repr=False)
 
     def __init__(
         self,

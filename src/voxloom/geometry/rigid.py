@@ -2,8 +2,9 @@
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
+
+from voxloom.geometry.poses import move, pose_of, upright  # noqa: F401
 
 
 def transform_points(a_from_b: Tensor, xyz: Tensor) -> Tensor:
@@ -78,22 +79,3 @@ def fit_rigid(source: Tensor, target: Tensor, weights: Tensor) -> Tensor:
     stand_in = torch.diag(torch.arange(3, 0, -1, dtype=covariance.dtype, device=covariance.device))
     rotation = nearest_rotation(covariance.where(solvable[..., None], stand_in))
     return from_rotation_translation(rotation, (there - (rotation @ here[..., None])[..., 0]).where(solvable, 0))
-
-
-def move(poses: np.ndarray, xyz: np.ndarray) -> np.ndarray:
-    """`transform_points` for NumPy arrays."""
-    return xyz @ poses[..., :3, :3].swapaxes(-1, -2) + poses[..., None, :3, 3]
-
-
-def pose_of(rotation: np.ndarray, translation: ArrayLike) -> np.ndarray:
-    """`from_rotation_translation` for one pose in NumPy."""
-    pose = np.eye(4)
-    pose[:3, :3], pose[:3, 3] = rotation, translation
-    return pose
-
-
-def upright(up: np.ndarray) -> np.ndarray:
-    """(3, 3) a rotation that takes the unit vector `up` to z. It is the identity if `up` is z already."""
-    y = np.cross(up, np.eye(3)[np.abs(up).argmin()])
-    y /= np.linalg.norm(y)
-    return np.stack([np.cross(y, up), y, up])

@@ -7,7 +7,6 @@ import contextlib
 import json
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,7 +33,7 @@ def write_notes(cloud: PointCloud, renamed: Mapping[str, tuple[str, int]]) -> li
 
 def apply_notes(cloud: PointCloud, comments: Iterable[str]) -> PointCloud:
     """A cloud as it was before it was written with these comments."""
-    fields, metadata, unit = dict(cloud.fields), dict(cloud.metadata), cloud.metres_per_unit
+    fields, metadata, unit = dict(cloud.fields), dict[str, Any](cloud.metadata), cloud.metres_per_unit
     restored = {}
     for comment in (each.removeprefix(_PREFIX) for each in comments if each.startswith(_PREFIX)):
         key, _, text = comment.partition(" ")
@@ -55,4 +54,4 @@ def apply_notes(cloud: PointCloud, comments: Iterable[str]) -> PointCloud:
             elif key == "class":
                 index, name, (red, green, blue) = value
                 metadata.setdefault("legend", {})[int(index)] = str(name), (int(red), int(green), int(blue))
-    return replace(cloud, fields=fields | restored, metres_per_unit=unit, metadata=metadata)
+    return PointCloud(cloud.xyz, cloud.colors, fields | restored, unit, metadata)

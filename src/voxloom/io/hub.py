@@ -1,8 +1,10 @@
 """Models that are named, not pointed at: the built-in ones, and `hf://owner/name[@revision][/path]` on the hub."""
 
 import functools
+import posixpath
 import re
 from pathlib import Path
+from typing import Any
 
 from voxloom.errors import InputError
 from voxloom.io.files import PathLike
@@ -12,7 +14,6 @@ BUILT_IN = {"aerial": Path(__file__).parents[1] / "weights" / "aerial.safetensor
 """The models that ship inside the package."""
 # pathlib makes one slash of the two, and on Windows turns it round.
 _PREFIX = re.compile(r"hf:[/\\]+")
-_ADDRESS = re.compile(r"(?P<repository>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?(/(?P<path>.+))?")
 
 
 def is_hub_address(name: PathLike) -> bool:
@@ -36,16 +37,18 @@ def fetch_model(address: PathLike, *, refresh: bool = True) -> Path:
 
 @functools.cache  # One command must not see two versions of a model.
 def _fetch(name: str, refresh: bool) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import hf_hub_download, parse_hf_uri, try_to_load_from_cache
 
-    parts = _ADDRESS.fullmatch(name)
-    if parts is None or ".." in name.split("/"):
-        raise InputError(f"hf://{name} is not a model's address. Write hf://owner/name, or hf://owner/name@revision.")
-    repository, revision, path = parts["repository"], parts["revision"], parts["path"] or MODEL_NAME
-    path = path if path.endswith(".safetensors") else f"{path}/{MODEL_NAME}"
+    path = MODEL_NAME
     try:
-        cached = None if refresh else try_to_load_from_cache(repository, path, revision=revision)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(repository, path, revision=revision))
+        address = parse_hf_uri(f"hf://{name}")
+        path = address.path_in_repo
+        path = path if path.endswith(".safetensors") else posixpath.join(path, MODEL_NAME)
+        if ".." in path.split("/"):
+            raise ValueError("its path leaves the repository")
+        place: dict[str, Any] = {"repo_type": address.type, "revision": address.revision}
+        cached = None if refresh else try_to_load_from_cache(address.id, path, **place)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(address.id, path, **place))
     except Exception as error:  # The hub's failures come from several HTTP libraries, and share no base class.
         raise InputError(f"hf://{name} cannot be fetched: {_explained(error, path)}") from None
 
@@ -54,6 +57,7 @@ def _explained(error: Exception, path: str) -> str:
     from huggingface_hub import errors
 
     causes = {
+        errors.HfUriError: "that is no address of a model. Write hf://owner/name, or hf://owner/name@revision.",
         errors.HFValidationError: "that is no valid name. Write hf://owner/name.",
         errors.GatedRepoError: "it is gated. Accept its terms on the hub, and set HF_TOKEN.",
         errors.RepositoryNotFoundError: "there is no such model. Check the name, and set HF_TOKEN if it is private.",

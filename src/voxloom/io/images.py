@@ -1,10 +1,9 @@
 """Colour, label and depth images."""
 
 import contextlib
-import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -15,29 +14,30 @@ from voxloom.io.limits import check_limit
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 DEPTH_SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".pfm", ".npy")
-_OPENING = threading.Lock()
 
 
 @contextlib.contextmanager
 def open_image(path: PathLike) -> Iterator[Image.Image]:
     try:
-        with _open_any_size(existing_file(path)) as image:
+        with existing_file(path).open("rb") as file, _open_any_size(file) as image:
             check_limit("image_pixels", image.width * image.height, path, "Reduce the image.")
             yield image
     except InputError:
         raise
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise InputError(f"{path} is damaged or is not an image ({error}). Copy it again, or remove it.") from None
 
 
-def _open_any_size(path: Path) -> Image.Image:
-    """Pillow's own limit is lower than ours, and a user cannot raise it."""
-    with _OPENING:
-        theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-        try:
-            return Image.open(path)
-        finally:
-            Image.MAX_IMAGE_PIXELS = theirs
+def _open_any_size(file: BinaryIO) -> Image.Image:
+    """`Image.open` applies a limit that is lower than ours and belongs to the host. Its formats' own readers do not."""
+    start = file.read(16).ljust(16)
+    file.seek(0)
+    for load_formats in (Image.preinit, Image.init):
+        load_formats()
+        for reader, accepts in tuple(Image.OPEN.values()):
+            if accepts and accepts(start):
+                return reader(file, "")
+    raise ValueError("its first bytes are those of no known format")
 
 
 def image_size(path: PathLike) -> tuple[int, int]:

@@ -3,9 +3,10 @@
 import contextlib
 import math
 import os
-import re
 from pathlib import Path
 from typing import Literal
+
+import psutil
 
 from voxloom.errors import InputError
 
@@ -18,6 +19,8 @@ _DEFAULTS: dict[Limit, tuple[int, str]] = {
     "yaml_bytes": (4_000_000, "bytes"),
     "yaml_depth": (50, "levels of nesting"),
 }
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+"""psutil reports the memory of the host."""
 
 
 def limit(kind: Limit) -> int:
@@ -54,19 +57,13 @@ def check_limit(kind: Limit, amount: float, subject: object, advice: str = "") -
 
 def available_memory() -> int:
     """Bytes that this process can take, within its container's limit and its own."""
-    found = []
-    with contextlib.suppress(AttributeError, ValueError, OSError):
-        found.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    sources = {
-        "/proc/meminfo": (r"MemAvailable:\s+(\d+)", 1024),
-        "/proc/self/limits": (r"Max address space\s+(\d+)", 1),
-        "/sys/fs/cgroup/memory.max": (r"(\d+)", 1),
-        "/sys/fs/cgroup/memory/memory.limit_in_bytes": (r"(\d+)", 1),
-    }
-    for path, (pattern, unit) in sources.items():
-        with contextlib.suppress(OSError):
-            found += [int(number) * unit for number in re.findall(pattern, Path(path).read_text())]
-    return min(found, default=8 * 2**30)
+    found = [psutil.virtual_memory().available]
+    if hasattr(psutil, "RLIMIT_AS"):
+        found.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+    for path in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            found.append(int(Path(path).read_text()))
+    return min(size for size in found if size >= 0)
 
 
 def _variable(kind: Limit) -> str:

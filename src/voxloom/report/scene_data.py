@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from voxloom.geometry.rigid import upright
+from voxloom.geometry.poses import upright
 from voxloom.io.columns import quantise
 from voxloom.io.palette import Color, class_color
 from voxloom.report.sections import Layer, Scene

@@ -4,6 +4,7 @@ import struct
 
 import laspy
 import numpy as np
+import pyproj
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -149,8 +150,10 @@ def test_npy_shapes(tmp_path):
 
 
 def test_units_of_coordinate_systems():
-    wkt = 'PROJCRS["A [b]",BASEGEOGCRS["c",LENGTHUNIT["metre",1]],AXIS["x",east,LENGTHUNIT["foot",0.3048]]]'
-    assert (from_wkt(wkt).name, from_wkt(wkt).unit_lengths(0)) == ("A [b]", (0.3048,) * 3)
+    for version in ("WKT1_GDAL", "WKT1_ESRI", "WKT2_2019"):
+        assert from_wkt(pyproj.CRS(2992).to_wkt(version)).unit_lengths(0) == (0.3048,) * 3
+    mixed = from_wkt(pyproj.CRS("EPSG:26915+6360").to_wkt())
+    assert (mixed.name, mixed.unit_lengths(0)) == ("NAD83 / UTM zone 15N", (1, 1, SURVEY_FOOT))
     assert from_geo_keys({3072: 2263}).horizontal == SURVEY_FOOT
     assert from_geo_keys({3072: 26915, 4099: 9002}).unit_lengths(0) == (1, 1, 0.3048)
     assert from_geo_keys({1024: 2, 2048: 4326}).unit_lengths(60) == pytest.approx((55_600, 111_200, 1), rel=1e-3)

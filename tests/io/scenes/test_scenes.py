@@ -188,9 +188,12 @@ def test_lost_poses_and_missing_images_are_skipped_and_counted(tmp_path):
     put(tmp_path / "pose/1.txt", np.full((4, 4), -np.inf))
     (tmp_path / "color/3.png").unlink()
     (tmp_path / "depth/4.png").unlink()
-    assert_is_the_room(read_scene(tmp_path), [0, 2, 5])
+    scene = read_scene(tmp_path)
+    assert_is_the_room(scene.with_color(), [0, 2, 5])
+    assert len(scene) == 4 and scene[2].color is None  # Depth alone is still fused.
+    assert_close(scene[2].depth, frames()[3].depth, atol=6e-4, rtol=0)
     assert_is_the_room(read_scene(tmp_path, depth=False), [0, 2, 4, 5])
-    assert [describe_scene(tmp_path)[key] for key in ("frames", "skipped")] == [3, 3]
+    assert [describe_scene(tmp_path)[key] for key in ("frames", "skipped")] == [4, 2]
 
 
 def test_a_gap_in_numbered_images_does_not_shift_the_poses(tmp_path):

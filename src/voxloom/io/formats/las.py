@@ -16,7 +16,7 @@ from voxloom.io import crs
 from voxloom.io.columns import RGB, blocks, stack
 from voxloom.io.header_metadata import apply_notes
 from voxloom.io.limits import check_limit
-from voxloom.io.text.numbers import CUT_SHORT, damaged
+from voxloom.io.text.numbers import CUT_SHORT, damaged, decode
 
 _log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def read_las(path: Path) -> PointCloud:
         xyz, colors, fields = _read_points(path, reader)
     records = [*header.vlrs, *(header.evlrs or ())]
     own = [each.record_data for each in records if (each.user_id, each.record_id) == NOTES_RECORD]
-    notes = b"\n".join(own).decode(errors="replace").splitlines()
+    notes = decode(b"\n".join(own)).splitlines()
     if MISSING_NOTE in notes:
         xyz[fields["withheld"] != 0] = np.nan
     metadata: dict[str, Any] = {"las_header": header}

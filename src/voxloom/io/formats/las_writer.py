@@ -125,11 +125,13 @@ def _unit_records(cloud: PointCloud) -> list[Any]:
     """GeoTIFF keys that give the units alone, for a cloud that is not in metres and has no coordinate system."""
     import laspy
 
+    if (cloud.unit_lengths == 1).all():
+        return []
     codes = [
-        next((code for code, size in crs.UNIT_CODES.items() if math.isclose(size, length, rel_tol=1e-7)), None)
+        next((code for code, size in crs.unit_codes().items() if math.isclose(size, length, rel_tol=1e-7)), None)
         for length in cloud.unit_lengths[1:]
     ]
-    if None in codes or (cloud.unit_lengths == 1).all():
+    if None in codes:
         return []
     keys = [crs.MODEL_KEY, 0, 1, 1, crs.LINEAR_UNIT_KEY, 0, 1, codes[0], crs.VERTICAL_UNIT_KEY, 0, 1, codes[1]]
     return [laspy.VLR("LASF_Projection", 34735, "Units", struct.pack("<16H", 1, 1, 0, 3, *keys))]

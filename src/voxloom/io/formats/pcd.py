@@ -13,7 +13,7 @@ from voxloom.geometry.cloud import PointCloud
 from voxloom.io import columns as table
 from voxloom.io.header_metadata import apply_notes, write_notes
 from voxloom.io.limits import check_limit
-from voxloom.io.text.numbers import CUT_SHORT, damaged, excerpt, parse_rows, to_count
+from voxloom.io.text.numbers import CUT_SHORT, damaged, decode, excerpt, parse_rows, to_count
 from voxloom.ops.lzf import decompress
 
 _KEYWORDS = ("VERSION", "FIELDS", "COLUMNS", "SIZE", "TYPE", "COUNT", "WIDTH", "HEIGHT", "VIEWPOINT", "POINTS", "DATA")
@@ -50,7 +50,7 @@ def _read_header(path: Path, file: BinaryIO) -> _Header:
     entries: dict[str, tuple[int, list[str]]] = {}
     comments, number = [], 0
     while "DATA" not in entries:
-        line, number = file.readline(2**20).decode("utf-8-sig", errors="replace"), number + 1
+        line, number = decode(file.readline(2**20)), number + 1
         keyword, *words = line.split() or ["#"]
         if not line:
             raise damaged(path, f"line {number}", "the header ends without a DATA line", CUT_SHORT)
@@ -116,7 +116,7 @@ def _read_text(path: Path, file: BinaryIO, header: _Header) -> table.Columns:
     if header.points <= path.stat().st_size:
         check_limit("points", header.points, path)
     while block := file.readlines(2**24):
-        lines = [each.decode(errors="replace").strip("\0") for each in block]
+        lines = [each.strip("\0") for each in decode(b"".join(block)).splitlines()]
         parts.append(parse_rows(path, lines, line, sum(widths)))
         line += len(lines)
         for name, places in wide.items():

@@ -12,7 +12,7 @@ import numpy as np
 from voxloom.errors import InputError
 from voxloom.io.columns import holds, unused_name
 from voxloom.io.limits import check_limit
-from voxloom.io.text.numbers import CUT_SHORT, damaged, excerpt, numbered_words, parse_numbers, to_count
+from voxloom.io.text.numbers import CUT_SHORT, damaged, decode, excerpt, numbered_words, parse_numbers, to_count
 
 _log = logging.getLogger(__name__)
 
@@ -84,9 +84,9 @@ def _read_header(path: Path, start: bytes) -> _Header:
     end = re.search(rb"[\r\n][ \t]*end_header[ \t]*(\r\n|\n|\r|\Z)", start)
     if end is None:
         raise damaged(path, f"byte {len(start)}", "the header has no 'end_header'", CUT_SHORT)
-    lines = start[: end.start()].splitlines()
+    lines = re.split(r"\r\n?|\n", decode(start[: end.start()]))
     header = _Header(end.end(), len(start[: end.end()].splitlines()))
-    for number, line in enumerate((each.decode(errors="replace") for each in lines[1:]), 2):
+    for number, line in enumerate(lines[1:], 2):
         try:
             _read_line(path, header, number, line)
         except (KeyError, IndexError):

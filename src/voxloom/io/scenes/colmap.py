@@ -12,7 +12,7 @@ from voxloom.io.files import child, natural_key
 from voxloom.io.scenes.lens import Lens
 from voxloom.io.scenes.listing import Entry, Listing
 from voxloom.io.scenes.numbers import pose_from
-from voxloom.io.text.numbers import read_text
+from voxloom.io.text.numbers import decode, read_text
 
 # In the order of their binary ids: the focal lengths that each has, and then all its parameters.
 _MODELS = {
@@ -134,7 +134,7 @@ def _binary_images(file: _Bytes) -> Iterator[_Image]:
         _, *pose, camera = file.take("I7dI")
         (name,) = file.take(f"{file.content.index(0, file.at) - file.at}sx")
         file.skip_list(24)
-        yield name.decode(errors="surrogateescape"), camera, pose
+        yield decode(name), camera, pose
 
 
 def _binary_points(file: _Bytes) -> Iterator[tuple[float, ...]]:

@@ -14,7 +14,9 @@ _log = logging.getLogger(__name__)
 _TOLERANCE = 0.02
 _SAMPLES = 300
 _FEWEST_SHARED = 0.02
-_GOOD, _PASSABLE, _CLEAR_GAIN = 0.7, 0.45, 0.2
+_GOOD, _PASSABLE, _POOR, _CLEAR_GAIN = 0.7, 0.45, 0.25, 0.2
+_COST_OF_A_FLAG = 0.03
+_FLAGS = ("depth_scale", "axes", "poses")
 _WHOLE_UNITS = (1000.0, 5000.0, 4000.0, 2000.0, 6553.5, 10000.0, 256.0, 100.0)
 _FLOAT_UNITS = (1.0, 1000.0, 5000.0, 100.0)
 _AXES: tuple[Axes, ...] = ("opencv", "opengl")
@@ -40,6 +42,10 @@ class Conventions:
         """These conventions, and every other way to read the poses that the settings leave open."""
         ways = itertools.product([self.axes] if settings.axes else _AXES, [self.poses] if settings.poses else _POSES)
         return list(dict.fromkeys([self, *(replace(self, axes=axes, poses=poses) for axes, poses in ways)]))
+
+    def flags_from(self, assumed: "Conventions") -> int:
+        """How many flags it takes to get these conventions in place of `assumed`."""
+        return sum(getattr(self, name) != getattr(assumed, name) for name in _FLAGS)
 
     def difference(self, assumed: "Conventions") -> str:
         """What these say that `assumed` does not, with the flags that state it."""
@@ -77,11 +83,17 @@ def check_conventions(probes: Sequence[Probe], assumed: Conventions, settings: S
         flat = all(np.ptp(each[:, 2]) < 0.05 * each[:, 2].mean() for each in points)
         candidates = [each for each in candidates if each.depth_scale >= assumed.depth_scale and not flat]
     scores = {each: _agreement(probes, points, each) or 0.0 for each in candidates}
-    best = max(scores, key=lambda each: scores[each] - 0.03 * each.difference(assumed).count("("), default=assumed)
+    best = max(scores, key=lambda each: scores[each] - _COST_OF_A_FLAG * each.flags_from(assumed), default=assumed)
     if scores.get(best, 0.0) < max(_PASSABLE, (score or 0.0) + _CLEAR_GAIN):
+        if score is not None and score < _POOR:
+            _log.warning(
+                "No two views of %s agree (%.0f%% of their shared depth does), whichever way its poses and units are "
+                "read. Check that poses and images are in the same order, and --intrinsics and --depth-scale.",
+                *(name, 100 * score),
+            )
         return assumed
     evidence = f"The views of {name} agree best if {best.difference(assumed)}: {scores[best]:.0%} of their shared depth"
-    stated = any(getattr(settings, key) not in (None, getattr(best, key)) for key in ("depth_scale", "axes", "poses"))
+    stated = any(getattr(settings, key) not in (None, getattr(best, key)) for key in _FLAGS)
     outcome = "The flags say otherwise, and are followed." if stated else "It is read that way."
     _log.warning("%s, against %.0f%%. %s", evidence, 100 * (score or 0.0), outcome)
     return assumed if stated else best

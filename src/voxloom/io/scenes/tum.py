@@ -11,8 +11,9 @@ from voxloom.io.files import child
 from voxloom.io.scenes.folders import find_lenses
 from voxloom.io.scenes.lens import Lens
 from voxloom.io.scenes.listing import Entry, Listing
-from voxloom.io.scenes.numbers import quaternion_pose, read_table
+from voxloom.io.scenes.numbers import quaternion_pose
 from voxloom.io.text.numbers import read_text
+from voxloom.io.text.rows import read_rows
 
 _LENSES = {
     "1": Lens(517.3, 516.5, 318.6, 255.3, (640, 480)),
@@ -61,10 +62,10 @@ def _read_list(path: Path) -> list[tuple[float, Path]]:
 
 class _Trajectory:
     def __init__(self, path: Path) -> None:
-        table = read_table(path)
-        if {len(row) for row in table.rows} != {8}:
+        table = read_rows(path)
+        if {len(row) for row in table.values} != {8}:
             raise InputError(f"{path} must hold lines of `timestamp tx ty tz qx qy qz qw`. Export it again.")
-        self.rows, self.header = sorted(table.rows), table.header
+        self.rows, self.header = sorted(table.values), table.header
         self.times = np.array([row[0] for row in self.rows])
 
     def at(self, time: float) -> np.ndarray | None:

@@ -10,13 +10,9 @@ from pathlib import Path
 from voxloom.errors import InputError
 from voxloom.io.columns import plain_name, unused_name
 from voxloom.io.crs import FOOT, SURVEY_FOOT
-from voxloom.io.text.numbers import damaged, excerpt
-
-MISSING = frozenset({"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "nan(ind)", "-nan(ind)", "1.#qnan"})
+from voxloom.io.text.numbers import damaged, excerpt, normalize_number, typed_number
 
 _SEPARATORS = (";", "\t", ",", "|", None)
-_GROUPING = " '\u2019\u00a0\u202f\u2009"
-_NUMBER = re.compile(rf"[-+\u2212]?(?:(?:\d(?:[\d.,{_GROUPING}]*\d)?[.,]?|[.,]\d+)(?:e[-+]?\d+)?|inf|infinity)", re.I)
 _QUOTED = re.compile(r'(?<![^,;\t|\n])"(?:[^"]|"")*+"(?![^,;\t|\n])')
 _BREAK = "\r"
 """Which no line holds, since files are read with their line endings translated."""
@@ -62,32 +58,18 @@ def is_comment(line: str) -> bool:
     return bool(re.match(r"\s*(#(?!N/A|[A-Z/0]+[!?]|\d+[,;\t|])|//|%)", line))
 
 
-def is_number(cell: str) -> bool:
-    """Whether a cell is a number with either decimal mark."""
-    return bool(_NUMBER.fullmatch(cell)) and any(to_python(cell, mark) is not None for mark in ".,")
-
-
-def to_python(cell: str, decimal: str) -> str | None:
-    """A cell as Python spells numbers, or None if it is not one. Thousands may be grouped."""
-    if not _NUMBER.fullmatch(cell):
-        return None
-    whole, mark, rest = cell.replace("\u2212", "-").partition(decimal)
-    grouping = f"[{_GROUPING}{',' if decimal == '.' else '.'}]"
-    if re.search(rf"[.,{_GROUPING}]", rest):
-        return None
-    if re.search(grouping, whole):
-        if not re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}({grouping})\d{{3}}(\1\d{{3}})*", whole):
-            return None
-        whole = re.sub(grouping, "", whole)
-    return f"{whole}.{rest}" if mark else whole
+def find_separator(lines: Sequence[str]) -> str | None:
+    """The separator that makes most sense of some lines; None for blanks."""
+    present = [each for each in _SEPARATORS if each is None or any(each in line for line in lines)]
+    return max(present, key=lambda each: _score(lines, each)) if len(present) > 1 else None
 
 
 def sniff(path: Path, lines: Sequence[str]) -> Dialect:
     """The dialect of a table, from its first lines."""
-    separator = max(_SEPARATORS, key=lambda each: _score(lines, each))
+    separator = find_separator(lines)
     rows = [[] if is_comment(line) else split(line, separator) for line in lines]
     data = [row for row in rows if _numbers_in(row) >= 3]
-    named = ((index, _header_cells(line, separator)) for index, line in enumerate(lines[: _first(rows, data)]))
+    named = ((index, header_cells(line, separator)) for index, line in enumerate(lines[: _first(rows, data)]))
     headers = [(index, cells) for index, cells in named if sum(bool(each) for each in find_axes(cells)) >= 2]
     if not data and not headers:
         number, line = next(((n, each) for n, each in enumerate(lines, 1) if each.strip()), (1, ""))
@@ -106,7 +88,7 @@ def sniff(path: Path, lines: Sequence[str]) -> Dialect:
         header = None  # A sentence that mentions the axes.
     elif any(header[width:]) or (len(header) < width and not is_comment(lines[after])):
         width = len(header)
-    return Dialect(separator, _decimal_mark(path, rows, start, separator), start, width, header)
+    return Dialect(separator, decimal_mark(path, rows, start, separator), start, width, header)
 
 
 def _numbers_its_columns(rows: list[list[str]]) -> bool:
@@ -133,7 +115,7 @@ def _first(rows: list[list[str]], data: list[list[str]]) -> int:
 
 
 def _numbers_in(row: Sequence[str]) -> int:
-    return sum(is_number(cell) or cell.lower() == "nan" for cell in row)
+    return sum(typed_number(cell) is not None for cell in row)
 
 
 def _score(lines: Sequence[str], separator: str | None) -> tuple[int, int]:
@@ -143,11 +125,12 @@ def _score(lines: Sequence[str], separator: str | None) -> tuple[int, int]:
     if separator == ",":  # `512,34 345,67` is two numbers with decimal commas, not three with `34 345` among them.
         rows = [[cell for cell in row if not re.fullmatch(r"\d+ \d+", cell)] for row in rows]
     counts = [_numbers_in(row) for row in rows]
-    named = max((sum(map(bool, find_axes(_header_cells(line, separator)))) for line in lines[:30]), default=0)
+    named = max((sum(map(bool, find_axes(header_cells(line, separator)))) for line in lines[:30]), default=0)
     return sum(count for count in counts if count >= 3), named
 
 
-def _header_cells(line: str, separator: str | None) -> list[str]:
+def header_cells(line: str, separator: str | None) -> list[str]:
+    """The names in a line, which may be a comment."""
     line = re.sub(r"^\s*(#(?![,;\t|])|//|%)+ *", "", line)
     line = re.sub(r"^(columns?|fields?|format) *: *", "", line, flags=re.IGNORECASE)
     cells = split(re.sub(r" +(?=[(\[])|,(?= )", "", line) if separator is None else line, separator)
@@ -162,12 +145,15 @@ def _is_data(row: list[str], width: int, after_header: bool) -> bool:
     return len(row) == width and numbers >= 2 and (numbers >= 3 or numbers >= filled - 1)
 
 
-def _decimal_mark(path: Path, rows: list[list[str]], start: int, separator: str | None) -> str:
+def decimal_mark(path: Path, rows: list[list[str]], start: int, separator: str | None) -> str:
+    """The mark that most cells from row `start` on call for. A table in which 1,234 could be either is refused."""
+    if not any("," in cell for row in rows[start:] for cell in row):
+        return "."
     marked = [(i, cell) for i in range(start, len(rows)) for cell in rows[i] if re.search("[.,]", cell)]
     votes: Counter[str] = Counter()
     unsure = []
     for index, cell in marked:
-        marks = [mark for mark in ".," if to_python(cell, mark) is not None]
+        marks = [mark for mark in ".," if normalize_number(cell, mark) is not None]
         votes.update(marks if len(marks) == 1 else ())
         unsure += [(index, cell)] if "," in cell and _THOUSANDS.fullmatch(cell) else []
     if votes or not unsure or separator == ";":

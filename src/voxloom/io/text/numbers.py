@@ -1,31 +1,41 @@
-"""Numbers in the text formats that programs write, with errors that name the line."""
+"""Text from bytes and numbers from text, with errors that name the line."""
 
-import codecs
-import warnings
+import contextlib
+import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
+import charset_normalizer
 import numpy as np
 
 from voxloom.errors import InputError
 from voxloom.io.files import PathLike, existing_file
 
 CUT_SHORT = "It may be cut short: copy or download it again."
+MISSING = frozenset({"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "nan(ind)", "-nan(ind)", "1.#qnan"})
+"""What tables put in a cell without a value, in lower case."""
+WINDOWS_NAN = re.compile(r"[-+]?(1\.#[A-Z]+\d*|nan\(\w*\))", re.IGNORECASE)
+
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_GROUPING = " '\u2019\u00a0\u202f\u2009"
+_PLAIN = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(rf"[-+\u2212]?(?:(?:\d(?:[\d.,{_GROUPING}]*\d)?[.,]?|[.,]\d+)(?:e[-+]?\d+)?|inf|infinity)", re.I)
 
 
-def _as_windows_1252(error: Any) -> tuple[str, int]:
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("voxloom-1252", _as_windows_1252)
+def decode(content: bytes) -> str:
+    """Text in UTF-8, in Excel's Windows-1252, or in UTF-16 with a byte-order mark."""
+    return content.decode("ascii" if content.isascii() else _encoding_of(content), "replace")
 
 
 def open_text(path: Path) -> TextIO:
-    """A text file with any line endings, in UTF-8, in Excel's Windows-1252, or in UTF-16 with a byte-order mark."""
+    """A file of such text, with any line endings. The first block that is not plain ASCII names its encoding."""
     with path.open("rb") as file:
-        encoding = encoding_of(file.read(2))
-    return path.open(encoding=encoding, errors="replace" if encoding == "utf-16" else "voxloom-1252")
+        blocks = iter(lambda: file.read(2**16) + file.readline(2**16), b"")
+        telling = next((block for block in blocks if not block.isascii()), b"")
+    whole_units = telling + b" " * (len(telling) % 2)  # A line of UTF-16 ends within a unit of two bytes.
+    return path.open(encoding=_encoding_of(whole_units), errors="replace")
 
 
 def read_text(path: PathLike) -> str:
@@ -34,9 +44,13 @@ def read_text(path: PathLike) -> str:
         return file.read()
 
 
-def encoding_of(content: bytes) -> str:
-    """UTF-16 where some text starts with its byte-order mark, and otherwise UTF-8 with or without one."""
-    return "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+def _encoding_of(content: bytes) -> str:
+    # Its ranking is made for prose, and takes a UTF-8 minus sign among figures for Windows-1252, so our order decides.
+    matches = charset_normalizer.from_bytes(
+        content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    encoding = min((match.encoding for match in matches), key=_ENCODINGS.index, default="utf_8")
+    return encoding.replace("utf_8", "utf_8_sig")
 
 
 def damaged(path: Path, place: str, cause: str, fix: str = "Export it again.") -> InputError:
@@ -52,8 +66,43 @@ def excerpt(text: str) -> str:
 
 def numbered_words(text: bytes | str, first_line: int) -> Iterator[tuple[int, list[str]]]:
     """The number and the words of each line that has any."""
-    lines = (text if isinstance(text, str) else text.decode(errors="replace")).splitlines()
+    lines = (text if isinstance(text, str) else decode(text)).splitlines()
     return ((number, words) for number, line in enumerate(lines, first_line) if (words := line.split()))
+
+
+def normalize_number(cell: str, decimal: str) -> str | None:
+    """A cell as Python spells numbers, or None if it is not one with this decimal mark. Thousands may be grouped."""
+    if decimal == "." and _PLAIN.fullmatch(cell):
+        return cell
+    if not _NUMBER.fullmatch(cell):
+        return None
+    whole, mark, rest = cell.replace("\u2212", "-").partition(decimal)
+    grouping = f"[{_GROUPING}{',' if decimal == '.' else '.'}]"
+    if re.search(rf"[.,{_GROUPING}]", rest):
+        return None
+    if re.search(grouping, whole):
+        if not re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}({grouping})\d{{3}}(\1\d{{3}})*", whole):
+            return None
+        whole = re.sub(grouping, "", whole)
+    return f"{whole}.{rest}" if mark else whole
+
+
+def typed_number(cell: str, decimal: str = ".") -> float | None:
+    """The number in a cell, with `decimal` as its mark unless only the other mark makes it one."""
+    if cell.lower().lstrip("+-") == "nan":
+        return math.nan
+    text = normalize_number(cell, decimal) or normalize_number(cell, "," if decimal == "." else ".")
+    return None if text is None else float(text)
+
+
+def to_number(path: Path, line: int, word: str) -> float:
+    """One word that a program wrote, as a number."""
+    try:
+        return float(word)
+    except ValueError:
+        if WINDOWS_NAN.match(word):
+            return math.nan
+        raise damaged(path, f"line {line}", f"{excerpt(word)} is not a number") from None
 
 
 def parse_numbers(path: Path, text: bytes | str, first_line: int) -> np.ndarray:
@@ -61,31 +110,16 @@ def parse_numbers(path: Path, text: bytes | str, first_line: int) -> np.ndarray:
     if not text or text.isspace():
         return np.empty(0)
     try:
-        with warnings.catch_warnings(action="error", category=DeprecationWarning):  # Old NumPy only warns.
-            return np.fromstring(text, sep=" ")
-    except (ValueError, DeprecationWarning):
-        return np.array([to_number(path, n, word) for n, words in numbered_words(text, first_line) for word in words])
-
-
-def to_number(path: Path, line: int, word: str) -> float:
-    """One word as a number. Windows' spellings of NaN are understood."""
-    try:
-        return float(word)
+        return np.fromstring(text, sep=" ")
     except ValueError:
-        if word.lower().lstrip("+-").startswith(("nan(", "1.#")):
-            return np.nan
-        raise damaged(path, f"line {line}", f"{excerpt(word)} is not a number") from None
+        return np.array([to_number(path, n, word) for n, words in numbered_words(text, first_line) for word in words])
 
 
 def parse_rows(path: Path, lines: list[str], first_line: int, width: int) -> np.ndarray:
     """(N, width) float64 from lines that each hold `width` numbers or are blank."""
-    try:
-        with warnings.catch_warnings(action="ignore"):  # NumPy warns when there are no rows.
-            rows = np.loadtxt(lines, ndmin=2, comments=None)
-        if rows.shape[1] == width:
+    with contextlib.suppress(ValueError):
+        if any(map(str.strip, lines)) and (rows := np.loadtxt(lines, ndmin=2, comments=None)).shape[1] == width:
             return rows
-    except ValueError:
-        pass
     values = []
     for number, line in enumerate(lines, first_line):
         words = line.split()

@@ -9,6 +9,7 @@ import numpy as np
 from voxloom.errors import InputError
 from voxloom.io.files import PathLike, write_atomically
 from voxloom.io.text.numbers import read_text
+from voxloom.io.text.rows import read_rows
 
 _ROUNDING = 0.02
 
@@ -43,7 +44,7 @@ def read_matrix(path: PathLike) -> np.ndarray:
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{path} is not JSON with a `target_from_source`. Give a 4x4 pose as text.") from None
     else:
-        numbers = [value for _, row in _rows(path, text) for value in row]
+        numbers = read_rows(Path(path), text).flat()
     if len(numbers) not in (12, 16):
         raise InputError(f"{path} holds {len(numbers)} numbers, and a pose has 16 or 12. Give one matrix, row by row.")
     return np.reshape(numbers, (-1, 4))
@@ -56,8 +57,8 @@ def write_pose(path: PathLike, pose: np.ndarray) -> None:
 
 def read_kitti_poses(path: PathLike) -> np.ndarray:
     """(N, 4, 4) poses, from 12 or 16 numbers on each line."""
-    poses = []
-    for number, row in _rows(path, read_text(path)):
+    poses, rows = [], read_rows(Path(path))
+    for number, row in zip(rows.lines, rows.values, strict=True):
         if len(row) not in (12, 16):
             raise InputError(f"{path} has {len(row)} numbers on line {number}, and a pose has 12. Mend that line.")
         poses.append(as_pose(np.reshape(row, (-1, 4)), f"Line {number} of {path}"))
@@ -72,7 +73,7 @@ def write_kitti_poses(path: PathLike, poses: np.ndarray) -> None:
 def read_kitti_calibration(path: PathLike) -> np.ndarray:
     """The (4, 4) `camera_from_lidar` on the `Tr:` line of a `calib.txt`."""
     found = re.search(r"^\s*Tr\s*:(.*)$", read_text(path), re.MULTILINE)
-    numbers = [value for _, row in _rows(path, found[1]) for value in row] if found else []
+    numbers = read_rows(Path(path), found[1]).flat() if found else []
     if len(numbers) != 12:
         raise InputError(
             f"{path} has no `Tr:` line of 12 numbers, so the LiDAR's pose is unknown. "
@@ -102,29 +103,13 @@ def _pose_file(sequence: Path) -> Path:
 
 def read_pair_log(path: PathLike) -> dict[tuple[int, int], np.ndarray]:
     """The (4, 4) `i_from_j` of each entry `i j` of a `gt.log`."""
-    rows, poses = _rows(path, read_text(path)), {}
-    for start in range(0, len(rows), 5):
-        (number, head), matrix = rows[start], [row for _, row in rows[start + 1 : start + 5]]
+    rows, poses = read_rows(Path(path)), {}
+    for start in range(0, len(rows.values), 5):
+        number, (head, *matrix) = rows.lines[start], rows.values[start : start + 5]
         if len(head) != 3 or [len(row) for row in matrix] != [4] * 4 or not all(each.is_integer() for each in head):
             raise InputError(f"{path} needs `i j count` and four rows of four numbers from line {number}. Mend it.")
         poses[int(head[0]), int(head[1])] = as_pose(matrix, f"The pose after line {number} of {path}")
     return poses
-
-
-def _rows(path: PathLike, text: str) -> list[tuple[int, list[float]]]:
-    """The numbers on each line that has any, with the line's number. Comments and brackets are skipped."""
-    rows = []
-    for number, line in enumerate(text.splitlines(), 1):
-        line = re.split("#|//", line)[0].replace("\N{MINUS SIGN}", "-")
-        if "." not in line and re.search(r"\d,\d+[\s;]+[-+\d]", line):
-            line = line.replace(",", ".")
-        try:
-            row = [float(word) for word in re.findall(r"""[^\s,;\[\]()"']+""", line)]
-        except ValueError:
-            raise InputError(f"{path} has more than numbers on line {number}. Start a comment with #.") from None
-        if row:
-            rows.append((number, row))
-    return rows
 
 
 def _line(values: np.ndarray) -> str:

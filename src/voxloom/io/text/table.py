@@ -1,11 +1,11 @@
 """Tables of points: CSV, TXT, XYZ and PTS."""
 
+import contextlib
 import csv
 import io
 import itertools
 import logging
 import re
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +20,6 @@ from voxloom.io.crs import Crs
 from voxloom.io.files import write_atomically
 from voxloom.io.limits import check_limit
 from voxloom.io.text.dialect import (
-    MISSING,
     Dialect,
     find_axes,
     is_comment,
@@ -28,9 +27,8 @@ from voxloom.io.text.dialect import (
     name_header,
     sniff,
     split,
-    to_python,
 )
-from voxloom.io.text.numbers import CUT_SHORT, damaged, excerpt, open_text
+from voxloom.io.text.numbers import CUT_SHORT, MISSING, damaged, excerpt, normalize_number, open_text
 
 _log = logging.getLogger(__name__)
 
@@ -96,7 +94,6 @@ class _Parser:
         self.path, self.dialect, self.names = path, dialect, names
         self.is_pts = path.suffix.lower() == ".pts"
         self.counts = [int(line) for line in first[: dialect.start] if self.is_pts and _is_count(line)]
-        self.plain = re.compile(r"-?[0-9]+(\.[0-9]+)?" if dialect.decimal == "." else r"-?[0-9]+")
         self.blocks: list[list[np.ndarray]] = []
         rows = [cells for line in first[dialect.start :] if (cells := self._cells(line))]
         seen = [[row[index] for row in rows if index < len(row)] for index in range(dialect.width)]
@@ -105,7 +102,7 @@ class _Parser:
     def _kind(self, index: int, cells: list[str]) -> str:
         """A type code: i8, f8, or U for text. Coordinates and colours are never text, so a slip in one is reported."""
         name = table.plain_name(self.names[index]) if self.names and index < len(self.names) else None
-        numbers = [to_python(cell, self.dialect.decimal) for cell in cells if cell.lower() not in MISSING]
+        numbers = [normalize_number(cell, self.dialect.decimal) for cell in cells if cell.lower() not in MISSING]
         words = numbers.count(None)
         if name in _NAME_COLUMNS and (words or any(re.fullmatch(r"0\d+", cell) for cell in cells)):
             return "U"
@@ -124,7 +121,7 @@ class _Parser:
     def _is_named_row(self, cells: list[str]) -> bool:
         """Whether a line that starts like a comment is a point with a name such as `#A2`."""
         named = bool(self.names) and table.plain_name((self.names or "")[0]) in _NAME_COLUMNS
-        numbers = sum(to_python(cell, self.dialect.decimal) is not None for cell in cells[1:])
+        numbers = sum(normalize_number(cell, self.dialect.decimal) is not None for cell in cells[1:])
         return named and len(cells) == self.dialect.width and numbers >= 3
 
     def _allow_late_text(self, lines: list[str]) -> None:
@@ -136,7 +133,7 @@ class _Parser:
             if name not in _NAME_COLUMNS and not all(_is_blank(block[index]) for block in self.blocks):
                 continue
             cells = [row[index] for row in rows if index < len(row) and row[index].lower() not in MISSING]
-            words = sum(to_python(cell, self.dialect.decimal) is None for cell in cells)
+            words = sum(normalize_number(cell, self.dialect.decimal) is None for cell in cells)
             if words > (0 if name in _NAME_COLUMNS else len(cells) / 2):
                 self.kinds[index] = "U"
                 for block in self.blocks:
@@ -148,7 +145,7 @@ class _Parser:
         check_limit("points", sum(len(block[0]) for block in self.blocks), self.path)
 
     def _all_at_once(self, lines: list[str]) -> list[np.ndarray] | None:
-        if "U" in self.kinds:
+        if "U" in self.kinds or not any(map(str.strip, lines)):
             return None
         if self.dialect.decimal == ",":
             text = "".join(lines)
@@ -157,12 +154,9 @@ class _Parser:
             lines = text.replace(",", ".").split("\n")
         for kinds in (self.kinds, ["f8"] * len(self.kinds)):
             record = np.dtype([("", kind) for kind in kinds])
-            try:
-                with warnings.catch_warnings(action="error"):
-                    rows = np.loadtxt(lines, record, comments=None, delimiter=self.dialect.separator, ndmin=1)
-            except (ValueError, Warning):
-                continue
-            return [rows[name] for name in record.names or ()]
+            with contextlib.suppress(ValueError):
+                rows = np.loadtxt(lines, record, comments=None, delimiter=self.dialect.separator, ndmin=1)
+                return [rows[name] for name in record.names or ()]
         return None
 
     def _cell_by_cell(self, lines: list[str], first_line: int) -> list[np.ndarray]:
@@ -191,7 +185,7 @@ class _Parser:
     def _number(self, cell: str, line: int) -> float:
         if cell.lower() in MISSING:
             return np.nan
-        text = cell if self.plain.fullmatch(cell) else to_python(cell, self.dialect.decimal)
+        text = normalize_number(cell, self.dialect.decimal)
         if text is None:
             cause = f"{excerpt(cell)} is not a number with the table's decimal mark, '{self.dialect.decimal}'"
             raise damaged(self.path, f"line {line}", cause, "Correct or remove that line.")

@@ -1,0 +1,23 @@
+"""Rigid transforms as NumPy arrays, for code that needs neither gradients nor torch."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def move(poses: np.ndarray, xyz: np.ndarray) -> np.ndarray:
+    """(..., N, 3) points of frame b in frame a, given (..., 4, 4) poses `a_from_b`."""
+    return xyz @ poses[..., :3, :3].swapaxes(-1, -2) + poses[..., None, :3, 3]
+
+
+def pose_of(rotation: np.ndarray, translation: ArrayLike) -> np.ndarray:
+    """The (4, 4) transform that applies a (3, 3) rotation and then adds a (3,) translation."""
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = rotation, translation
+    return pose
+
+
+def upright(up: np.ndarray) -> np.ndarray:
+    """(3, 3) a rotation that takes the unit vector `up` to z. It is the identity if `up` is z already."""
+    y = np.cross(up, np.eye(3)[np.abs(up).argmin()])
+    y /= np.linalg.norm(y)
+    return np.stack([np.cross(y, up), y, up])

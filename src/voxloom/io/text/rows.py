@@ -1,0 +1,77 @@
+"""Small tables of numbers, such as poses and intrinsics, in any of the dialects that tables of points have."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from voxloom.errors import InputError
+from voxloom.io.images import IMAGE_SUFFIXES
+from voxloom.io.text.dialect import decimal_mark, find_separator, header_cells, split
+from voxloom.io.text.numbers import WINDOWS_NAN, excerpt, read_text, typed_number
+
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|(VALUE|NUM|REF)!)", re.IGNORECASE)
+_COMMENT = re.compile(r"(#|(?<!\S)//|^\s*%).*")
+_BRACKETS = str.maketrans("[]()", "    ")
+
+
+@dataclass
+class Rows:
+    """The lines of a file that hold numbers."""
+
+    values: list[list[float]] = field(default_factory=list)
+    lines: list[int] = field(default_factory=list)
+    """The number of each row's line, from 1."""
+    images: list[str] = field(default_factory=list)
+    """For each row, the image that it names, or nothing."""
+    header: list[str] = field(default_factory=list)
+    """The cells of the last line before the numbers, less that of the images' column."""
+
+    def flat(self) -> list[float]:
+        return [value for row in self.values for value in row]
+
+
+def read_rows(path: Path, text: str | None = None) -> Rows:
+    """Rows of numbers, after any title and header. Comments and brackets are skipped. `text` stands in for the file's."""
+    text = read_text(path) if text is None else text
+    typed = _SPREADSHEET_ERROR.sub("nan", WINDOWS_NAN.sub("nan", text)).splitlines()
+    bare = [without_comment(line).translate(_BRACKETS) for line in typed]
+    separator = find_separator(bare[:300])
+    table = [_cells(line, separator) for line in bare]
+    decimal = decimal_mark(path, table, 0, separator)
+    rows = Rows()
+    for number, (line, cells) in enumerate(zip(typed, table, strict=True), 1):
+        image = next(filter(_is_image, cells), "")
+        parsed = [(cell, typed_number(cell, decimal)) for cell in cells if cell != image]
+        values = [value for _, value in parsed if value is not None]
+        if values and len(values) == len(parsed):
+            if image and not rows.values and len(rows.header) == len(cells):
+                del rows.header[cells.index(image)]
+            rows.values.append(values)
+            rows.lines.append(number)
+            rows.images.append(image)
+        elif cells and (rows.values or len(values) > max(1, len(parsed) // 2)):
+            word = next((cell for cell, value in parsed if value is None), image)
+            raise InputError(
+                f"Line {number} of {path} holds {excerpt(word)} where a number belongs. "
+                f"Correct line {number}, or start it with #."
+            )
+        elif not rows.values and (len(names := header_cells(line, separator)) > 3 or cells):
+            rows.header = list(filter(None, names))
+    return rows
+
+
+def without_comment(line: str) -> str:
+    return _COMMENT.sub("", line)
+
+
+def _is_image(cell: str) -> bool:
+    return cell.lower().endswith(IMAGE_SUFFIXES)
+
+
+def _cells(line: str, separator: str | None) -> list[str]:
+    """Matrices mix their separators, as in `[1 0; 0 1]`, so a cell that is no number is cut further."""
+    cells = []
+    for cell in filter(None, split(line, separator)):
+        whole = _is_image(cell) or typed_number(cell) is not None
+        cells += [cell] if whole else re.findall(r"""[^\s,;|"']+""", cell)
+    return cells
