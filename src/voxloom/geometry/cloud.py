@@ -34,7 +34,7 @@ class PointCloud:
         colors: Any = None,
         fields: Mapping[str, Any] | None = None,
         metres_per_unit: float = 1.0,
-        metadata: Mapping[str, Any] | None = None,
+        metadata: Mapping[Any, Any] | None = None,
     ) -> None:
         fields = {name: as_array(values) for name, values in (fields or {}).items()}
         vars(self).update(

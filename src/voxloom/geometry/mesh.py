@@ -34,7 +34,7 @@ class Mesh:
         colors: Any = None,
         fields: Mapping[str, Any] | None = None,
         metres_per_unit: float = 1.0,
-        metadata: Mapping[str, Any] | None = None,
+        metadata: Mapping[Any, Any] | None = None,
     ) -> None:
         vertices = PointCloud(xyz, colors, fields, metres_per_unit, metadata)
         vars(self).update(vars(vertices), faces=as_columns(faces, 3, np.int64, "faces"))

@@ -114,6 +114,13 @@ def holds(dtype: Any, values: np.ndarray) -> bool:
     return True
 
 
+def as_declared(name: str, values: np.ndarray, kind: np.dtype) -> np.ndarray:
+    """A column of text in its declared type. Coordinates keep every digit, and so does what its type cannot hold."""
+    fits = name.lower() not in ("x", "y", "z") and (kind.kind == "f" or holds(kind, values))
+    with np.errstate(over="ignore"):
+        return values.astype(kind) if fits else values
+
+
 @dataclass
 class Layout:
     """A cloud's fields as one format stores them."""

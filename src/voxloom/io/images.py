@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 
 from voxloom.errors import InputError
 from voxloom.io.files import PathLike, atomic_path, existing_file
+from voxloom.io.formats.npy import map_array
 from voxloom.io.limits import check_limit
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
@@ -92,10 +93,7 @@ def read_depth_image(path: PathLike) -> np.ndarray:
 
 
 def _mapped_array(path: PathLike) -> np.ndarray:
-    try:
-        array = np.asarray(np.load(existing_file(path), mmap_mode="r", allow_pickle=False))
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"{path} is damaged or is not a NumPy array ({error}). Save it again.") from None
+    array = map_array(path)
     check_limit("image_pixels", array.size, path, "Reduce the image.")
     return array
 

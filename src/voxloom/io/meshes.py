@@ -38,11 +38,19 @@ def read_mesh(path: PathLike) -> Mesh:
     path = existing_file(path)
     if path.suffix.lower() not in MESH_READERS:
         raise InputError(f"{path} is not a mesh format that voxloom reads. Use one of: {', '.join(MESH_READERS)}.")
-    if not path.stat().st_size:
+    found = read_with(MESH_READERS[path.suffix.lower()], path)
+    return found if isinstance(found, Mesh) else with_faces(found, np.empty((0, 3), np.int64))
+
+
+def read_with(reader: Callable[..., Mesh | PointCloud], path: Path, *options: object) -> Mesh | PointCloud:
+    """What a format's reader finds in a file, under that file's name."""
+    if path.suffix.lower() != ".bin" and not path.stat().st_size:
         raise InputError(f"{path} is empty. Copy or export it again.")
-    found = MESH_READERS[path.suffix.lower()](path)
-    mesh = found if isinstance(found, Mesh) else with_faces(found, np.empty((0, 3), np.int64))
-    return replace(mesh, metadata={**mesh.metadata, "source": str(path)})
+    try:
+        found = reader(path, *options)
+    except MemoryError:
+        raise InputError(f"{path} does not fit in this machine's memory. Split it into tiles.") from None
+    return replace(found, metadata={**found.metadata, "source": str(path)})
 
 
 def check_mesh_writable(path: PathLike) -> None:

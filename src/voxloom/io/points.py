@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from voxloom.io.formats.pcd import read_pcd, write_pcd
 from voxloom.io.formats.ply import read_ply, write_ply
 from voxloom.io.formats.ptx import read_ptx
 from voxloom.io.lossy_writes import report_losses
-from voxloom.io.meshes import MESH_READERS, MESH_WRITERS, read_mesh, write_mesh
+from voxloom.io.meshes import MESH_READERS, MESH_WRITERS, read_with, write_mesh
 from voxloom.io.text.table import holds_points, read_table, write_csv
 
 _log = logging.getLogger(__name__)
@@ -69,15 +68,7 @@ def read_geometry(path: PathLike, *, columns: Sequence[str] | None = None) -> Po
     suffix = path.suffix.lower()
     if suffix not in READERS | MESH_READERS:
         raise InputError(f"{path} is not a format that voxloom reads. Use one of: {', '.join(READERS | MESH_READERS)}.")
-    if suffix not in READERS:
-        return read_mesh(path)
-    if suffix != ".bin" and not path.stat().st_size:
-        raise InputError(f"{path} is empty. Copy or export it again.")
-    try:
-        found = READERS[suffix](path, columns) if suffix in _TAKE_COLUMNS else READERS[suffix](path)
-    except MemoryError:
-        raise InputError(f"{path} does not fit in this machine's memory. Split it into tiles.") from None
-    return replace(found, metadata={**found.metadata, "source": str(path)})
+    return read_with((READERS | MESH_READERS)[suffix], path, *([columns] if suffix in _TAKE_COLUMNS else []))
 
 
 def list_clouds(folder: Path) -> list[Path]:

@@ -43,7 +43,7 @@ def _aligned_cloud(source: PointCloud, target: PointCloud | Mesh, result: Alignm
         turned = result.target_from_source[:3, :3] @ np.stack([fields[name] for name in NORMALS])
         fields |= {name: row.astype(fields[name].dtype) for name, row in zip(NORMALS, turned, strict=True)}
     metadata = {key: value for key, value in source.metadata.items() if key not in (*_OF_THE_FRAME, "pcd_viewpoint")}
-    metadata |= {key: target.metadata[key] for key in _OF_THE_FRAME if key in target.metadata}
+    metadata |= {key: value for key, value in target.metadata.items() if key in _OF_THE_FRAME}
     metadata["las_header"] = _las_header(source.metadata.get("las_header"), target.metadata.get("las_header"))
     return PointCloud(xyz, source.colors, fields, target.metres_per_unit, metadata)
 

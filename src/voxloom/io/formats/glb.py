@@ -12,6 +12,7 @@ from voxloom.errors import InputError
 from voxloom.geometry.mesh import Mesh
 from voxloom.io.columns import holds, quantise, to_colors
 from voxloom.io.limits import check_limit
+from voxloom.io.scans import concatenate
 from voxloom.io.text.numbers import CUT_SHORT, damaged
 
 _COMPRESSIONS = {"KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_meshopt_compression"}
@@ -79,12 +80,8 @@ def _join(parts: list[Mesh], metadata: dict[str, Any]) -> Mesh:
         return Mesh(np.empty((0, 3)), np.empty((0, 3)), metadata=metadata)
     starts = np.cumsum([0, *(len(part.xyz) for part in parts)])
     faces = np.concatenate([part.faces + start for part, start in zip(parts, starts, strict=False)])
-    colors = None
-    if any(part.colors is not None for part in parts):
-        colors = np.concatenate([np.ones(part.xyz.shape) if part.colors is None else part.colors for part in parts])
-    shared = [name for name in parts[0].fields if all(name in part.fields for part in parts)]
-    fields = {name: np.concatenate([part.fields[name] for part in parts]) for name in shared}
-    return Mesh(np.concatenate([part.xyz for part in parts]), faces, colors, fields, metadata=metadata)
+    joined = concatenate([part.vertices() for part in parts], plain_color=1)
+    return Mesh(joined.xyz, faces, joined.colors, joined.fields, metadata=metadata)
 
 
 def write_glb(path: Path, mesh: Mesh) -> list[str]:

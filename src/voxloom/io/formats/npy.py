@@ -1,6 +1,5 @@
 """NumPy's `.npy` arrays of points. Pickled objects are never loaded."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from tokenize import TokenError
@@ -11,16 +10,17 @@ from numpy.lib import format as npy
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
 from voxloom.io import columns as table
+from voxloom.io.files import PathLike, existing_file
 from voxloom.io.limits import check_limit
-from voxloom.io.text.numbers import CUT_SHORT
 
 _MOST_COLUMNS = 32
 
 
 def read_npy(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
     """Records with named fields, or numbers of shape (N, C), (H, W, C) or (C, N), with x, y and z first."""
-    array = _load(path)
+    array = map_array(path)
     if array.dtype.names:
+        check_limit("points", array.size, path)
         return table.to_cloud(path, {name: array.reshape(-1)[name] for name in array.dtype.names})
     if array.ndim == 2 and 3 <= len(array) <= _MOST_COLUMNS < array.shape[1] != len(columns or ()):
         array = array.T
@@ -28,27 +28,23 @@ def read_npy(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
         raise InputError(f"{path} holds {array.dtype} of shape {array.shape}. Save numbers of shape (N, 3) or wider.")
     if array.ndim > 2 and array.shape[-1] > _MOST_COLUMNS and columns is None:
         raise InputError(f"{path} has shape {array.shape}, which is not a cloud. Save an array of shape (N, 3).")
+    check_limit("points", array.size // array.shape[-1], path)
     named = table.name_columns(path, list(array.reshape(-1, array.shape[-1]).T), columns)
     return table.to_cloud(path, named, {"headerless": columns is None})
 
 
-def _load(path: Path) -> np.ndarray:
-    with path.open("rb") as file:
-        try:
-            read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-            shape, _, kind = read_header(file)
-            if kind.hasobject:
-                raise InputError(f"{path} holds pickled objects, which could run code. Save a plain array instead.")
-            promised, held = math.prod(shape) * kind.itemsize, path.stat().st_size - file.tell()
-            if promised != held:
-                fix = CUT_SHORT if held < promised else "Save one array in it."
-                raise InputError(f"{path} promises {promised} bytes for shape {shape}, but holds {held}. {fix}")
-            check_limit("points", math.prod(shape if kind.names else shape[:-1]), path)
-            return np.load(path, allow_pickle=False)
-        except InputError:
-            raise
-        except (ValueError, TypeError, SyntaxError, TokenError) as error:
-            raise InputError(f"{path} is not a NumPy array ({str(error)[:200]}). Write it with numpy.save.") from None
+def map_array(path: PathLike) -> np.ndarray:
+    """A read-only view of the array in a file, which costs no memory until it is used."""
+    try:
+        array = npy.open_memmap(existing_file(path), "r")
+    except (OSError, ValueError, TypeError, SyntaxError, OverflowError, TokenError) as error:
+        raise InputError(
+            f"{path} is cut short, holds pickled objects, or is not a NumPy array ({str(error)[:200]}). "
+            "Write a plain array with numpy.save."
+        ) from None
+    if array.offset + array.nbytes < Path(path).stat().st_size:
+        raise InputError(f"{path} holds more than its shape, {array.shape}, calls for. Save one array in it.")
+    return np.asarray(array)
 
 
 def write_npy(path: Path, cloud: PointCloud) -> list[str]:

@@ -10,15 +10,14 @@ from voxloom.geometry.mesh import Mesh, with_faces
 from voxloom.io import columns as table
 from voxloom.io.formats.polygons import triangulate
 from voxloom.io.limits import check_limit
-from voxloom.io.text.numbers import CUT_SHORT, damaged, numbered_words, open_text, to_count, to_number
+from voxloom.io.text.numbers import CUT_SHORT, damaged, numbered_words, parse_rows, read_text, to_count
 
 Lines = list[tuple[int, list[str]]]
 
 
 def read_off(path: Path) -> Mesh:
     """An OFF, COFF or NOFF file. The counts may touch the keyword, as they do in ModelNet."""
-    with open_text(path) as file:
-        text = re.sub(r"#.*", "", file.read())
+    text = re.sub(r"#.*", "", read_text(path))
     start = re.match(r"\s*((?:ST)?C?N?C?)OFF", text)
     variant = start[1] if start else ""
     lines = list(numbered_words(text[: start.start(1)] + text[start.end() :] if start else text, 1))
@@ -38,12 +37,9 @@ def read_off(path: Path) -> Mesh:
 
 def _vertex_columns(path: Path, lines: Lines, variant: str) -> table.Columns:
     names = [*"xyz", *(table.NORMALS if "N" in variant else ()), *(table.RGB if "C" in variant else ())]
-    rows = []
-    for line, words in lines:
-        if len(words) < len(names):
-            raise damaged(path, f"line {line}", f"there are {len(words)} values, where a vertex needs {len(names)}")
-        rows.append([to_number(path, line, word) for word in words[: len(names)]])
-    columns = dict(zip(names, np.array(rows).reshape(-1, len(names)).T, strict=True))
+    cut = {line: " ".join(words[: len(names)]) for line, words in lines}
+    rows = parse_rows(path, [cut.get(line, "") for line in range(1, max(cut, default=0) + 1)], 1, len(names))
+    columns = dict(zip(names, rows.T, strict=True))
     if "C" in variant and all(word.isdecimal() for _, words in lines for word in words[len(names) - 3 : len(names)]):
         columns |= {name: columns[name].clip(0, 2**16).astype(np.int64) for name in table.RGB}
     return columns

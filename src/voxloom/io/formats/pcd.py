@@ -1,6 +1,5 @@
 """The Point Cloud Library's PCD files: text, binary and compressed."""
 
-import contextlib
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from voxloom.geometry.cloud import PointCloud
 from voxloom.io import columns as table
 from voxloom.io.header_metadata import apply_notes, write_notes
 from voxloom.io.limits import check_limit
-from voxloom.io.text.numbers import CUT_SHORT, damaged, decode, excerpt, parse_rows, to_count
+from voxloom.io.text.numbers import CUT_SHORT, damaged, decode, excerpt, parse_records, to_count
 from voxloom.ops.lzf import decompress
 
 _KEYWORDS = ("VERSION", "FIELDS", "COLUMNS", "SIZE", "TYPE", "COUNT", "WIDTH", "HEIGHT", "VIEWPOINT", "POINTS", "DATA")
@@ -102,40 +101,24 @@ def _record(path: Path, entries: dict[str, tuple[int, list[str]]]) -> tuple[np.d
 
 
 def _read_text(path: Path, file: BinaryIO, header: _Header) -> table.Columns:
-    names = header.record.names or ()
-    widths = [int(np.prod(header.record[name].shape)) for name in names]
-    parts, line = [np.empty((0, sum(widths)))], header.lines + 1
-    ends = dict(zip(names, np.cumsum(widths), strict=True))
-    # A double cannot hold a timestamp in nanoseconds, so 64-bit integers are read a second time.
-    wide = {
-        n: range(ends[n] - w, ends[n])
-        for n, w in zip(names, widths, strict=True)
-        if header.record[n].base in ("i8", "u8")
-    }
-    exact: dict[str, list[np.ndarray]] = {name: [] for name in wide}
     if header.points <= path.stat().st_size:
         check_limit("points", header.points, path)
+    names, line = header.record.names or (), header.lines + 1
+    as_doubles = np.dtype([(name, "f8", header.record[name].shape) for name in names])
+    # A double cannot hold a timestamp in nanoseconds.
+    exact = np.dtype([(n, header.record[n] if header.record[n].base in ("i8", "u8") else as_doubles[n]) for n in names])
+    parts = [np.empty(0, exact)]
     while block := file.readlines(2**24):
-        lines = [each.strip("\0") for each in decode(b"".join(block)).splitlines()]
-        parts.append(parse_rows(path, lines, line, sum(widths)))
+        lines = decode(b"".join(block).strip(b"\0")).splitlines()
+        parts.append(parse_records(path, lines, line, exact))
         line += len(lines)
-        for name, places in wide.items():
-            with contextlib.suppress(ValueError, OverflowError):
-                words = [[each[at] for at in places] for each in map(str.split, lines) if each]
-                exact[name].append(np.array(words, header.record[name].base).reshape(-1, *header.record[name].shape))
     rows = np.concatenate(parts)
     if len(rows) != header.points:
         fix = CUT_SHORT if len(rows) < header.points else "Correct the header, or export it again."
         raise InputError(f"{path} promises {header.points} points, but holds {len(rows)}. {fix}")
-    columns = {}
-    for name, values in zip(names, np.split(rows, np.cumsum(widths)[:-1], axis=1), strict=True):
-        kind, values = header.record[name].base, values if header.record[name].shape else values[:, 0]
-        if name.lower() in ("rgb", "rgba") and table.holds("u4", values):  # Some writers print the bits as a number.
-            kind = np.dtype("u4")
-        fits = name.lower() not in ("x", "y", "z") and (kind.kind == "f" or table.holds(kind, values))
-        with np.errstate(over="ignore"):
-            columns[name] = values.astype(kind) if fits else values
-    return columns | {name: np.concatenate(each) for name, each in exact.items() if 0 < len(each) == len(parts) - 1}
+    # Some writers print the bits of a packed colour as a whole number.
+    packed = [name for name in names if name.lower() in ("rgb", "rgba") and table.holds("u4", rows[name])]
+    return {n: table.as_declared(n, rows[n], np.dtype("u4") if n in packed else header.record[n].base) for n in names}
 
 
 def _read_binary(path: Path, file: BinaryIO, header: _Header) -> table.Columns:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voxloom.errors import InputError
-from voxloom.io.columns import holds, unused_name
+from voxloom.io.columns import as_declared, unused_name
 from voxloom.io.limits import check_limit
 from voxloom.io.text.numbers import CUT_SHORT, damaged, decode, excerpt, numbered_words, parse_numbers, to_count
 
@@ -125,7 +125,8 @@ def _read_tables(path: Path, header: _Header, data: np.ndarray) -> tuple[dict[st
     for element in header.elements:
         types = {name: (a if a is None else stored(a), stored(b)) for name, (a, b) in element.types.items()}
         table, at = _read_table(path, _Element(element.name, element.count, types), data, at)
-        tables[element.name] = _as_declared(table, element) if is_text else table
+        plain = {name: each for name, each in table.items() if is_text and not isinstance(each, Ragged)}
+        tables[element.name] = table | {n: as_declared(n, each, element.types[n][1]) for n, each in plain.items()}
     return tables, data[at:]
 
 
@@ -208,18 +209,6 @@ def _read_ragged(element: _Element, data: np.ndarray, at: int) -> tuple[Table, i
             table[name] = Ragged(count, at_any_byte[firsts + np.arange(count.sum()) * kind.itemsize])
         starts = starts + spans[name]
     return table, end
-
-
-def _as_declared(table: Table, element: _Element) -> Table:
-    """Text in its declared types. Coordinates keep every digit, and so does whatever its type cannot hold."""
-
-    def cast(name: str, values: np.ndarray) -> np.ndarray:
-        kind = element.types[name][1]
-        with np.errstate(over="ignore"):
-            fits = name.lower() not in ("x", "y", "z") and (kind.kind == "f" or holds(kind, values))
-            return values.astype(kind) if fits else values
-
-    return {name: each if isinstance(each, Ragged) else cast(name, each) for name, each in table.items()}
 
 
 def _find_odd_line(path: Path, header: _Header, text: bytes) -> None:

@@ -1,6 +1,7 @@
 """Leica's PTX: grids of scanned points, each grid with its pose."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
-from voxloom.io.columns import to_colors
+from voxloom.io.columns import blocks, to_colors
 from voxloom.io.limits import check_limit
 from voxloom.io.scans import join_scans
 from voxloom.io.text.numbers import CUT_SHORT, damaged, open_text, parse_rows, to_count
@@ -16,6 +17,8 @@ from voxloom.io.text.numbers import CUT_SHORT, damaged, open_text, parse_rows, t
 _LINES_AT_ONCE = 200_000
 _SHORTEST_LINE = 6
 _WIDTHS = (3, 4, 6, 7, 10)
+_NO_RETURN = re.compile(r"\s*([-0.]+\s+){3}\S+\s*")
+"""A cell without a return, from a scanner that leaves out its colour."""
 
 Lines = Iterator[tuple[int, str]]
 
@@ -40,32 +43,18 @@ def read_ptx(path: Path) -> PointCloud:
 
 
 def _read_grid(path: Path, lines: Lines, count: int) -> np.ndarray:
-    parts: list[np.ndarray] = []
-    while (left := count - sum(map(len, parts))) > 0:
-        block = list(itertools.islice(lines, min(left, _LINES_AT_ONCE)))
-        if not block:
-            raise InputError(f"{path} promises {count} points in a scan, but holds {count - left}. {CUT_SHORT}")
-        width = max(len(line.split()) for _, line in block[::97])
+    parts = [np.empty((0, 3))]
+    for rows in blocks(count, _LINES_AT_ONCE):
+        block = list(itertools.islice(lines, rows.stop - rows.start))
+        if (held := rows.start + len(block)) < rows.stop:
+            raise InputError(f"{path} promises {count} points in a scan, but holds {held}. {CUT_SHORT}")
+        width = next((len(line.split()) for _, line in block if not _NO_RETURN.fullmatch(line)), 4)
         if width not in _WIDTHS:
             raise damaged(path, f"line {block[0][0]}", f"points have {width} values, not 4, or 7 with colours")
-        try:
-            parts.append(parse_rows(path, [line for _, line in block], block[0][0], width))
-        except InputError:
-            parts.append(_read_uneven(path, block))
-    width = max((part.shape[1] for part in parts), default=3)
-    return np.concatenate([np.empty((0, width)), *(np.pad(p, ((0, 0), (0, width - p.shape[1]))) for p in parts)])
-
-
-def _read_uneven(path: Path, block: list[tuple[int, str]]) -> np.ndarray:
-    """Some scanners leave the colour out of cells without a return."""
-    width = min(max(len(line.split()) for _, line in block), _WIDTHS[-1])
-    width = max(each for each in _WIDTHS if each <= width)
-    rows = np.zeros((len(block), width))
-    for row, (number, line) in zip(rows, block, strict=True):
-        words = line.split()
-        if len(words) != 4 or any(word.strip("-0.") for word in words[:3]):
-            row[:] = parse_rows(path, [line], number, width)
-    return rows
+        filled = ["0 " * width if width > 4 and _NO_RETURN.fullmatch(line) else line for _, line in block]
+        parts.append(parse_rows(path, filled, block[0][0], width))
+    width = max(part.shape[1] for part in parts)
+    return np.concatenate([np.pad(part, ((0, 0), (0, width - part.shape[1]))) for part in parts])
 
 
 def _to_scan(rows: np.ndarray, matrix: np.ndarray) -> PointCloud:

@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from voxloom.errors import InputError
 from voxloom.geometry.poses import pose_of
+from voxloom.io.formats.npy import map_array
 from voxloom.io.scenes.lens import Lens
 from voxloom.io.text.json_file import read_json
 from voxloom.io.text.numbers import excerpt, read_text
@@ -48,12 +49,11 @@ def read_poses(path: Path) -> tuple[list[np.ndarray], list[str]]:
 
 
 def _read_pose_array(path: Path) -> list[np.ndarray]:
-    try:
-        array = np.load(path, allow_pickle=False).astype(float)
-        matrices = array.reshape(-1, array.shape[-2] if array.shape[-1] == 4 else array.shape[-1] // 4, 4)
-        return [_square(matrix) for matrix in matrices]
-    except (OSError, ValueError, EOFError, IndexError):
-        raise InputError(f"{path} does not hold poses. Save an array of shape (frames, 4, 4).") from None
+    array = map_array(path)
+    height = array.shape[-2] if array.ndim > 1 and array.shape[-1] == 4 else sum(array.shape[-1:]) / 4
+    if height not in (3, 4) or array.dtype.kind not in "iuf":
+        raise InputError(f"{path} does not hold poses. Save an array of shape (frames, 4, 4).")
+    return [_square(matrix) for matrix in array.astype(float).reshape(-1, int(height), 4)]
 
 
 def _stacked(rows: np.ndarray, path: Path) -> list[np.ndarray]:

@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 
 import numpy as np
-from scipy.spatial.transform import Rotation
+from scipy.spatial.transform import Rotation, Slerp
 
 from voxloom.errors import InputError
+from voxloom.geometry.poses import pose_of
 from voxloom.io.files import child
 from voxloom.io.scenes.folders import find_lenses
 from voxloom.io.scenes.lens import Lens
@@ -76,8 +77,5 @@ class _Trajectory:
         if not (0 < end - start <= _LONGEST_GAP and np.isfinite(poses).all()):
             gaps = [abs(time - start), abs(time - end)]
             return poses[int(np.argmin(gaps))] if min(gaps) <= _MOST_SECONDS_APART else None
-        share, (first, second) = (time - start) / (end - start), poses
-        pose = first + share * (second - first)
-        turn = Rotation.from_matrix(first[:3, :3].T @ second[:3, :3]).as_rotvec()
-        pose[:3, :3] = first[:3, :3] @ Rotation.from_rotvec(share * turn).as_matrix()
-        return pose
+        rotation = Slerp([start, end], Rotation.from_matrix(np.array(poses)[:, :3, :3]))(time).as_matrix()
+        return pose_of(rotation, [np.interp(time, [start, end], axis) for axis in np.array(poses)[:, :3, 3].T])

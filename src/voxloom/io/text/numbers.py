@@ -117,16 +117,22 @@ def parse_numbers(path: Path, text: bytes | str, first_line: int) -> np.ndarray:
 
 def parse_rows(path: Path, lines: list[str], first_line: int, width: int) -> np.ndarray:
     """(N, width) float64 from lines that each hold `width` numbers or are blank."""
+    return parse_records(path, lines, first_line, np.dtype([("row", "f8", (width,))]))["row"]
+
+
+def parse_records(path: Path, lines: list[str], first_line: int, record: np.dtype) -> np.ndarray:
+    """(N,) records of 8-byte numbers from such lines. They are all doubles if a value does not fit its type."""
     with contextlib.suppress(ValueError):
-        if any(map(str.strip, lines)) and (rows := np.loadtxt(lines, ndmin=2, comments=None)).shape[1] == width:
-            return rows
+        if any(map(str.strip, lines)):
+            return np.loadtxt(lines, record, ndmin=1, comments=None)
+    width = record.itemsize // 8
     values = []
     for number, line in enumerate(lines, first_line):
         words = line.split()
         if words and len(words) != width:
             raise damaged(path, f"line {number}", f"there are {len(words)} values, where {width} are expected")
         values += [to_number(path, number, word) for word in words]
-    return np.array(values).reshape(-1, width)
+    return np.array(values).view([(name, "f8", record[name].shape) for name in record.names or ()])
 
 
 def to_count(path: Path, line: int, word: str) -> int:

@@ -31,7 +31,7 @@ class Rows:
 
 
 def read_rows(path: Path, text: str | None = None) -> Rows:
-    """Rows of numbers, after any title and header. Comments and brackets are skipped. `text` stands in for the file's."""
+    """Rows of numbers, without titles, comments and brackets. `text` is the file's, or a part."""
     text = read_text(path) if text is None else text
     typed = _SPREADSHEET_ERROR.sub("nan", WINDOWS_NAN.sub("nan", text)).splitlines()
     bare = [without_comment(line).translate(_BRACKETS) for line in typed]
@@ -70,7 +70,7 @@ def _is_image(cell: str) -> bool:
 
 def _cells(line: str, separator: str | None) -> list[str]:
     """Matrices mix their separators, as in `[1 0; 0 1]`, so a cell that is no number is cut further."""
-    cells = []
+    cells: list[str] = []
     for cell in filter(None, split(line, separator)):
         whole = _is_image(cell) or typed_number(cell) is not None
         cells += [cell] if whole else re.findall(r"""[^\s,;|"']+""", cell)

@@ -66,8 +66,8 @@ def read_table(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
         _log.warning("%s is in degrees. Only segmentation allows for that: project it for any other use.", path)
         lengths = Crs("", vertical=units[2], geographic=True).unit_lengths(latitude)
         return replace(cloud, metadata={**cloud.metadata, "unit_lengths": lengths, "geographic": True})
-    mixed = {"unit_lengths": units} if len(set(units)) > 1 else {}
-    return replace(cloud, metres_per_unit=units[0], metadata={**cloud.metadata, **mixed})
+    mixed = {"unit_lengths": tuple(units)} if len(set(units)) > 1 else {}
+    return PointCloud(cloud.xyz, cloud.colors, cloud.fields, units[0], {**cloud.metadata, **mixed})
 
 
 def _is_blank(values: np.ndarray) -> bool:
