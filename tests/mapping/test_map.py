@@ -94,7 +94,8 @@ def test_the_command_writes_a_map_and_reports_the_scan_that_it_cannot_read(cli, 
     assert [row["status"] for row in table] == ["tracked", "tracked", "unreadable", "tracked", "tracked", "tracked"]
     assert {"prediction", "agreement", "intensity", "count"} <= set(voxloom.read_points(out / "map.ply").fields)
     assert len(voxloom.read_mesh(out / "mesh.ply").faces) > 1000 and "4.ply" in (out / "report.html").read_text()
-    assert cli("map", folder / "0.ply", "--out", out).code == 0
+    assert cli("map", folder / "0.ply", "--out", out).code == 2 and (out / "mesh.ply").exists()
+    assert cli("map", folder / "0.ply", "--out", out, "--overwrite").code == 0
     assert not (out / "mesh.ply").exists() and np.array_equal(np.loadtxt(out / "poses.txt"), np.eye(4)[:3].ravel())
 
 

@@ -8,11 +8,13 @@ from voxloom import NoResultError, PointCloud
 from voxloom.datasets.simulated.lidar import Lidar, Solid
 from voxloom.geometry.rigid import move
 from voxloom.io.text.poses import read_lidar_poses
-from voxloom.mapping import build_map, trajectory
+from voxloom.mapping import build_map
+from voxloom.mapping.front_end import FrontEnd
+from voxloom.mapping.loop_closure import LoopCloser
 from voxloom.mapping.pose_graph import Edge, optimise
 from voxloom.mapping.scans import Scans
 from voxloom.mapping.scores import trajectory_error
-from voxloom.mapping.trajectory import find_trajectory
+from voxloom.mapping.trajectory import find_trajectory, solve
 
 
 def rigid(turn, shift):
@@ -30,14 +32,14 @@ def test_closing_a_loop_takes_out_the_drift_of_a_miscalibrated_scanner(sweeps):
     assert_near(closed.poses[LAP : LAP + 1], truth[LAP : LAP + 1], metres=0.2, degrees=1.0)
 
 
-def test_a_second_lap_is_tied_to_the_first_and_adds_hardly_any_places(sweeps):
+def test_a_second_lap_is_tied_to_the_first_and_adds_hardly_any_submaps(sweeps):
     again = [DRIVE[index] for index in range(len(sweeps), LAP + 25)]
-    follower, scans, counts = trajectory._Follower(LAP + 25, True, False), Scans(clouds(sweeps + again)), []
+    front_end, loop_closer, scans, counts = FrontEnd(LAP + 25), LoopCloser(), Scans(clouds(sweeps + again)), []
     for index in range(len(scans)):
-        follower.add(index, scans.read(index))
-        counts.append(len(follower.places))
+        loop_closer.add(index, *front_end.add(index, scans.read(index)), front_end.odometry)
+        counts.append(len(loop_closer.submaps))
     assert counts[-1] - counts[LAP] <= 2 < counts[24] - 4
-    assert_near(follower.finish().poses, true_poses(range(LAP + 25)), metres=0.2, degrees=0.5)
+    assert_near(solve(front_end, loop_closer, {}).poses, true_poses(range(LAP + 25)), metres=0.2, degrees=0.5)
 
 
 def test_a_gap_is_bridged_and_a_scan_of_nothing_known_gets_no_pose(sweeps):

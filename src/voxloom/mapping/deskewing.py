@@ -11,12 +11,12 @@ import numpy as np
 from voxloom.errors import InputError
 from voxloom.geometry.arrays import spread
 from voxloom.geometry.rigid import move
-from voxloom.mapping.odometry import View, view_of
-from voxloom.mapping.scans import Scan, Scans
+from voxloom.mapping.preprocessing import prepare_scan
+from voxloom.mapping.scans import InputScan, Scans
 from voxloom.register.classical.alignment import align
 from voxloom.register.classical.gicp import refine
 from voxloom.register.classical.search import from_guess
-from voxloom.register.classical.surface import Surface, prepare
+from voxloom.register.classical.surface import dot, prepare, thinned
 
 _log = logging.getLogger(__name__)
 
@@ -48,53 +48,45 @@ def needs_deskewing(scans: Scans, *, default: bool) -> bool:
     return needed
 
 
-def _gain(window: list[Scan]) -> float:
+def _gain(window: list[InputScan]) -> float:
     """How much better the first and last of some consecutive sweeps fit when deskewed, as a share of their fit."""
     if any(scan.times is None for scan in window):
         return 0.0
-    views = [view_of(window[0].xyz)]
-    voxel = views[0].surface.voxel
-    views += [view_of(scan.xyz, voxel) for scan in window[1:]]
-    motions = _motions(views)
-    if views[0].travel(motions[0], views[0], np.eye(4)) < 0.05 * voxel:
+    first = prepare_scan(window[0].xyz)
+    voxel, rest = first.voxel, [prepare_scan(scan.xyz, first.voxel) for scan in window[1:]]
+
+    # Each `previous_from_next`. Skewed sweeps may fit too poorly to be trusted, yet well enough to tell that.
+    motions = [align(rest[0].xyz, first.xyz).target_from_source]
+    if first.travel(motions[0], np.eye(4)) < 0.05 * voxel:
         return 0.0
+    for previous, scan in itertools.pairwise(rest):
+        motions.append(from_guess(scan.surface, previous.surface, motions[-1]).pose)
+
     share = window[1].share_since(window[0]) or 1.0
     first_from_last = np.linalg.multi_dot([np.eye(4), *motions])
     corrected = window[0].deskewed(motions[0], share), window[-1].deskewed(motions[-1], share)
-    before, after = (_fit(first, last, first_from_last, voxel) for first, last in ((window[0], window[-1]), corrected))
+    before, after = (_fit(*pair, first_from_last, voxel) for pair in ((window[0], window[-1]), corrected))
     if abs(after - before) < _TELLING * before:  # Along a straight way, two raw sweeps can be skewed alike.
         before, after = (_squareness(scan, motions[0][:3, 3], voxel) for scan in (window[0], corrected[0]))
         return _TELLING * np.sign(after - before) if abs(after - before) > 0.2 * max(after, before) else 0.0
     return (after - before) / max(after, before, 1e-9)
 
 
-def _squareness(scan: Scan, travel: np.ndarray, voxel: float) -> float:
+def _squareness(scan: InputScan, travel: np.ndarray, voxel: float) -> float:
     """How many pairs of the planes that face along the way are exactly parallel. Skew turns each by its own angle."""
     surface = prepare(scan.xyz, voxel)
     facing = np.abs(surface.normals @ travel) > 0.7 * np.linalg.norm(travel)
-    normals = surface.normals[facing & (surface.flatness > 0.8)]
-    normals = normals[:: len(normals) // 1000 + 1]
+    normals = thinned(surface.normals[facing & (surface.flatness > 0.8)], 1000)
     pairs = float(np.count_nonzero(np.abs(normals @ normals.T) > _PARALLEL) - len(normals))
     return max(pairs, 500.0)  # Fewer than this is chance.
 
 
-def _motions(views: list[View]) -> list[np.ndarray]:
-    """Each `previous_from_next`. Skewed sweeps may fit too poorly to be trusted, yet well enough to tell that."""
-    motions = [align(views[1].xyz, views[0].xyz).target_from_source]
-    for previous, view in itertools.pairwise(views[1:]):
-        motions.append(from_guess(view.surface, previous.surface, motions[-1]).pose)
-    return motions
-
-
-def _fit(first: Scan, last: Scan, guess: np.ndarray, voxel: float) -> float:
+def _fit(first: InputScan, last: InputScan, guess: np.ndarray, voxel: float) -> float:
     """How much of one sweep lies snugly on the other, at the best pose near a guess."""
     target, source = (prepare(scan.xyz, voxel / _FINER) for scan in (first, last))
     source = source.informative(4000)
-    pose = refine(source, target, guess, reaches=(6.0, 3.0, 1.5), steps=15)
-    return _snug_share(move(pose, source.xyz), target)
-
-
-def _snug_share(xyz: np.ndarray, target: Surface) -> float:
-    partners = target.tree.query(xyz, 1, 2 * target.voxel)[1][:, 0]
-    heights = np.einsum("ij,ij->i", xyz - target.xyz[partners], target.normals[partners]) / (_SNUG * target.voxel)
+    pose = refine(source, target, guess, max_distances=(6.0, 3.0, 1.5), steps=15)
+    xyz = move(pose, source.xyz)
+    partners = target.nearest(xyz, 2.0)
+    heights = dot(xyz - target.xyz[partners], target.normals[partners]) / (_SNUG * target.voxel)
     return float(np.mean(np.exp(-np.square(heights)) * (partners >= 0)))

@@ -1,4 +1,4 @@
-"""Finding what moved: points in space that other scans, shortly before or after, saw straight through."""
+"""Dynamic object removal, by a visibility check: points in space that scans shortly before or after saw through."""
 
 import math
 from collections import deque
@@ -20,7 +20,7 @@ _CELL, _MARGIN, _TOUCHING, _NEAR = 0.5, 0.5, 0.9, 2.5
 
 
 @dataclass(frozen=True, eq=False)
-class Placed:
+class PlacedScan:
     """A scan's valid points, in its own frame."""
 
     pose: np.ndarray
@@ -40,31 +40,31 @@ class Placed:
 
 
 def with_motion(
-    scans: Iterable[Placed], voxel: float, movable: np.ndarray
-) -> Iterator[tuple[Placed, np.ndarray | None]]:
+    scans: Iterable[PlacedScan], voxel: float, movable: np.ndarray
+) -> Iterator[tuple[PlacedScan, np.ndarray | None]]:
     """Each scan with (N,) bool for its points on moving things, or None where too few scans could look at them.
 
     Args:
         scans: In the order of capture. Only a window of them is held.
         voxel: The scale of tracking.
-        movable: (classes,) bool: those for which one sighting is evidence enough.
+        movable: (classes,) bool: those for which one scan that sees through them is evidence enough.
     """
-    window: deque[Placed] = deque()
+    window: deque[PlacedScan] = deque()
     done = 0
     for scan in scans:
         window.append(scan)
         horizon = min(_HORIZON, max(2, _HELD_POINTS // (2 * len(scan.xyz))))
         while len(window) - done > horizon:
-            yield window[done], _moving(window[done], _witnesses(window, done, horizon), voxel, movable)
+            yield window[done], _moving(window[done], _checking_scans(window, done, horizon), voxel, movable)
             done += 1
         while done > horizon:
             window.popleft()
             done -= 1
     for position in range(done, len(window)):
-        yield window[position], _moving(window[position], _witnesses(window, position, horizon), voxel, movable)
+        yield window[position], _moving(window[position], _checking_scans(window, position, horizon), voxel, movable)
 
 
-def _witnesses(window: deque[Placed], position: int, horizon: int) -> list[Placed]:
+def _checking_scans(window: deque[PlacedScan], position: int, horizon: int) -> list[PlacedScan]:
     """Up to three scans on either side: a near one shares the view, and a far one gives slow things time to go."""
     chosen = set()
     for room in (-position, len(window) - 1 - position):
@@ -73,16 +73,20 @@ def _witnesses(window: deque[Placed], position: int, horizon: int) -> list[Place
     return [window[each] for each in sorted(chosen - {position})]
 
 
-def _moving(scan: Placed, witnesses: list[Placed], voxel: float, movable: np.ndarray) -> np.ndarray | None:
-    images = [(each.range_image, each.pose) for each in witnesses if each.range_image is not None]
+def _moving(scan: PlacedScan, others: list[PlacedScan], voxel: float, movable: np.ndarray) -> np.ndarray | None:
+    images = [(each.range_image, each.pose) for each in others if each.range_image is not None]
     if len(images) < 2:
         return None
+
+    # Check one point of each cell against each range image. A spare row takes those beyond the table's reach.
     table = VoxelTable(_CELL * voxel)
     cells, rows = table.rows(scan.xyz), np.zeros(len(table) + 1, np.int64)
     rows[cells] = np.arange(len(cells))
     xyz, counts = scan.xyz.take(rows[:-1], axis=0), np.zeros((len(table), 2), np.int32)
     for image, pose in images:
-        counts += image.sightings(xyz, np.linalg.solve(pose, scan.pose), _MARGIN * voxel)
+        counts += image.check(xyz, np.linalg.solve(pose, scan.pose), _MARGIN * voxel)
+
+    # A point has moved if enough scans saw through it, and few saw something there.
     (through, at), moving = counts.T, np.zeros(len(table) + 1, bool)
     may_move = np.zeros(len(xyz), bool) if scan.labels is None else movable[scan.labels[rows[:-1]]]
     seeds = (through >= np.where(may_move, 1, 2)) & (2 * through >= at)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from voxloom.errors import InputError
+from voxloom.config import require
 from voxloom.io.meshes import write_mesh
 from voxloom.io.outputs import Outputs
 from voxloom.io.points import write_points
@@ -21,16 +21,16 @@ _HEADER = ("row", "file", "status", "reason")
 def map_outputs(out: Path, scans: Sequence[Path], *, mesh: bool, overwrite: bool) -> Outputs:
     """The claim on a map's files. An earlier map's mesh goes with it."""
     folders = {scan.parent.resolve() for scan in scans}
-    if out.resolve() in folders or (out / "velodyne").resolve() in folders:
-        raise InputError(
-            f"{out} holds the scans, and the map's files would be taken for their own. Choose another --out."
-        )
+    require(
+        folders.isdisjoint([out.resolve(), (out / "velodyne").resolve()]),
+        f"{out} holds the scans, and the map's files would be taken for their own. Choose another --out.",
+    )
     names = [POSES, SCANS, CLOUD, PAGE, *([MESH] if mesh else [])]
     return Outputs("map", [out / name for name in names], scans, overwrite=overwrite, others=re.escape(MESH))
 
 
 def write_map(out: Path, found: Map, sections: Sequence[Section], *, mesh: bool) -> None:
-    surface, scans = found.mesh() if mesh else None, enumerate(zip(found._names, found.statuses, strict=True))
+    surface, scans = found.mesh() if mesh else None, enumerate(zip(found.names, found.statuses, strict=True))
     write_rows(out / SCANS, _HEADER, ([row, *scan, found.reasons.get(row, "")] for row, scan in scans))
     write_kitti_poses(out / POSES, found.poses)
     write_points(out / CLOUD, found.cloud)

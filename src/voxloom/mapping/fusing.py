@@ -12,8 +12,8 @@ from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.rigid import move
 from voxloom.io.fields import find_field, find_label_field, is_asprs
 from voxloom.io.predictions import CLASSIFICATION, true_classes
-from voxloom.mapping.dynamic_removal import Placed, with_motion
-from voxloom.mapping.scans import Scan, Scans
+from voxloom.mapping.dynamic_removal import PlacedScan, with_motion
+from voxloom.mapping.scans import InputScan, Scans
 from voxloom.mapping.trajectory import Trajectory
 from voxloom.mapping.voting import LabelTally, VoxelVotes
 from voxloom.ops.runtime import ahead
@@ -53,9 +53,13 @@ def fuse(
     placed = np.flatnonzero(np.isfinite(trajectory.poses[:, 0, 0])).tolist()
     first, names = scans.read(placed[0]), model.classes.names if model else ()
     carried = [name for name in _CARRIED if find_field(first.cloud, name) is not None]
+
+    # Read the scans again, and find what moved.
     stream = _placed_scans(scans, trajectory, placed, model, carried, deskew)
     movable, dropped = np.isin(names, movable_classes(names)), np.isin(names, drop)
     checked = ((scan, None) for scan in stream) if keep_moving else with_motion(stream, trajectory.voxel, movable)
+
+    # Average them in voxels.
     origin = np.round(np.median(first.xyz, axis=0) / (1024 * voxel_size)) * (1024 * voxel_size)
     votes = VoxelVotes(voxel_size, origin, 3 + sum(_CARRIED[name] + 1 for name in carried), len(names))
     tally = LabelTally(voxel_size, origin)
@@ -77,10 +81,12 @@ def fuse(
         _log.warning(
             "%d points lie over a million voxels away, and are left out. Use larger voxels.", votes.out_of_reach
         )
+
+    # Give each voxel its point and the labels that won.
     xyz, counts, values, tallies = votes.result()
     cloud = _cloud(xyz, counts, values[:, 3:], carried, first.cloud)
-    if tally.has_votes:
-        name = (own_labels(first.cloud) or ("label",))[0]
+    if tally.tables:
+        name = (_own_labels(first.cloud) or ("label",))[0]
         cloud = cloud.with_fields(**{name: tally.winners(xyz, votes.table.size)})
     kept = np.ones(len(xyz), bool)
     if model:
@@ -95,7 +101,7 @@ def fuse(
 
 def _placed_scans(
     scans: Scans, trajectory: Trajectory, placed: list[int], model: Segmenter | None, carried: list[str], deskew: bool
-) -> Iterator[Placed]:
+) -> Iterator[PlacedScan]:
     for index in placed:
         scan, labels = scans.read(index), None
         scan = trajectory.deskewed(index, scan) if deskew else scan
@@ -104,12 +110,18 @@ def _placed_scans(
                 labels = model.predict(scan.cloud)[scan.rows]
             except InputError as error:
                 _log.warning("%s It is in the map, but has no vote on the labels.", error)
-        place = trajectory.poses[index], trajectory.viewpoints[index]
-        own = own_labels(scan.cloud)
-        yield Placed(*place, scan.xyz, _values(scan, carried), labels, own and own[1][scan.rows])
+        own = _own_labels(scan.cloud)
+        yield PlacedScan(
+            pose=trajectory.poses[index],
+            viewpoint=trajectory.viewpoints[index],
+            xyz=scan.xyz,
+            values=_values(scan, carried),
+            labels=labels,
+            own_labels=own[1][scan.rows] if own else None,
+        )
 
 
-def own_labels(cloud: PointCloud) -> tuple[str, np.ndarray] | None:
+def _own_labels(cloud: PointCloud) -> tuple[str, np.ndarray] | None:
     """The name and the (N,) values of a scan's true labels, if it has any."""
     if (truth := true_classes(cloud)) is not None:
         return (CLASSIFICATION, truth.values) if (truth.values >= 0).any() else None
@@ -120,7 +132,7 @@ def own_labels(cloud: PointCloud) -> tuple[str, np.ndarray] | None:
     return name, values.astype(str) if values.dtype.kind in "US" else np.nan_to_num(values, nan=-1).astype(np.int64)
 
 
-def _values(scan: Scan, carried: list[str]) -> np.ndarray:
+def _values(scan: InputScan, carried: list[str]) -> np.ndarray:
     """(N, C) for each carried field, a 1 and its values where the point has them, and zeros elsewhere."""
     columns = [np.empty((len(scan.xyz), 0), np.float32)]
     for name in carried:

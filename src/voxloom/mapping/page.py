@@ -21,7 +21,7 @@ def summary(found: Map) -> dict[str, Any]:
         "path_length": float(np.linalg.norm(np.diff(path, axis=0), axis=1).sum()),
         "points": len(found.cloud),
         "voxel_size": found.voxel_size,
-        "moving_share": found._fused.left_out,
+        "moving_share": found.fused.left_out,
     }
 
 
@@ -33,23 +33,23 @@ def map_sections(found: Map, truth: np.ndarray | None = None) -> list[Section]:
         f"the scans' unit, with {facts['loop_closures']:,} loop closures. The map has {facts['points']:,} points, "
         f"{found.voxel_size:g} apart. {facts['moving_share']:.1%} of the scans' points were left out as moving."
     )
-    if found._fused.unchecked:
-        story += f" Moving things could not be looked for in {found._fused.unchecked:,} of the scans."
+    if found.fused.unchecked:
+        story += f" Moving things could not be looked for in {found.fused.unchecked:,} of the scans."
     sections: list[Section] = [Text("Result", story)]
     notable = [n for n, status in enumerate(found.statuses) if status != "tracked"]
-    rows = [(n, found._names[n], found.statuses[n], found.reasons.get(n, "placed by a global search")) for n in notable]
+    rows = [(n, found.names[n], found.statuses[n], found.reasons.get(n, "placed by a global search")) for n in notable]
     table = [Table("Scans that need a look", ("row", "file", "status", "reason"), rows)] if rows else []
     views: list[Section] = [_scene(found, up), _plan(found, up, truth)]
     return [*sections, *table, *views] if found.reasons else [*sections, *views, *table]
 
 
 def _positions(found: Map) -> np.ndarray:
-    return found._viewpoints[np.isfinite(found.poses[:, 0, 0])]
+    return found.viewpoints[np.isfinite(found.poses[:, 0, 0])]
 
 
 def _up(found: Map) -> np.ndarray:
     """z, unless the sensor looked along it, as a camera does: then its -y."""
-    rays = found._fused.towards_sensor[:: len(found.cloud) // 5000 + 1]
+    rays = found.fused.towards_sensor[:: len(found.cloud) // 5000 + 1]
     return np.array([0.0, -1.0, 0.0] if np.median(rays[:, 2]) < -0.5 else [0.0, 0.0, 1.0])
 
 
@@ -66,11 +66,11 @@ def _scene(found: Map, up: np.ndarray) -> Scene:
 
 def _plan(found: Map, up: np.ndarray, truth: np.ndarray | None) -> Curves:
     axes = [0, 1] if up[2] else [0, 2]
-    lines = [Line("trajectory", *found._viewpoints[:, axes].T.tolist())]
+    lines = [Line("trajectory", *found.viewpoints[:, axes].T.tolist())]
     if truth is not None:
         lines.append(Line("true", truth[:, axes[0], 3].tolist(), truth[:, axes[1], 3].tolist(), dashed=True))
     if found.loops:
-        ends = found._viewpoints[np.array(found.loops)][:, :, axes]
+        ends = found.viewpoints[np.array(found.loops)][:, :, axes]
         broken = np.concatenate([ends, np.full((len(ends), 1, 2), np.nan)], axis=1).reshape(-1, 2)
         lines.append(Line("loop closures", *broken.T.tolist()))
     return Curves("Trajectory from above", lines, "x", "xyz"[axes[1]], equal_axes=True)

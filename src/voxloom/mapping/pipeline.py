@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from voxloom.config import require
 from voxloom.errors import InputError, NoResultError
 from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.grid import round_size
@@ -39,23 +40,25 @@ class Map:
     """What is wrong with each scan of the last three kinds."""
     loops: list[tuple[int, int]]
     """The pairs of scans between which a loop was closed."""
-    _names: list[str] = field(repr=False)
-    _viewpoints: np.ndarray = field(repr=False)
-    _fused: Fused = field(repr=False)
+    names: list[str] = field(repr=False)
+    """What each scan is called in messages."""
+    viewpoints: np.ndarray = field(repr=False)
+    """(N, 3) where each scan was taken from."""
+    fused: Fused = field(repr=False)
 
     @property
     def cloud(self) -> PointCloud:
         """A point for each voxel, with `count`; and with a model, `prediction` and `agreement`."""
-        return self._fused.cloud
+        return self.fused.cloud
 
     @property
     def voxel_size(self) -> float:
-        return self._fused.voxel_size
+        return self.fused.voxel_size
 
     def mesh(self, voxel_size: float | None = None) -> Mesh:
-        """The surface through the points, with their fields. By default its voxels are twice the map's."""
+        """The surface through the points, with their fields. `voxel_size` is in the map's unit; or twice its own."""
         _check_size(voxel_size)
-        return mesh_of(self.cloud, self._fused.towards_sensor, voxel_size or 2 * self.voxel_size)
+        return mesh_of(self.cloud, self.fused.towards_sensor, voxel_size or 2 * self.voxel_size)
 
 
 def build_map(
@@ -73,6 +76,7 @@ def build_map(
 
     Args:
         scans: A folder; or files, clouds or (N, 3) arrays, in the order of capture. Another thread may read them.
+            Arrays are in metres. Each is best in its sensor's frame, which the checks of free space need.
         model: A segmentation model from `voxloom.load`, whose labels are voted on in each voxel.
         voxel_size: The spacing of the map's points, in the scans' unit. By default it comes from the data.
         loop_closure: Whether a return to a known place corrects the drift on the way.
@@ -84,16 +88,20 @@ def build_map(
     """
     _check_size(voxel_size)
     drop = [drop] if isinstance(drop, str) else drop
-    if model is not None and not isinstance(model, Segmenter):
-        raise InputError("A map's model must be a segmentation model, as `voxloom.load` gives for minkunet or spvcnn.")
-    if drop and not model:
-        raise InputError("Classes can be dropped only with a segmentation model. Give one.")
+    require(
+        model is None or isinstance(model, Segmenter),
+        "A map's model must be a segmentation model, as `voxloom.load` gives for minkunet or spvcnn.",
+    )
+    require(bool(model) or not drop, "Classes can be dropped only with a segmentation model. Give one.")
     drop = movable_classes(model.classes.names, drop) if model else ()
     source = scans if isinstance(scans, Scans) else Scans(scans, columns)
-    timed = _check_first(source, model, deskew)
-    deskew = timed and needs_deskewing(source, default=deskew)
+
+    # Place the scans.
+    deskew = _check_first(source, model, deskew) and needs_deskewing(source, default=deskew)
     trajectory = find_trajectory(source, loop_closure=loop_closure, deskew=deskew)
     _report(trajectory, source.names)
+
+    # Fuse them, in the unit of the first that is placed.
     first = source.read(trajectory.statuses.index("tracked")).cloud.metres_per_unit
     trajectory, source.metres_per_unit = trajectory.scaled((source.metres_per_unit or first) / first), first
     size = voxel_size or round_size(trajectory.voxel / _FINER)
@@ -104,13 +112,19 @@ def build_map(
             "sensor's frame. With a model, whole classes can be dropped instead.",
             fused.unchecked,
         )
-    results = trajectory.poses, trajectory.statuses, trajectory.reasons, trajectory.loops
-    return Map(*results, source.names, trajectory.viewpoints, fused)
+    return Map(
+        poses=trajectory.poses,
+        statuses=trajectory.statuses,
+        reasons=trajectory.reasons,
+        loops=trajectory.loops,
+        names=source.names,
+        viewpoints=trajectory.viewpoints,
+        fused=fused,
+    )
 
 
 def _check_size(size: float | None) -> None:
-    if size is not None and not 0 < size < math.inf:
-        raise InputError(f"A voxel size must be positive, not {size}.")
+    require(size is None or 0 < size < math.inf, f"A voxel size must be positive, not {size}.")
 
 
 def _check_first(scans: Scans, model: Segmenter | None, deskew: bool) -> bool:

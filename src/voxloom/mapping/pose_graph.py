@@ -1,13 +1,16 @@
 """Pose-graph optimisation: the poses that best agree with measurements between pairs of them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import breadth_first_order, connected_components
 from scipy.sparse.linalg import spsolve
 from scipy.spatial.transform import Rotation
 
+FIT_DEVIATION = 0.05
+"""That of a verified fit, in voxels."""
 _STEPS = 30
 _OUTLIER = 15.0
 """A doubtful edge that is off by this many deviations loses its say."""
@@ -23,6 +26,27 @@ class Edge(NamedTuple):
     """The distance from a scan's centre at which a turn is counted as such an offset."""
     doubtful: bool = False
     """Whether it may be plain wrong, as a loop closure may."""
+
+
+def components(count: int, links: Sequence[tuple[Any, ...]]) -> np.ndarray:
+    """(count,) a number for each set of nodes that edges, or pairs of nodes, tie together."""
+    return connected_components(_adjacency(count, links), directed=False)[1]
+
+
+def chained_poses(count: int, edges: Sequence[Edge]) -> np.ndarray:
+    """(count, 4, 4) poses by multiplying the edges that are not in doubt, outwards from the first node."""
+    firm = {(edge.a, edge.b): edge.a_from_b for edge in edges if not edge.doubtful}
+    order, parents = breadth_first_order(_adjacency(count, list(firm)), 0, directed=False)
+    poses = np.tile(np.eye(4), (count, 1, 1))
+    for node, parent in zip(order[1:].tolist(), parents[order[1:]].tolist(), strict=True):
+        step = firm[parent, node] if (parent, node) in firm else np.linalg.inv(firm[node, parent])
+        poses[node] = poses[parent] @ step
+    return poses
+
+
+def _adjacency(count: int, links: Sequence[tuple[Any, ...]]) -> sparse.csr_array:
+    pairs = np.array([link[:2] for link in links], np.int32).reshape(-1, 2)
+    return sparse.csr_array((np.ones(len(pairs)), tuple(pairs.T)), (count, count))
 
 
 def optimise(poses: np.ndarray, centres: np.ndarray, edges: Sequence[Edge]) -> tuple[np.ndarray, np.ndarray]:

@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from voxloom.errors import InputError
+from voxloom.config import require
 from voxloom.geometry.cloud import PointCloud, as_cloud
 from voxloom.io.fields import find_field
 from voxloom.io.points import clouds_at, read_points
-from voxloom.register.classical.sensor import without_misses
+from voxloom.register.classical.sensor import FEWEST_POINTS, real_returns
 
-_FEWEST_POINTS = 50
 _TIMES = ("t", "time", "times", "timestamp", "timestamps", "stamp", "stamps", "offset_time", "gps_time", "point_time")
 
 
 @dataclass(frozen=True)
-class Scan:
+class InputScan:
+    """A scan as it was read."""
+
     cloud: PointCloud
     xyz: np.ndarray
     """(N, 3) the cloud's real returns, in the map's unit."""
@@ -38,14 +39,14 @@ class Scan:
                     return times
         return None
 
-    def share_since(self, earlier: "Scan") -> float | None:
+    def share_since(self, earlier: "InputScan") -> float | None:
         """This sweep's length over the time since an earlier one began, if the times run on from file to file."""
         if self.times is None or earlier.times is None:
             return None
         length, interval = float(np.ptp(self.times)), self.times.min().item() - earlier.times.min().item()
         return min(1.0, length / interval) if interval > 0.5 * length else None
 
-    def deskewed(self, motion: np.ndarray, share: float = 1.0) -> "Scan":
+    def deskewed(self, motion: np.ndarray, share: float = 1.0) -> "InputScan":
         """The points as seen from the middle of a sweep, which took a `share` of a steady (4, 4) motion."""
         if self.times is None:
             return self
@@ -61,8 +62,10 @@ class Scans:
 
     def __init__(self, scans: Any, columns: Sequence[str] | None = None) -> None:
         items = [scans] if _is_path(scans) else scans
-        if isinstance(items, PointCloud) or not hasattr(items, "__getitem__") or not len(items):
-            raise InputError("A map needs a folder, or a sequence of files, clouds or arrays that can be read twice.")
+        require(
+            not isinstance(items, PointCloud) and hasattr(items, "__getitem__") and len(items) > 0,
+            "A map needs a folder, or a sequence of files, clouds or arrays that can be read twice.",
+        )
         if isinstance(items, list | tuple):
             items = [each for item in items for each in (clouds_at(Path(item)) if _is_path(item) else [item])]
         self._items, self._columns = items, columns
@@ -74,23 +77,18 @@ class Scans:
     def __len__(self) -> int:
         return len(self.names)
 
-    def read(self, index: int) -> Scan:
+    def read(self, index: int) -> InputScan:
         """Raises InputError for a scan that is of no use."""
         item, name = self._items[index], self.names[index]
         cloud = read_points(item, columns=self._columns) if _is_path(item) else as_cloud(item)
-        if cloud.metadata.get("geographic"):
-            raise InputError(f"{name} is in degrees, in which a pose means nothing. Project it first, as to UTM.")
-        xyz, rows = cloud.xyz, np.flatnonzero(cloud.valid)
-        xyz = xyz if len(rows) == len(xyz) else xyz[rows]
-        if (returns := without_misses(xyz)) is not None:
-            xyz, rows = xyz[returns], rows[returns]
-        if len(rows) < _FEWEST_POINTS:
-            raise InputError(
-                f"{name} has {len(rows)} valid points, and a scan needs {_FEWEST_POINTS}. Export it again."
-            )
+        xyz, rows = real_returns(cloud, name)
+        require(
+            len(rows) >= FEWEST_POINTS,
+            f"{name} has {len(rows)} valid points, and a scan needs {FEWEST_POINTS}. Export it again.",
+        )
         self.metres_per_unit = self.metres_per_unit or cloud.metres_per_unit
         scale = cloud.unit_lengths / self.metres_per_unit
-        return Scan(cloud, xyz if (scale == 1).all() else xyz * scale, rows)
+        return InputScan(cloud, xyz if (scale == 1).all() else xyz * scale, rows)
 
 
 def _within_one_sweep(times: np.ndarray) -> np.ndarray:

@@ -62,11 +62,7 @@ class LabelTally:
 
     def __init__(self, size: float, origin: np.ndarray) -> None:
         self._size, self._origin = size, origin
-        self._tables: dict[int | str, tuple[VoxelTable, np.ndarray]] = {}
-
-    @property
-    def has_votes(self) -> bool:
-        return bool(self._tables)
+        self.tables: dict[int | str, tuple[VoxelTable, np.ndarray]] = {}
 
     def add(self, xyz: np.ndarray, labels: np.ndarray) -> None:
         """Count (N, 3) points with their (N,) labels. Negative and empty ones are no vote."""
@@ -75,12 +71,12 @@ class LabelTally:
         for value, members in zip(values.tolist(), groups, strict=False):
             if value == "" or (isinstance(value, int) and value < 0):
                 continue
-            table, counts = self._tables.get(value) or (VoxelTable(self._size), np.zeros((0, 1), np.float32))
+            table, counts = self.tables.get(value) or (VoxelTable(self._size), np.zeros((0, 1), np.float32))
             rows = table.rows(xyz[members] - self._origin)
             if len(counts) < len(table):
                 counts = np.r_[counts, np.zeros((2 * len(table) - len(counts), 1), np.float32)]
             add_rows(counts, rows, np.ones((len(rows), 1), np.float32))
-            self._tables[value] = table, counts
+            self.tables[value] = table, counts
 
     def winners(self, xyz: np.ndarray, size: float) -> np.ndarray:
         """(M,) the commonest label in the voxel of each of (M, 3) points, at a multiple of the first voxel size."""
@@ -88,7 +84,7 @@ class LabelTally:
         row_of_point = voxels.rows(xyz - self._origin)
         count = len(voxels)
         most, winner = np.zeros(count), np.full(count, -1)
-        for index, (table, counts) in enumerate(self._tables.values()):
+        for index, (table, counts) in enumerate(self.tables.values()):
             rows = voxels.rows((table.cells() + 0.5) * self._size)
             present, place = np.unique(rows, return_inverse=True)
             votes = np.bincount(place, counts[: len(table), 0])
@@ -96,6 +92,6 @@ class LabelTally:
             present, votes = present[inside], votes[inside]
             ahead = votes > most[present]
             most[present[ahead]], winner[present[ahead]] = votes[ahead], index
-        words = any(isinstance(value, str) for value in self._tables)
-        values = np.array([*self._tables, ""], str) if words else np.array([*self._tables, -1], np.int32)
+        words = any(isinstance(value, str) for value in self.tables)
+        values = np.array([*self.tables, ""], str) if words else np.array([*self.tables, -1], np.int32)
         return values[winner[row_of_point]]

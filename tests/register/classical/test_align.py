@@ -256,6 +256,13 @@ def test_prepared_surfaces_can_be_refined_and_verified():
     assert verify(ours, theirs, near).trusted and not verify(ours, theirs, slid).trusted
 
 
+def test_no_poses_are_refined_without_an_empty_rotation(monkeypatch):
+    """SciPy before 1.15.1 refuses one."""
+    monkeypatch.delattr("voxloom.register.classical.gicp.Rotation")
+    surface = prepare(street(0)[0], 1.0)
+    assert refine(surface, surface, np.empty((0, 4, 4))).shape == (0, 4, 4)
+
+
 def valid_points(path):
     cloud = voxloom.read_points(path)
     return cloud.xyz[cloud.valid]

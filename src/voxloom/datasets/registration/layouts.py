@@ -8,7 +8,15 @@ import numpy as np
 
 from voxloom.datasets.labelled import Scan
 from voxloom.datasets.registration.nuscenes import open_nuscenes_pairs
-from voxloom.datasets.registration.places import PairData, Place, Points, Split, split_drives, sweep_fingerprint, valid_points
+from voxloom.datasets.registration.places import (
+    PairData,
+    Place,
+    Points,
+    Split,
+    split_drives,
+    sweep_fingerprint,
+    valid_points,
+)
 from voxloom.datasets.segmentation import nuscenes, semantickitti
 from voxloom.datasets.simulated import streets
 from voxloom.datasets.simulated.street_pairs import street_pair
@@ -70,10 +78,7 @@ def _sweeps(sequence: Path, labelled: Mapping[str, Scan]) -> list[Place]:
 def _simulated(count: int) -> PairData:
     data = streets.simulated_streets(count)
     train, held = (
-        [
-            Place(scan.name, partial(_read, scan), scan.name, simulate_pair=partial(_street_pair, scan))
-            for scan in scans
-        ]
+        [Place(scan.name, partial(_read, scan), scan.name, simulate_pair=partial(_street_pair, scan)) for scan in scans]
         for scans in (data.train, data.validation)
     )
     return PairData(data.name, *_street_classes(data.classes.names), 8000, 80.0, train, held, held)

@@ -9,7 +9,15 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from voxloom.datasets.labelled import LabelledCloud, label_table
-from voxloom.datasets.registration.places import PairData, Place, Points, Split, split_drives, sweep_fingerprint, valid_points
+from voxloom.datasets.registration.places import (
+    PairData,
+    Place,
+    Points,
+    Split,
+    split_drives,
+    sweep_fingerprint,
+    valid_points,
+)
 from voxloom.datasets.segmentation import nuscenes
 from voxloom.datasets.segmentation.nuscenes import table_rows
 from voxloom.errors import InputError
@@ -63,7 +71,10 @@ def _scenes(tables: Path, present: set[str]) -> dict[str, list[Place]]:
         ego, mount = egos.get(record.get("ego_pose_token")), mounts.get(record.get("calibrated_sensor_token"))
         read = functools.partial(_read, tables.parent / record["filename"], tables.parent / labels[record["token"]])
         pose = _pose(ego) @ _pose(mount) if ego and mount else None
-        name, fingerprint = f"{scene}/{record.get('timestamp', 0)}", sweep_fingerprint(tables.parent / record["filename"])
+        name, fingerprint = (
+            f"{scene}/{record.get('timestamp', 0)}",
+            sweep_fingerprint(tables.parent / record["filename"]),
+        )
         scenes[scene].append(Place(name, read, fingerprint, len(scenes[scene]), pose))
     return scenes
 

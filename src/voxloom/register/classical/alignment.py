@@ -5,33 +5,34 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from voxloom.errors import InputError
+from voxloom.config import require
+from voxloom.errors import NoResultError
+from voxloom.geometry.arrays import as_array
 from voxloom.geometry.cloud import PointCloud, as_cloud
 from voxloom.geometry.mesh import Mesh
-from voxloom.geometry.rigid import invert, move
+from voxloom.geometry.rigid import move, pose_of
 from voxloom.geometry.sampling import sample_surface
-from voxloom.geometry.tensors import as_tensor
 from voxloom.io.text.poses import as_pose
 from voxloom.register.classical import reasons
 from voxloom.register.classical.gicp import polish
 from voxloom.register.classical.repeats import has_rival
 from voxloom.register.classical.scale import scale_mismatch
 from voxloom.register.classical.search import FROM_INITIAL, Candidate, Proposal, from_guess, search
-from voxloom.register.classical.sensor import without_misses
-from voxloom.register.classical.surface import Surface, Survey, downsample, surface_of
-from voxloom.register.classical.visibility import ANOTHER_PLACE, is_enclosed, mutual_violation
+from voxloom.register.classical.sensor import FEWEST_POINTS, real_returns
+from voxloom.register.classical.surface import Extent, Surface, downsample, surface_of
+from voxloom.register.classical.visibility import ANOTHER_PLACE, CAUTIOUS, is_enclosed, mutual_violation, range_image
 
-_FEWEST_POINTS = 50
 _VOXELS = 4000
-"""How many voxels the smaller cloud's survey is cut into. The whole cloud fills up to twice as many."""
+"""How many voxels the smaller cloud's sample is cut into. The whole cloud fills up to twice as many."""
 _MOST_VOXELS = 300_000
-_FINER, _POLISHED_POINTS = 2.5, 1500
-_SETTLED, _DENSE, _SECOND_LOOK = 0.8, 10_000, 0.6
+_POLISHED_FINER, _POLISHED_POINTS = 2.5, 1500
+_SETTLED, _DENSE, _FINER_LEVEL = 0.8, 10_000, 0.6
 """Below this confidence, clouds of this many points are searched again, with voxels this share of the size."""
 _VAST = 30.0
+"""The ratio of sizes beyond which other units are tried first."""
 _DOUBTED = 0.4
+"""The confidence in a pose that fits, and fails a later check."""
 _FINEST = 1e-4
 """The smallest voxel, as a share of a cloud's radius."""
 _MESH_POINTS = 100_000
@@ -68,21 +69,17 @@ class Alignment:
 
     def apply(self, xyz: Any) -> np.ndarray:
         """(N, 3) points of the source's file, in the coordinates of the target's."""
-        return move(self.matrix, as_tensor(xyz, torch.float64).cpu().numpy())
+        return move(self.matrix, as_array(xyz, np.float64))
 
 
 @dataclass(frozen=True)
-class _Scan:
+class _Input:
     """The points of a cloud that take part."""
 
     name: str
     xyz: np.ndarray
     labels: np.ndarray | None
-    survey: Survey
-
-    def scaled(self, factor: float) -> "_Scan":
-        xyz = self.xyz * factor
-        return _Scan(self.name, xyz, self.labels, Survey(xyz))
+    extent: Extent
 
 
 class _Guess(NamedTuple):
@@ -95,8 +92,8 @@ class _Guess(NamedTuple):
     """Whether nothing else is tried."""
 
 
-class _Look(NamedTuple):
-    """What was found at one scale."""
+class _Level(NamedTuple):
+    """What was found at one level of the pyramid."""
 
     surfaces: list[Surface]
     found: list[Candidate]
@@ -120,30 +117,33 @@ def align(
     Args:
         source: The cloud that moves.
         target: The cloud that stays.
-        initial: A rough (4, 4) `target_from_source`. The global search runs only if it leads nowhere.
+        initial: A rough (4, 4) `target_from_source`, in the target's units. The search runs only if it leads nowhere.
         hint: Instead, a pose that may well be wrong, such as a network's. It competes with those of the search.
         local: Refine and verify `initial`, `hint` or the identity, and never search.
         source_labels: (N,) classes. Points match only within a class, and negative ones take no part.
         target_labels: Likewise. Give both or neither.
         voxel_size: The scale of the search, in the target's units. By default it comes from the data.
     """
-    if (source_labels is None) != (target_labels is None):
-        raise InputError("Only one cloud has labels. Give both source_labels and target_labels, or neither.")
-    if voxel_size is not None and not 0 < voxel_size < math.inf:
-        raise InputError(f"The voxel size must be positive, not {voxel_size}.")
+    require(
+        (source_labels is None) == (target_labels is None),
+        "Only one cloud has labels. Give both source_labels and target_labels, or neither.",
+    )
+    require(voxel_size is None or 0 < voxel_size < math.inf, f"The voxel size must be positive, not {voxel_size}.")
+    require(initial is None or hint is None, "Both an initial pose and a hint were given. Give only one.")
     guess = _guess(initial, hint, local)
     source, target = (points_of(each, vertices=source_labels is not None) for each in (source, target))
     scale = source.metres_per_unit / target.metres_per_unit
-    ours, theirs = _scan(source, source_labels, "the source", scale), _scan(target, target_labels, "the target", 1.0)
-    if isinstance(ours, str) or isinstance(theirs, str):
-        result = Alignment(False, np.eye(4), 0.0, ours if isinstance(ours, str) else str(theirs))
-    elif local:
-        result = _attempt(ours, theirs, guess, voxel_size)
-    else:
-        undeclared = 1.0 in (source.metres_per_unit, target.metres_per_unit)
-        result = _in_any_units(ours, theirs, guess, voxel_size, 1 / scale if undeclared else 1.0)
-    heights = _height_unit(source), _height_unit(target)
-    return replace(result, source_scale=scale * result.source_scale, _heights=heights)
+    as_written = 1 / scale if 1.0 in (source.metres_per_unit, target.metres_per_unit) else 1.0
+    try:
+        pair = _input(source, source_labels, "the source", scale), _input(target, target_labels, "the target", 1.0)
+        result = _register(*pair, guess, voxel_size) if local else _in_any_units(*pair, guess, voxel_size, as_written)
+    except NoResultError as error:
+        result = Alignment(False, np.eye(4), 0.0, str(error))
+    return replace(
+        result,
+        source_scale=scale * result.source_scale,
+        _heights=(_height_unit(source), _height_unit(target)),
+    )
 
 
 def points_of(geometry: PointCloud | Mesh | Any, *, vertices: bool = False) -> PointCloud:
@@ -156,8 +156,6 @@ def points_of(geometry: PointCloud | Mesh | Any, *, vertices: bool = False) -> P
 
 
 def _guess(initial: Any, hint: Any, local: bool) -> _Guess | None:
-    if initial is not None and hint is not None:
-        raise InputError("Both an initial pose and a hint were given. Give only one.")
     if hint is not None:
         return _Guess(as_pose(hint, "The hint"), local, local)
     if initial is not None or local:
@@ -169,121 +167,139 @@ def _height_unit(cloud: PointCloud) -> float:
     return float(cloud.unit_lengths[2] / cloud.metres_per_unit)
 
 
-def _scan(cloud: PointCloud, labels: Any, role: str, scale: float) -> _Scan | str:
-    """The usable points, or the reason why they are too few."""
-    name, xyz, used = str(cloud.metadata.get("source", role)), cloud.xyz, cloud.valid
-    if cloud.metadata.get("geographic"):
-        raise InputError(f"{name} is in degrees, in which a rigid motion means nothing. Project it first, as to UTM.")
+def _input(cloud: PointCloud, labels: Any, role: str, scale: float) -> _Input:
+    """The usable points, times a scale. Raises NoResultError if they are too few."""
+    name = str(cloud.metadata.get("source", role))
+    xyz, rows = real_returns(cloud, name)
     if labels is not None:
-        labels = as_tensor(labels).cpu().numpy()
-        if labels.shape != (len(cloud),) or labels.dtype.kind not in "iu":
-            raise InputError(f"The labels of {name} must be {len(cloud)} whole numbers, one for each row.")
-        used = used & (labels >= 0)
-        labels = labels[used]
-    xyz = xyz if used.all() else xyz.compress(used, axis=0)
-    if (returns := without_misses(xyz)) is not None:
-        xyz, labels = xyz[returns], None if labels is None else labels[returns]
+        labels = as_array(labels)
+        require(
+            labels.shape == (len(cloud),) and labels.dtype.kind in "iu",
+            f"The labels of {name} must be {len(cloud)} whole numbers, one for each row.",
+        )
+        kept = labels[rows] >= 0
+        xyz, labels = xyz[kept], labels[rows[kept]]
     if scale != 1 or _height_unit(cloud) != 1:
         xyz = xyz * scale * [1, 1, _height_unit(cloud)]
-    survey = Survey(xyz) if len(xyz) >= _FEWEST_POINTS else None
-    if survey is None or survey.distinct < _FEWEST_POINTS:
-        count = len(np.unique(xyz, axis=0)) if survey is None else survey.distinct
-        return reasons.too_few(name, count, _FEWEST_POINTS, labelled=labels is not None)
-    return _Scan(name, xyz, labels, survey)
+    extent = Extent(xyz) if len(xyz) >= FEWEST_POINTS else None
+    if extent is None or extent.distinct < FEWEST_POINTS:
+        count = extent.distinct if extent else len(np.unique(xyz, axis=0))
+        raise NoResultError(reasons.too_few(name, count, FEWEST_POINTS, labelled=labels is not None))
+    return _Input(name, xyz, labels, extent)
 
 
-def _surfaces(source: _Scan, target: _Scan, voxel: float | None) -> list[Surface]:
+def _surfaces(scans: list[_Input], voxel: float | None) -> list[Surface]:
     """Both scans at one scale: fine enough for the smaller, unless either is too sparse or too large for that."""
-    scans = source, target
     if voxel is None:
-        sizes = [scan.survey.voxel_for(_VOXELS) for scan in scans]
-        sparse = [size for size, scan in zip(sizes, scans, strict=True) if scan.survey.distinct < _VOXELS]
+        sizes = [scan.extent.voxel_for(_VOXELS) for scan in scans]
+        sparse = [size for size, scan in zip(sizes, scans, strict=True) if scan.extent.distinct < _VOXELS]
         voxel = min(max([min(sizes), *sparse]), 3 * min(sizes))
-    while True:
-        cells = [downsample(scan.xyz, voxel, scan.survey.axes) for scan in scans]
-        most = max(len(first) for _, first in cells)
-        if most <= _MOST_VOXELS:
-            break
-        voxel *= 1.2 * math.sqrt(most / _MOST_VOXELS)
-    labels = [
-        None if scan.labels is None else scan.labels[first] for scan, (_, first) in zip(scans, cells, strict=True)
+    cells = [downsample(scan.xyz, voxel, scan.extent.axes) for scan in scans]
+    if (most := max(len(first) for _, first in cells)) > _MOST_VOXELS:
+        return _surfaces(scans, voxel * (1.2 * math.sqrt(most / _MOST_VOXELS)))
+    return [
+        surface_of(centroids, voxel, None if scan.labels is None else scan.labels[first])
+        for scan, (centroids, first) in zip(scans, cells, strict=True)
     ]
-    return [surface_of(xyz, voxel, classes) for (xyz, _), classes in zip(cells, labels, strict=True)]
 
 
-def _attempt(source: _Scan, target: _Scan, guess: _Guess | None = None, voxel: float | None = None) -> Alignment:
-    """Look at a coarse scale and, if that leaves doubt, at a finer one, where posts and kerbs hold a pose too."""
+def _register(source: _Input, target: _Input, guess: _Guess | None = None, voxel: float | None = None) -> Alignment:
+    """Search from coarse to fine, check the best pose, and polish it."""
     scans, names = [source, target], (source.name, target.name)
-    if voxel and voxel < _FINEST * min(scan.survey.radius for scan in scans):
-        suitable = min(scan.survey.voxel_for(_VOXELS) for scan in scans)
+
+    # Cut both clouds into voxels of one size.
+    if voxel and voxel < _FINEST * min(scan.extent.radius for scan in scans):
+        suitable = min(scan.extent.voxel_for(_VOXELS) for scan in scans)
         return Alignment(False, guess.pose if guess else np.eye(4), 0.0, reasons.too_fine(voxel, suitable))
-    surfaces = _surfaces(source, target, voxel)
+    surfaces = _surfaces(scans, voxel)
     if problem := reasons.unusable(surfaces, names):
         return Alignment(False, guess.pose if guess else np.eye(4), 0.0, problem)
-    swapped = len(surfaces[0]) > len(surfaces[1])  # The smaller surface moves, so that most of its points can match.
 
-    def oriented(pose: np.ndarray) -> np.ndarray:
-        return invert(torch.from_numpy(pose)).numpy() if swapped else pose
-
-    if swapped:
+    # The smaller surface moves, so that most of its points can match.
+    if swapped := len(surfaces[0]) > len(surfaces[1]):
         scans, surfaces = scans[::-1], surfaces[::-1]
-    guess = guess._replace(pose=oriented(guess.pose)) if guess else None
-    dense = min(len(scan.xyz) for scan in scans) >= _DENSE
-    look = _look(surfaces, guess, [], names, quick=dense and voxel is None)
-    if dense and voxel is None and look.confidence < _SETTLED:
-        leads = [(each.pose, each.method) for each in look.found[:4]]
-        finer = _surfaces(scans[0], scans[1], _SECOND_LOOK * surfaces[0].voxel)
-        closer = _look(finer, guess, leads, names, quick=False)
-        # Noise may blur the finer view. The coarse verdict then stands, unless the finer one is plainly against it.
-        blurred = closer.found[0].verdict.plausible and not closer.found[0].verdict.trusted
-        look = look if blurred and look.confidence > closer.confidence else closer
-    (moving, fixed), best = look.surfaces, look.found[0]
-    pose, confidence, reason = best.pose, look.confidence, look.reason
-    chosen_by_caller = guess is not None and guess.settles and best.method == FROM_INITIAL
-    ambiguous = best.verdict.trusted and confidence < 0.5
-    if best.verdict.plausible and (factor := scale_mismatch(moving, fixed, pose)):
+        guess = guess and guess._replace(pose=_inverse(guess.pose))
+
+    # If the coarse pyramid level leaves doubt, search a finer one, where posts and kerbs hold a pose too.
+    has_finer = voxel is None and min(len(scan.xyz) for scan in scans) >= _DENSE
+    level = _search_level(surfaces, guess, [], names, quick=has_finer)
+    if has_finer and level.confidence < _SETTLED:
+        leads = [(each.pose, each.method) for each in level.found[:4]]
+        finer = _search_level(_surfaces(scans, _FINER_LEVEL * surfaces[0].voxel), guess, leads, names, quick=False)
+        # Noise may blur the finer level. The coarse verdict then stands, unless the finer one is plainly against it.
+        blurred = finer.found[0].verdict.plausible and not finer.found[0].verdict.trusted
+        if not blurred or finer.confidence >= level.confidence:
+            level = finer
+
+    # Rule out another scale, another place that is built alike, and a shifted copy of this one.
+    moving, fixed = level.surfaces
+    pose, verdict, method = level.found[0]
+    confidence, reason = level.confidence, level.reason
+    ambiguous = verdict.trusted and confidence < 0.5
+    if verdict.plausible and (factor := scale_mismatch(moving, fixed, pose)):
         confidence, reason = min(_DOUBTED, confidence), reasons.other_scale(names, 1 / factor if swapped else factor)
-    elif confidence >= 0.5 and not chosen_by_caller:
-        enclosed = all(is_enclosed(scan.xyz) for scan in scans)
-        violation = mutual_violation([scan.xyz for scan in scans], look.surfaces, pose) if enclosed else 0.0
-        if violation > ANOTHER_PLACE:
+    elif confidence >= 0.5 and not (guess and guess.settles and method == FROM_INITIAL):
+        if (violation := _indoor_violation(scans, level.surfaces, pose)) > ANOTHER_PLACE:
             confidence, reason = _DOUBTED, reasons.built_alike(names, violation)
-        elif ambiguous := has_rival(moving, fixed, pose, best.verdict, both_ways=True):
+        elif ambiguous := has_rival(moving, fixed, pose, verdict, both_ways=True):
             confidence, reason = _DOUBTED, reasons.repeating(names)
-    if ok := confidence >= 0.5:
-        near = fixed.tree.query(move(pose, moving.xyz), 1, fixed.voxel)[1][:, 0] >= 0
-        places = moving.select(np.flatnonzero(near)).informative(_POLISHED_POINTS).xyz
-        pose = polish(scans[0].xyz, scans[1].xyz, pose, surfaces[0].voxel / _FINER, places)
-    evidence = best.verdict.overlap, fixed.voxel, best.method
-    return Alignment(ok, oriented(pose), confidence, reason, *evidence, ambiguous=ambiguous)
+
+    # Polish a trusted pose on the whole clouds.
+    if confidence >= 0.5:
+        overlap = moving.select(np.flatnonzero(fixed.nearest(move(pose, moving.xyz), 1.0) >= 0))
+        places = overlap.informative(_POLISHED_POINTS).xyz
+        pose = polish(scans[0].xyz, scans[1].xyz, pose, surfaces[0].voxel / _POLISHED_FINER, places)
+    return Alignment(
+        ok=confidence >= 0.5,
+        target_from_source=_inverse(pose) if swapped else pose,
+        confidence=confidence,
+        reason=reason,
+        overlap=verdict.overlap,
+        voxel_size=fixed.voxel,
+        method=method,
+        ambiguous=ambiguous,
+    )
 
 
-def _look(
+def _inverse(pose: np.ndarray) -> np.ndarray:
+    return pose_of(pose[:3, :3].T, -pose[:3, :3].T @ pose[:3, 3])
+
+
+def _indoor_violation(scans: list[_Input], surfaces: list[Surface], pose: np.ndarray) -> float:
+    """The free-space violation of two scans that look all round. Outdoors, traffic would be taken for one."""
+    if not all(is_enclosed(scan.xyz) for scan in scans):
+        return 0.0
+    moving, fixed = zip((range_image(scan.xyz, CAUTIOUS) for scan in scans), surfaces, strict=True)
+    return mutual_violation(fixed, moving, pose)
+
+
+def _search_level(
     surfaces: list[Surface], guess: _Guess | None, leads: list[Proposal], names: tuple[str, str], *, quick: bool
-) -> _Look:
+) -> _Level:
     moving, fixed = surfaces
     found = [from_guess(moving, fixed, guess.pose)] if guess else []
     if guess and guess.settles and found[0].verdict.trusted:
-        return _Look(surfaces, found, *reasons.approve(found[0].verdict))
+        return _Level(surfaces, found, *reasons.approve(found[0].verdict))
     if not (guess and guess.alone):
         found = search(moving, fixed, [*((each.pose, each.method) for each in found), *leads], quick=quick)
-    return _Look(surfaces, found, *reasons.judge(found[0], found[1:], names))
+    return _Level(surfaces, found, *reasons.judge(found[0], found[1:], names))
 
 
 def _in_any_units(
-    source: _Scan, target: _Scan, guess: _Guess | None, voxel: float | None, as_written: float
+    source: _Input, target: _Input, guess: _Guess | None, voxel: float | None, as_written: float
 ) -> Alignment:
     """Search as the clouds are and, failing that, see if other units fit. `as_written` undoes the declared units."""
-    ratio, names = target.survey.radius / source.survey.radius, (source.name, target.name)
+    ratio, names = target.extent.radius / source.extent.radius, (source.name, target.name)
     # A search across a vast difference in size is slow, and units are then the likelier cause.
-    result = _attempt(source, target, guess, voxel) if 1 / _VAST < ratio < _VAST or guess else None
+    result = _register(source, target, guess, voxel) if 1 / _VAST < ratio < _VAST or guess else None
     if result and result.ok:
         return result
     for factor in reasons.unit_factors(ratio, as_written):
-        rescaled = _attempt(source.scaled(factor), target)
+        xyz = source.xyz * factor
+        rescaled = _register(replace(source, xyz=xyz, extent=Extent(xyz)), target)
         if rescaled.ok and factor == as_written:
             return replace(rescaled, source_scale=factor)
         if rescaled.ok:
             return Alignment(False, np.eye(4), 0.0, reasons.other_units(names, factor))
-    result = result or _attempt(source, target, voxel=voxel)
+    result = result or _register(source, target, voxel=voxel)
     return result if result.ok else replace(result, reason=reasons.with_sizes(result.reason, names, ratio))

@@ -1,4 +1,4 @@
-"""Candidate poses for scenes that stand on a ground: correlate their plans at every heading, by FFT."""
+"""Candidate poses for scenes that stand on a ground: correlate their bird's-eye images at every heading, by FFT."""
 
 import math
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ import torch
 from scipy import fft, ndimage
 
 from voxloom.geometry.rigid import pose_of, upright
-from voxloom.register.classical.surface import Surface
+from voxloom.register.classical.surface import Surface, thinned
 
 _CELL = 1.7
 """In voxels."""
@@ -22,7 +22,7 @@ def up_directions(surface: Surface, count: int = 3) -> list[np.ndarray]:
     """Directions that many normals share, the likeliest to be up first. Each points to where the other points are."""
     sample = surface.select(np.arange(0, len(surface), len(surface) // 1500 + 1))
     normals, weights = sample.normals, sample.flatness**2
-    tried = np.r_[[[0.0, 0.0, 1.0]], normals[:: len(normals) // 100 + 1]]
+    tried = np.r_[[[0.0, 0.0, 1.0]], thinned(normals, 100)]
     alike = np.abs(tried @ normals.T) > math.cos(math.radians(10))
     found: list[np.ndarray] = []
     for _ in range(count):
@@ -41,14 +41,14 @@ def up_directions(surface: Surface, count: int = 3) -> list[np.ndarray]:
     return found
 
 
-class Plan:
+class BirdsEyeImage:
     """A surface seen from above: what stands up counts for a match, and open ground beside it counts against."""
 
     def __init__(self, surface: Surface, up: np.ndarray) -> None:
         self.cell = _CELL * surface.voxel
         axes = upright(up)
-        self.plan_from_cloud = pose_of(axes, -np.median(surface.xyz[:: len(surface) // 500 + 1] @ axes.T, axis=0))
-        xyz = (surface.xyz @ axes.T + self.plan_from_cloud[:3, 3]) / self.cell
+        self.image_from_cloud = pose_of(axes, -np.median(thinned(surface.xyz, 500) @ axes.T, axis=0))
+        xyz = (surface.xyz @ axes.T + self.image_from_cloud[:3, 3]) / self.cell
         inside = np.maximum(np.abs(xyz[:, 0]), np.abs(xyz[:, 1])) < _LARGEST_SIDE
         xyz, steep = xyz[inside], np.abs(surface.normals[inside] @ up) < 0.75
         self.corner = np.rint(xyz[:, :2].min(axis=0, initial=0)).astype(int) - 1
@@ -56,19 +56,16 @@ class Plan:
         shape = tuple(cells.max(axis=0, initial=0) + 2)
         flat = cells[:, 0] * shape[1] + cells[:, 1]
 
-        def total(weights: np.ndarray | None) -> np.ndarray:
-            return np.bincount(flat, weights, shape[0] * shape[1]).reshape(shape)
-
         self.floor = np.full(shape, np.nan)
         np.fmin.at(self.floor.reshape(-1), flat, xyz[:, 2])
-        counts = total(None)
-        seen, standing = counts > 0, np.minimum(total(steep), 3).astype(np.float32) / 3
-        known = np.where(seen, np.float32(1), np.float32(0.15))
+        steep_counts = np.bincount(flat, steep, self.floor.size).reshape(shape)
+        standing = np.minimum(steep_counts, 3).astype(np.float32) / 3
+        known = np.where(np.isnan(self.floor), np.float32(0.15), np.float32(1))
         usual = ndimage.uniform_filter(standing, 5) / ndimage.uniform_filter(known, 5)
         self.image = (standing - usual) * known
-        self.cells = np.argwhere(np.abs(self.image) > 0.02)
-        self.values, self.heights = self.image[tuple(self.cells.T)], self.floor[tuple(self.cells.T)]
-        self.xy = (self.cells + self.corner).astype(np.float32)
+        telling = np.abs(self.image) > 0.02
+        self.values, self.heights = self.image[telling], self.floor[telling]
+        self.xy = (np.argwhere(telling) + self.corner).astype(np.float32)
         self.radius = float(np.quantile(np.hypot(xyz[:, 0], xyz[:, 1]), 0.9)) if len(xyz) else 0.0
 
     def at(self, image: np.ndarray, xy: np.ndarray) -> np.ndarray:
@@ -77,7 +74,7 @@ class Plan:
         return image[cells[..., 0].clip(0, image.shape[0] - 1), cells[..., 1].clip(0, image.shape[1] - 1)]
 
 
-def plan_poses(source: Plan, target: Plan) -> Iterator[np.ndarray]:
+def correlated_poses(source: BirdsEyeImage, target: BirdsEyeImage) -> Iterator[np.ndarray]:
     """Distinct (4, 4) `target_from_source` candidates, the best correlated first."""
     if not len(source.xy) or not len(target.xy):
         return
@@ -92,18 +89,18 @@ def plan_poses(source: Plan, target: Plan) -> Iterator[np.ndarray]:
         alive &= (turn > 2) | (apart > 2 + turn)
 
 
-def _spectra(plan: Plan, angles: np.ndarray, side: int) -> torch.Tensor:
-    """The transforms of a plan at some headings, wrapped around a square."""
+def _spectra(view: BirdsEyeImage, angles: np.ndarray, side: int) -> torch.Tensor:
+    """The transforms of an image at some headings, wrapped around a square."""
     cos, sin = np.cos(angles, dtype=np.float32)[:, None], np.sin(angles, dtype=np.float32)[:, None]
-    x, y = np.ascontiguousarray(plan.xy.T)
+    x, y = np.ascontiguousarray(view.xy.T)
     rows, columns = (np.rint(each).astype(np.int32) for each in (cos * x - sin * y, sin * x + cos * y))
     cells = (rows - rows // side * side) * side + columns - columns // side * side
     images = torch.zeros(len(angles), side * side, dtype=torch.float32, device="cpu")
-    images.scatter_add_(1, torch.from_numpy(cells).long(), torch.from_numpy(plan.values).expand(len(angles), -1))
+    images.scatter_add_(1, torch.from_numpy(cells).long(), torch.from_numpy(view.values).expand(len(angles), -1))
     return torch.fft.rfft2(images.view(-1, side, side))
 
 
-def _peaks(source: Plan, target: Plan, side: int) -> tuple[np.ndarray, np.ndarray]:
+def _peaks(source: BirdsEyeImage, target: BirdsEyeImage, side: int) -> tuple[np.ndarray, np.ndarray]:
     """The (K,) headings and (K, 2) shifts of the highest circular correlations, in falling order."""
     squared = np.fft.fftfreq(side)[:, None] ** 2 + np.fft.rfftfreq(side) ** 2
     fixed = _spectra(target, np.zeros(1), side) * torch.from_numpy(np.exp(-5 * squared, dtype=np.float32))
@@ -121,14 +118,13 @@ def _peaks(source: Plan, target: Plan, side: int) -> tuple[np.ndarray, np.ndarra
     return order // side, np.c_[order % side, columns.ravel()[order]]
 
 
-def _pose(source: Plan, target: Plan, angle: float, shift: np.ndarray, side: int) -> np.ndarray:
-    """A peak as a pose: unwrap its shift, and set the height by the floors that both plans have."""
-    pose = np.eye(4)
-    pose[:2, :2] = [[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]
-    turned = source.xy @ pose[:2, :2].T
+def _pose(source: BirdsEyeImage, target: BirdsEyeImage, angle: float, shift: np.ndarray, side: int) -> np.ndarray:
+    """A peak as a pose: unwrap its shift, and set the height by the floors that both images have."""
+    turn = np.array([[math.cos(angle), -math.sin(angle), 0], [math.sin(angle), math.cos(angle), 0], [0, 0, 1]])
+    turned = source.xy @ turn[:2, :2].T
     shifts = shift - side * np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
     shift = shifts[(target.at(target.image, turned + shifts[:, None]) @ source.values).argmax()]
     rises = target.at(target.floor, turned + shift) - source.heights
     rises = rises[np.isfinite(rises)]
-    pose[:3, 3] = target.cell * np.r_[shift, np.median(rises) if len(rises) else 0.0]
-    return np.linalg.inv(target.plan_from_cloud) @ pose @ source.plan_from_cloud
+    pose = pose_of(turn, target.cell * np.r_[shift, np.median(rises) if len(rises) else 0.0])
+    return np.linalg.inv(target.image_from_cloud) @ pose @ source.image_from_cloud

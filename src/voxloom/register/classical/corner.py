@@ -6,6 +6,8 @@ where a room would be, and only what stands in it says that it is the same room.
 
 import numpy as np
 
+from voxloom.register.classical.surface import thinned
+
 _PLANES = 4
 _TRIED = 40
 _ALIKE, _SQUARE = 0.95, 0.17
@@ -14,22 +16,22 @@ _THICKNESS, _SMALLEST = 1.0, 0.01
 _OUTWEIGHED, _TRACE = 0.2, 0.001
 
 
-def is_corner(xyz: np.ndarray, normals: np.ndarray, contradiction: float) -> bool:
+def is_corner(xyz: np.ndarray, normals: np.ndarray, violations: float) -> bool:
     """Whether (N, 3) matched points lie on a few planes that face three square ways, but for too few to count.
 
     Args:
         xyz: (N, 3) in voxels.
         normals: (N, 3).
-        contradiction: How many points speak against the fit. The more do, the more must match off those planes.
+        violations: The free-space violations. The more there are, the more must match off those planes.
     """
-    negligible, axes = _OUTWEIGHED * contradiction + _TRACE * len(xyz), np.empty((0, 3))
+    negligible, axes = _OUTWEIGHED * violations + _TRACE * len(xyz), np.empty((0, 3))
     xyz, smallest = xyz - xyz[0], _SMALLEST * len(xyz)
     for _ in range(_PLANES):
         cosines = np.abs(normals @ axes.T)
         square = np.flatnonzero(((cosines < _SQUARE) | (cosines > _ALIKE)).all(axis=1))
         if not len(square):
             break
-        centre, normal = _largest_plane(xyz, normals, square[:: len(square) // _TRIED + 1])
+        centre, normal = _largest_plane(xyz, normals, thinned(square, _TRIED))
         off = np.abs((xyz - centre) @ normal) > _THICKNESS
         if len(xyz) - off.sum() < smallest:
             break

@@ -34,8 +34,8 @@ def describe(surface: Surface, most: int) -> tuple[np.ndarray, np.ndarray]:
 def match(source: Surface, target: Surface) -> tuple[np.ndarray, np.ndarray]:
     """Rows of each surface that look alike. Matches that are, or are nearly, mutual come first."""
     (here, ours), (there, theirs) = describe(source, _SOURCE_KEYS), describe(target, _TARGET_KEYS)
-    if not len(here) or not len(there):
-        return here[:0], there[:0]
+    if not len(there):
+        return there, there
     partner, likeness = np.empty(len(here), np.int64), np.empty(len(here), np.float32)
     best_offer = np.full(len(there), -1, np.float32)
     for start in range(0, len(here), _BLOCK):
@@ -62,7 +62,8 @@ def descriptor_poses(source: Surface, target: Surface, count: int) -> np.ndarray
     seeds = np.r_[seeds[: 2 * count], seeds[2 * count : len(seeds) // 2 : 8]]
     poses = _fit(here, there, _groups(shared, seeds))
     for _ in range(2):
-        inliers = _squared_gaps(poses, here, there) < (1.5 * tolerance) ** 2
+        gaps = move(poses, here) - there
+        inliers = np.einsum("pni,pni->pn", gaps, gaps) < (1.5 * tolerance) ** 2
         poses = _fit(here, there, inliers)
     chosen = []
     for _ in range(count):
@@ -78,11 +79,11 @@ def _groups(shared: np.ndarray, seeds: np.ndarray) -> np.ndarray:
     """(S, N) bool: for each seed, matches that all suit each other, added greedily."""
     members, each = np.zeros((len(seeds), len(shared)), bool), np.arange(len(seeds))
     members[each, seeds] = True
-    merit = shared[seeds]
+    compatibility = shared[seeds]
     for _ in range(_GROUP):
-        best = merit.argmax(axis=1)
-        members[each, best] |= merit[each, best] > 0
-        merit = np.minimum(merit, shared[best])
+        best = compatibility.argmax(axis=1)
+        members[each, best] |= compatibility[each, best] > 0
+        compatibility = np.minimum(compatibility, shared[best])
     return members
 
 
@@ -90,8 +91,3 @@ def _fit(here: np.ndarray, there: np.ndarray, members: np.ndarray) -> np.ndarray
     rows = np.argsort(~members, axis=1, kind="stable")[:, : max(1, min(200, members.sum(axis=1).max()))]
     arrays = here[rows], there[rows], np.take_along_axis(members, rows, axis=1).astype(np.float64)
     return fit_rigid(*map(torch.from_numpy, arrays)).numpy()
-
-
-def _squared_gaps(poses: np.ndarray, here: np.ndarray, there: np.ndarray) -> np.ndarray:
-    gaps = move(poses, here) - there
-    return np.einsum("pni,pni->pn", gaps, gaps)

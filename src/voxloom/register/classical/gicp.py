@@ -14,7 +14,12 @@ _SETTLED = 0.004
 
 
 def refine(
-    source: Surface, target: Surface, poses: np.ndarray, *, reaches: Sequence[float] = (3.0, 1.5), steps: int = 10
+    source: Surface,
+    target: Surface,
+    poses: np.ndarray,
+    *,
+    max_distances: Sequence[float] = (3.0, 1.5),
+    steps: int = 10,
 ) -> np.ndarray:
     """Improve a (4, 4) `target_from_source`, or each of (P, 4, 4). A motion that nothing resists is not made.
 
@@ -22,37 +27,43 @@ def refine(
         source: The points that move. `Surface.informative` picks a few that do nearly as well as all.
         target: The points that stay.
         poses: Where to start.
-        reaches: How far a partner may be at each stage, in the target's voxels.
+        max_distances: The correspondence distance of each stage, in the target's voxels.
         steps: The most Gauss-Newton steps in a stage.
     """
     refined = np.array(poses, np.float64).reshape(-1, 4, 4)
-    for reach in reaches if len(source) and len(target) and len(refined) else ():
+    for max_distance in max_distances if len(source) and len(target) else ():
         moving = np.arange(len(refined))
         for _ in range(steps):
-            refined[moving], travel = _step(source, target, refined[moving], reach * target.voxel)
-            moving = moving[travel > _SETTLED * reach**2 * target.voxel]
             if not len(moving):
                 break
+            refined[moving], travel = _step(source, target, refined[moving], max_distance)
+            moving = moving[travel > _SETTLED * max_distance**2 * target.voxel]
     return refined.reshape(np.shape(poses))
 
 
-def _step(source: Surface, target: Surface, poses: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
-    """The next poses, and about how far each moved its points."""
+def _step(source: Surface, target: Surface, poses: np.ndarray, voxels: float) -> tuple[np.ndarray, np.ndarray]:
+    """The (P, 4, 4) poses after one Gauss-Newton step, and about how far each moved its points."""
+    # Find correspondences within so many voxels.
     moved, turned = move(poses, source.xyz), source.normals @ poses[:, :3, :3].swapaxes(1, 2)
-    rows = target.tree.query(moved.reshape(-1, 3), 1, reach)[1].reshape(moved.shape[:-1])
+    rows, max_distance = target.nearest(moved, voxels), voxels * target.voxel
     if source.labels is not None and target.labels is not None:
         rows[target.labels[rows] != source.labels] = -1
+
+    # Linearise about their centroid, so that far-off coordinates do not tie turns to shifts.
     shares = (rows >= 0) / np.maximum(1, (rows >= 0).sum(axis=1, keepdims=True))
     pivots = (shares[:, None] @ moved)[:, 0]
-    system = gicp_equations(moved, turned, rows, target.xyz, target.normals, pivots, _THINNESS, reach / 4)
+    system = gicp_equations(moved, turned, rows, target.xyz, target.normals, pivots, _THINNESS, max_distance / 4)
+
+    # Damp turns and shifts alike, by how far they move points, and solve.
     diagonal = np.einsum("pii->pi", system[..., :6])
-    lever = np.sqrt(diagonal[:, :3].sum(axis=1) / np.maximum(diagonal[:, 3:].sum(axis=1), 1e-300)) + reach
+    lever = np.sqrt(diagonal[:, :3].sum(axis=1) / np.maximum(diagonal[:, 3:].sum(axis=1), 1e-300)) + max_distance
     diagonal += 0.5 * np.repeat(np.c_[lever**2, np.ones_like(lever)], 3, axis=1)
-    twist = np.linalg.solve(system[..., :6], system[..., 6:])[..., 0]
+    turns, shifts = np.split(np.linalg.solve(system[..., :6], system[..., 6:])[..., 0], 2, axis=1)
+
     change = np.tile(np.eye(4), (len(poses), 1, 1))
-    change[:, :3, :3] = Rotation.from_rotvec(twist[:, :3]).as_matrix()
-    change[:, :3, 3] = pivots + twist[:, 3:] - (change[:, :3, :3] @ pivots[..., None])[..., 0]
-    return change @ poses, np.linalg.norm(twist[:, 3:], axis=1) + lever * np.linalg.norm(twist[:, :3], axis=1)
+    change[:, :3, :3] = Rotation.from_rotvec(turns).as_matrix()
+    change[:, :3, 3] = pivots + shifts - (change[:, :3, :3] @ pivots[..., None])[..., 0]
+    return change @ poses, np.linalg.norm(shifts, axis=1) + lever * np.linalg.norm(turns, axis=1)
 
 
 def polish(source: np.ndarray, target: np.ndarray, pose: np.ndarray, voxel: float, places: np.ndarray) -> np.ndarray:
@@ -68,4 +79,4 @@ def polish(source: np.ndarray, target: np.ndarray, pose: np.ndarray, voxel: floa
         tree = Tree(fine)
         places = fine[np.unique(tree.query(move(from_last, places))[1])]
         patches.append(Surface(places, *planes_at(places, fine, tree, voxel), voxel))
-    return refine(patches[0], patches[1], pose, reaches=(3.0, 1.5), steps=8)
+    return refine(patches[0], patches[1], pose, steps=8)

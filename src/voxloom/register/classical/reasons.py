@@ -62,7 +62,7 @@ def unusable(surfaces: Sequence[Surface], names: Sequence[str]) -> str | None:
                 "Give a smaller voxel size, or clouds that are nearer in size."
             )
         sample = surface.informative(500)
-        if len(surface) < 20_000 and verify(sample, sample, np.eye(4), both_ways=False).support < 0.05:
+        if len(surface) < 20_000 and verify(sample, sample, np.eye(4), both_ways=False).constraint < 0.05:
             return f"The geometry of {name} {_SLIDING}. Scan more of the surroundings."
     return None
 
@@ -70,9 +70,9 @@ def unusable(surfaces: Sequence[Surface], names: Sequence[str]) -> str | None:
 def judge(best: Candidate, rivals: Sequence[Candidate], names: Sequence[str]) -> tuple[float, str]:
     """The confidence in the best pose, and the reason for it."""
     verdict, both = best.verdict, " and ".join(names)
+    if verdict.degenerate:
+        return verdict.confidence, f"The geometry that {both} share {_SLIDING}. Scan more of the surroundings."
     if not verdict.trusted:
-        if verdict.loose:
-            return verdict.confidence, f"The geometry that {both} share {_SLIDING}. Scan more of the surroundings."
         return verdict.confidence, (
             f"No overlap was found between {both}: under the best pose, too little agrees to rule out chance. "
             "Check that they show the same place, or give an initial pose."
@@ -120,8 +120,9 @@ def other_units(names: Sequence[str], factor: float) -> str:
 def with_sizes(reason: str, names: Sequence[str], ratio: float) -> str:
     """A failure's reason, with a hint at units if the clouds' sizes are far apart."""
     larger, smaller = names[::-1] if ratio > 1 else names
-    times = max(ratio, 1 / ratio)
-    if times < 2.5:
+    if (times := max(ratio, 1 / ratio)) < 2.5:
         return reason
-    sizes = f"{larger} is {times:,.0f} times the size of {smaller}"
-    return f"{reason} Unless one shows a small part of the other, they may be in different units: {sizes}."
+    return (
+        f"{reason} Unless one shows a small part of the other, they may be in different units: "
+        f"{larger} is {times:,.0f} times the size of {smaller}."
+    )

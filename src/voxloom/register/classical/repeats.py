@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from voxloom.geometry.rigid import move
+from voxloom.geometry.rigid import move, pose_of
 from voxloom.register.classical.gicp import refine
-from voxloom.register.classical.surface import Surface
+from voxloom.register.classical.surface import Surface, thinned
 from voxloom.register.classical.verify import Verdict, verify
 
 _SAMPLE = 1000
@@ -20,14 +20,12 @@ def has_rival(source: Surface, target: Surface, pose: np.ndarray, verdict: Verdi
 
     `both_ways` is as it was for the pose's own `verdict`.
     """
-    rows = np.flatnonzero(verdict.matched)
-    rows = rows[:: len(rows) // _SAMPLE + 1]
+    rows = thinned(np.flatnonzero(verdict.matched), _SAMPLE)
     xyz, normals = move(pose, source.xyz[rows]), source.normals[rows] @ pose[:3, :3].T
     for direction in np.linalg.eigh(normals.T @ normals)[1].T if len(rows) else ():
         for shift in _likely_shifts(xyz, normals, direction, target):
-            guess = pose.copy()
-            guess[:3, 3] += shift
-            other = refine(source.informative(600), target, guess, reaches=(1.25,))
+            guess = pose_of(pose[:3, :3], pose[:3, 3] + shift)
+            other = refine(source.informative(600), target, guess, max_distances=(1.25,))
             apart = np.linalg.norm(move(other, source.xyz[rows]) - xyz, axis=1).mean()
             if apart > 2 * target.voxel and _as_good(verify(source, target, other, both_ways=both_ways), verdict):
                 return True
@@ -36,10 +34,9 @@ def has_rival(source: Surface, target: Surface, pose: np.ndarray, verdict: Verdi
 
 def _as_good(other: Verdict, best: Verdict) -> bool:
     """A copy is seen from another side, and so fits a little less well than the one that lies where the scanner was."""
-    nearly = (
+    return other.rivals(best) or (
         other.confidence > 0.9 and other.consistency > best.consistency - 0.8 and other.overlap > 0.85 * best.overlap
     )
-    return nearly or other.rivals(best)
 
 
 def _likely_shifts(xyz: np.ndarray, normals: np.ndarray, direction: np.ndarray, target: Surface) -> np.ndarray:
@@ -56,9 +53,8 @@ def _likely_shifts(xyz: np.ndarray, normals: np.ndarray, direction: np.ndarray, 
     steps = np.arange(_NEAREST, min(length / 2, _FARTHEST), _STEP)
     shifts = np.outer(np.r_[-steps, steps] * target.voxel, direction)
     for count, needed in _ROUNDS:
-        probes = facing[:: len(facing) // count + 1]
-        partners = target.tree.query((xyz[probes] + shifts[:, None]).reshape(-1, 3), 1, target.voxel)[1]
-        partners = partners.reshape(len(shifts), len(probes))
+        probes = thinned(facing, count)
+        partners = target.nearest(xyz[probes] + shifts[:, None], 1.0)
         alike = np.abs(np.einsum("spj,pj->sp", target.normals[partners], normals[probes])) > 0.7
         landing = ((partners >= 0) & alike).mean(axis=1)
         best = np.argsort(-landing, kind="stable")

@@ -3,11 +3,11 @@
 import numpy as np
 
 from voxloom.geometry.rigid import move
-from voxloom.register.classical.surface import Surface
+from voxloom.register.classical.surface import Surface, dot
 
 _POINTS = 800
 _SLIGHT = 0.003
-_REACHES = (3.0, 3.0, 3.0, 3.0, 2.0, 2.0, 1.5, 1.5, 1.25, 1.25)
+_MAX_DISTANCES = (3.0, 3.0, 3.0, 3.0, 2.0, 2.0, 1.5, 1.5, 1.25, 1.25)
 _SNUG = 0.15
 """In voxels, along the normal."""
 _BETTER = 1.2
@@ -19,8 +19,8 @@ def scale_mismatch(source: Surface, target: Surface, pose: np.ndarray) -> float 
     sample = source.informative(_POINTS)
     rigid, normals = move(pose, sample.xyz), sample.normals @ pose[:3, :3].T
     xyz, factor = rigid, 1.0
-    for step, reach in enumerate(_REACHES):
-        xyz, growth = _similarity_step(xyz, normals, target, reach * target.voxel)
+    for step, voxels in enumerate(_MAX_DISTANCES):
+        xyz, growth = _similarity_step(xyz, normals, target, voxels)
         factor *= growth
         if step < 2 and abs(factor - 1) < _SLIGHT * (step + 1) / 2:
             return None
@@ -29,30 +29,30 @@ def scale_mismatch(source: Surface, target: Surface, pose: np.ndarray) -> float 
 
 
 def _residuals(
-    xyz: np.ndarray, normals: np.ndarray, target: Surface, reach: float
+    xyz: np.ndarray, normals: np.ndarray, target: Surface, voxels: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows with a partner that faces as they do, the partners' normals, and the distances along those."""
-    partners = target.tree.query(xyz, 1, reach)[1][:, 0]
-    facing = np.abs(np.einsum("ij,ij->i", normals, target.normals[partners])) > 0.85
+    partners = target.nearest(xyz, voxels)
+    facing = np.abs(dot(normals, target.normals[partners])) > 0.85
     rows = np.flatnonzero((partners >= 0) & facing)
     planes = target.normals[partners[rows]]
-    return rows, planes, np.einsum("ij,ij->i", target.xyz[partners[rows]] - xyz[rows], planes)
+    return rows, planes, dot(target.xyz[partners[rows]] - xyz[rows], planes)
 
 
-def _similarity_step(xyz: np.ndarray, normals: np.ndarray, target: Surface, reach: float) -> tuple[np.ndarray, float]:
+def _similarity_step(xyz: np.ndarray, normals: np.ndarray, target: Surface, voxels: float) -> tuple[np.ndarray, float]:
     """One robust point-to-plane step over turn, shift and scale."""
-    rows, planes, distances = _residuals(xyz, normals, target, reach)
+    rows, planes, distances = _residuals(xyz, normals, target, voxels)
     if len(rows) < 30:
         return xyz, 1.0
     arms = xyz - xyz[rows].mean(axis=0)
     lever = np.sqrt(np.square(arms[rows]).sum(axis=1).mean()) + target.voxel
     levers = arms[rows] / lever
-    jacobian = np.column_stack([np.cross(levers, planes), planes, np.einsum("ij,ij->i", levers, planes)])
-    weighted = jacobian.T / (1 + (4 * distances / reach) ** 2)
+    jacobian = np.column_stack([np.cross(levers, planes), planes, dot(levers, planes)])
+    weighted = jacobian.T / (1 + (4 * distances / (voxels * target.voxel)) ** 2)
     step = np.linalg.solve(weighted @ jacobian + 0.1 * np.eye(7), weighted @ distances)
     return xyz + np.cross(step[:3] / lever, arms) + step[3:6] + step[6] / lever * arms, 1 + step[6] / lever
 
 
 def _snugness(xyz: np.ndarray, normals: np.ndarray, target: Surface) -> float:
-    distances = _residuals(xyz, normals, target, 1.25 * target.voxel)[2]
+    distances = _residuals(xyz, normals, target, 1.25)[2]
     return float(np.exp(-np.square(distances / (_SNUG * target.voxel))).sum())

@@ -2,17 +2,18 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from voxloom.geometry.rigid import move
-from voxloom.register.classical.birdseye import Plan, plan_poses, up_directions
+from voxloom.register.classical.birdseye import BirdsEyeImage, correlated_poses, up_directions
 from voxloom.register.classical.descriptors import descriptor_poses
 from voxloom.register.classical.gicp import refine
 from voxloom.register.classical.surface import Surface
-from voxloom.register.classical.verify import FIRM_SUPPORT, Verdict, verify
+from voxloom.register.classical.verify import Verdict, verify
 
 Proposal = tuple[np.ndarray, str]
 """A rough (4, 4) pose, and the name of the method that it comes from."""
@@ -26,19 +27,18 @@ _DISTINCT = 2.0
 """Poses are the same if they put points within this many voxels of each other, on average."""
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(NamedTuple):
     pose: np.ndarray
     verdict: Verdict
-    method: str
+    method: str = FROM_INITIAL
 
 
 def from_guess(source: Surface, target: Surface, guess: np.ndarray) -> Candidate:
     """The refined pose that a rough (4, 4) `target_from_source` leads to."""
-    # A wide reach rescues a poor guess, but where little overlaps it can pull a good one away.
-    widened = refine(source.informative(_SCREENED_POINTS), target, guess, reaches=(12.0, 6.0), steps=20)
+    # A long correspondence distance rescues a poor guess, but where little overlaps it can pull a good one away.
+    widened = refine(source.informative(_SCREENED_POINTS), target, guess, max_distances=(12.0, 6.0), steps=20)
     poses = refine(source.informative(_REFINED_POINTS), target, np.array([guess, widened]), steps=15)
-    return max((Candidate(pose, verify(source, target, pose), FROM_INITIAL) for pose in poses), key=_merit)
+    return max((Candidate(pose, verify(source, target, pose)) for pose in poses), key=attrgetter("verdict.score"))
 
 
 def search(source: Surface, target: Surface, leads: Sequence[Proposal] = (), *, quick: bool = False) -> list[Candidate]:
@@ -46,17 +46,19 @@ def search(source: Surface, target: Surface, leads: Sequence[Proposal] = (), *, 
     few, many = source.informative(_SCREENED_POINTS), source.informative(_REFINED_POINTS)
 
     def consider(proposals: Sequence[Proposal], found: list[Candidate]) -> list[Candidate]:
-        poses = refine(few, target, np.array([pose for pose, _ in proposals]), reaches=(3.0,), steps=6)
-        merits = np.array([verify(few, target, pose, both_ways=False).merit for pose in poses])
+        """Screen proposals on a few points, and finish the best that are new."""
+        poses = refine(few, target, np.array([pose for pose, _ in proposals]), max_distances=(3.0,), steps=6)
+        scores = np.array([verify(few, target, pose, both_ways=False).score for pose in poses])
         finalists: list[int] = []
-        for index in np.argsort(-merits, kind="stable"):
+        for index in np.argsort(-scores, kind="stable"):
             known = [*poses[finalists], *(each.pose for each in found)]
-            if len(finalists) < _FINALISTS and merits[index] >= merits.max() - 1.5 and _new(poses[index], known, few):
+            if len(finalists) < _FINALISTS and scores[index] >= scores.max() - 1.5 and _new(poses[index], known, few):
                 finalists.append(index)
         return finish([(poses[index], proposals[index][1]) for index in finalists], found)
 
     def finish(proposals: Sequence[Proposal], found: list[Candidate]) -> list[Candidate]:
-        poses = refine(many, target, np.reshape([pose for pose, _ in proposals], (-1, 4, 4)), reaches=(2.0, 1.25))
+        """Refine and verify proposals in full, and rank them among those found."""
+        poses = refine(many, target, np.reshape([pose for pose, _ in proposals], (-1, 4, 4)), max_distances=(2.0, 1.25))
         pairs = zip(poses, proposals, strict=True)
         return _ranked([*found, *(Candidate(pose, verify(source, target, pose), by) for pose, (_, by) in pairs)], few)
 
@@ -65,7 +67,7 @@ def search(source: Surface, target: Surface, leads: Sequence[Proposal] = (), *, 
         found = consider(proposals, found)
         best = found[0]
         if best is not probed and best.verdict.plausible:
-            if best.verdict.support < FIRM_SUPPORT or not _sure(best):
+            if not (best.verdict.firm and _sure(best)):
                 found = consider(_slid(best, source), found)
             if best.verdict.overlap > _MOSTLY:
                 found = consider(_turned(best, source), found)
@@ -73,10 +75,6 @@ def search(source: Surface, target: Surface, leads: Sequence[Proposal] = (), *, 
         if _sure(found[0]) and not any(each.verdict.rivals(found[0].verdict) for each in found[1:]):
             break
     return found
-
-
-def _merit(candidate: Candidate) -> float:
-    return candidate.verdict.merit
 
 
 def _sure(candidate: Candidate) -> bool:
@@ -108,17 +106,17 @@ def _proposals(source: Surface, target: Surface) -> Iterator[list[Proposal]]:
         return [(pose, method) for pose in itertools.islice(poses, count)]
 
     ups = up_directions(source), up_directions(target)
-    plans = Plan(source, ups[0][0]), Plan(target, ups[1][0])
-    level = plan_poses(*plans)
+    images = BirdsEyeImage(source, ups[0][0]), BirdsEyeImage(target, ups[1][0])
+    level = correlated_poses(*images)
     yield [(np.eye(4), "positions as given"), *named(level, 5)]
     if described := named(descriptor_poses(source, target, 12), 12, "shape descriptors"):
         yield described
     if deeper := named(level, 40):
         yield deeper
     # The largest plane of one cloud may be a wall or a ceiling in the other.
-    turned = [(Plan(source, up), plans[1]) for up in (-ups[0][0], *ups[0][1:2])]
-    turned += [(plans[0], Plan(target, up)) for up in ups[1][1:2]]
-    if others := [each for pair in turned for each in named(plan_poses(*pair), 5)]:
+    turned = [(BirdsEyeImage(source, up), images[1]) for up in (-ups[0][0], *ups[0][1:2])]
+    turned += [(images[0], BirdsEyeImage(target, up)) for up in ups[1][1:2]]
+    if others := [each for pair in turned for each in named(correlated_poses(*pair), 5)]:
         yield others
 
 
@@ -130,7 +128,7 @@ def _new(pose: np.ndarray, known: list[np.ndarray], surface: Surface) -> bool:
 
 def _ranked(candidates: list[Candidate], surface: Surface) -> list[Candidate]:
     ranked: list[Candidate] = []
-    for each in sorted(candidates, key=_merit, reverse=True):
+    for each in sorted(candidates, key=attrgetter("verdict.score"), reverse=True):
         if _new(each.pose, [other.pose for other in ranked], surface):
             ranked.append(each)
     return ranked

@@ -12,7 +12,7 @@ import numpy as np
 from voxloom.ops.spatial import Tree, cell_means, fit_planes
 
 _NEIGHBOURS = 12
-_SURVEYED = 16_000
+_SAMPLED = 16_000
 _WILD = 100.0
 
 
@@ -39,6 +39,10 @@ class Surface:
     def tree(self) -> Tree:
         return Tree(self.xyz)
 
+    def nearest(self, xyz: np.ndarray, voxels: float) -> np.ndarray:
+        """(...) the row nearest to each of (..., 3) points, or -1 where none is within so many voxels."""
+        return self.tree.query(xyz.reshape(-1, 3), 1, voxels * self.voxel)[1].reshape(xyz.shape[:-1])
+
     def select(self, rows: np.ndarray) -> "Surface":
         labels = None if self.labels is None else self.labels[rows]
         return Surface(self.xyz[rows], self.normals[rows], self.flatness[rows], self.filled[rows], self.voxel, labels)
@@ -48,9 +52,19 @@ class Surface:
         if len(self) <= count:
             return self
         information = self.normals.T @ self.normals / len(self) + 0.02 * np.eye(3)
-        leverage = np.einsum("ij,ij->i", self.normals @ np.linalg.inv(information), self.normals)
+        leverage = dot(self.normals @ np.linalg.inv(information), self.normals)
         running = np.cumsum(leverage * (0.25 + self.flatness))
         return self.select(np.unique(running.searchsorted((np.arange(count) + 0.5) * (running[-1] / count))))
+
+
+def thinned(rows: np.ndarray, most: int) -> np.ndarray:
+    """A view of every so many rows, of which there are then at most `most`."""
+    return rows[:: len(rows) // most + 1]
+
+
+def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """(N,) the products of two sets of (N, 3) vectors, row by row."""
+    return np.einsum("ij,ij->i", a, b)
 
 
 def downsample(xyz: np.ndarray, voxel: float, axes: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -59,7 +73,7 @@ def downsample(xyz: np.ndarray, voxel: float, axes: np.ndarray | None = None) ->
     `axes` is a (3, 4) `grid_from_xyz` that turns and places the grid. By default it is centred on the median point.
     """
     if axes is None:
-        axes = np.c_[np.eye(3), -np.median(xyz[:: len(xyz) // 100 + 1], axis=0) if len(xyz) else np.zeros(3)]
+        axes = np.c_[np.eye(3), -np.median(thinned(xyz, 100), axis=0) if len(xyz) else np.zeros(3)]
     return cell_means(xyz, axes / voxel + [0, 0, 0, 0.5])
 
 
@@ -91,13 +105,13 @@ def planes_at(
     return normals, flatness, np.clip(4.2 - distances[:, -1] / voxel, 0, 1)
 
 
-class Survey:
+class Extent:
     """What a sample of a cloud says about its size. It is the same however the cloud is turned, moved or scaled."""
 
     def __init__(self, xyz: np.ndarray) -> None:
-        if len(xyz) > _SURVEYED:
-            xyz = xyz[np.sort(np.random.default_rng(0).integers(len(xyz), size=_SURVEYED))]
-        ranges = np.abs(xyz - np.median(xyz[:: len(xyz) // 500 + 1], axis=0)) @ np.ones(3)
+        if len(xyz) > _SAMPLED:
+            xyz = xyz[np.sort(np.random.default_rng(0).integers(len(xyz), size=_SAMPLED))]
+        ranges = np.abs(xyz - np.median(thinned(xyz, 500), axis=0)) @ np.ones(3)
         self.sample = xyz[ranges <= _WILD * np.quantile(ranges, 0.9)]
         self.centre = np.ones(len(self.sample)) @ self.sample / len(self.sample)
         offsets = self.sample - self.centre

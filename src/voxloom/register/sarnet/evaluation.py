@@ -21,7 +21,7 @@ from voxloom.io.outputs import Outputs
 from voxloom.io.text.table import write_rows
 from voxloom.progress import track
 from voxloom.register.classical.gicp import refine
-from voxloom.register.classical.surface import Survey, prepare
+from voxloom.register.classical.surface import Extent, prepare
 from voxloom.register.sarnet.losses import registration_loss
 from voxloom.register.sarnet.model import Registrar, run_network
 from voxloom.register.sarnet.protocol import Mode, Pair, PairMaker, ProtocolSettings
@@ -121,12 +121,12 @@ def _evaluate(model: Registrar, card: Mapping[str, Any], data: str, settings: Ev
     rows, predicted = [], []
     for index in track(range(count), "Registering"):
         name, pair = seeded_pair(maker, index, count, (_TEST_STREAM, settings.seed))
-        voxel = Survey(pair.target.astype(np.float64)).voxel_for(6000)
+        voxel = Extent(pair.target.astype(np.float64)).voxel_for(6000)
         source, target = prepare(pair.source, voxel), prepare(pair.target, voxel)
         for labels in ("predicted", "given") if same_classes else ("predicted",):
             trial = try_pair(model, pair, given=labels == "given")
             predicted += [trial] if labels == "predicted" else []
-            refined = refine(source, target, trial.pose, reaches=(6.0, 3.0, 1.5))
+            refined = refine(source, target, trial.pose, max_distances=(6.0, 3.0, 1.5))
             for variant, pose in ((labels, trial.pose), (f"{labels}_refined", refined)):
                 errors.setdefault(variant, []).append(_errors(pose, pair))
                 rows.append([index, name, variant, *errors[variant][-1], *pose[:3].ravel().tolist()])
