@@ -43,6 +43,33 @@ def test_the_sensors_own_vehicle_is_no_sign_of_standing_still():
     assert not wrongly_trusted(find_trajectory(Scans(scans)), np.array([pose_at(n, 0, 1) for n in range(3)]))
 
 
+def beside(solids, vehicles, *, sensor_step, vehicle_step):
+    """Three scans along x, among vehicles that are given by their corners."""
+    scans = []
+    for n in range(3):
+        traffic = [box(*(np.array(corners) + [n * vehicle_step, 0, 0])) for corners in vehicles]
+        scans.append(LIDAR.scan(solids + traffic, (0, 0.2), pose_at(n * sensor_step, 0, 1.5), np.random.default_rng(n)))
+    return find_trajectory(Scans([scan.cloud for scan in scans]))
+
+
+CORNERS = np.random.default_rng(0).uniform([-20, 7, 0], [20, 14, 0], (16, 3)) * np.tile([[1, 1, 1], [1, -1, 1]], (8, 1))
+HOUSES = [box(corner, corner + np.array([3, 2, 4])) for corner in CORNERS]
+TUNNEL = [box((-300, y, 0), (300, y + 1, 5)) for y in (-5, 4)]
+LORRIES = [[(9, -1.2, 0), (11, 1.2, 3.8)], [(-6, 3, 0), (8, 5.5, 3.8)], [(-9, -6, 0), (4, -3.5, 3.8)]]
+
+
+@pytest.mark.parametrize(("solids", "vehicles"), [(TUNNEL, LORRIES[:1]), (HOUSES, LORRIES)])
+def test_vehicles_that_keep_pace_are_no_sign_of_standing_still(solids, vehicles):
+    found = beside(solids, vehicles, sensor_step=1, vehicle_step=1)
+    assert not wrongly_trusted(found, np.array([pose_at(n, 0, 1.5) for n in range(3)]))
+
+
+def test_vehicles_may_pass_a_sensor_that_stands_still():
+    found = beside(HOUSES, LORRIES[:2], sensor_step=0, vehicle_step=1)
+    assert found.statuses == ["tracked"] * 3
+    assert_near(found.poses, [np.eye(4)] * 3, metres=0.05)
+
+
 def test_a_sensor_that_does_stand_still_is_tracked(sweeps):
     xyz, rng = np.asarray(sweeps[0].scan.cloud.xyz), np.random.default_rng(0)
     found = find_trajectory(Scans([xyz + rng.normal(0, 0.01, xyz.shape) for _ in range(3)]))

@@ -9,6 +9,7 @@ from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.rigid import move
 from voxloom.io.text.poses import as_pose
 from voxloom.mapping.preprocessing import PreparedScan, prepare_scan
+from voxloom.mapping.standstill import OBJECT, companions
 from voxloom.ops.spatial import Tree, VoxelTable, add_rows
 from voxloom.register.classical.alignment import Alignment, align
 from voxloom.register.classical.gicp import refine
@@ -29,6 +30,8 @@ _SURPRISE = 6.0
 """A pose needs a global search to back it if it is further from the guess than this many voxels, and than a step."""
 _SURE, _DOUBTED_OVERLAP = 0.9, 0.7
 """A fit is doubted if its overlap falls below this share of the last scan's."""
+_MOTIONLESS = 0.25
+"""In voxels."""
 _LEAP = 0.35
 """After a step of this many radii, as between tripod stations, the earlier motion says nothing of the next."""
 _IMPOSSIBLE = 0.12
@@ -103,7 +106,7 @@ class Odometry:
 
         # What moves with the sensor can hide the pose, or make the sensor seem to stand still.
         if fit is None or (fit.status != "uncertain" and scan.travel(fit.pose, self.last.pose) < scan.voxel):
-            fit = self._checked_in_far_field(scan, fit, initial_guess)
+            fit = self._without_companions(scan, fit, initial_guess)
         return fit
 
     def accept(self, scan: PreparedScan, fit: Fit, steps: int = 1) -> bool:
@@ -219,12 +222,19 @@ class Odometry:
             return Fit(searched, "uncertain", self.failure.overlap)
         return None
 
-    def _checked_in_far_field(self, scan: PreparedScan, fit: Fit | None, initial_guess: np.ndarray) -> Fit | None:
-        """What becomes of a fit once the scan is registered again without the points near the sensor."""
-        far_field = scan.far_field()
-        if not _FEWEST_VOXELS <= len(far_field.surface) < len(scan.surface):
+    def _without_companions(self, scan: PreparedScan, fit: Fit | None, initial_guess: np.ndarray) -> Fit | None:
+        """What becomes of a fit once the scan is registered again without what may be travelling with the sensor."""
+        suspects = np.zeros((1, 3))  # The sensor's own vehicle.
+        if fit and scan.travel(fit.pose, self.last.pose) < _MOTIONLESS * scan.voxel:
+            # Traffic may pass a sensor that was seen to stop, and a camera's narrow view is always compact.
+            was_tracked = self.motion is not None and self.last.status == "tracked"
+            foreseen = was_tracked and scan.travel(fit.pose, initial_guess) < scan.voxel
+            if not foreseen and np.linalg.norm(scan.centre) < scan.radius:
+                suspects = np.r_[suspects, companions(scan, self.local_map.surface, fit.pose)]
+        rest = scan.without(suspects, OBJECT * scan.radius)
+        if not _FEWEST_VOXELS <= len(rest.surface) < len(scan.surface):
             return fit
-        second = self._register(far_field, initial_guess)
+        second = self._register(rest, initial_guess)
         if fit and (second is None or scan.travel(second.pose, fit.pose) < scan.voxel):
             return fit._replace(status=second.status if second else "uncertain")
         return second

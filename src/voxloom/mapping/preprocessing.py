@@ -16,8 +16,6 @@ _VOXELS, _SAMPLED = 4500, 3000
 _KEPT_POINTS = 40_000
 _FARTHEST_SENSOR = 30.0
 """In radii of its scan."""
-_NEAR = 0.3
-"""Points within this many radii of the sensor may be on its own vehicle, or on the person who carries it."""
 
 
 @dataclass(frozen=True)
@@ -57,11 +55,10 @@ class PreparedScan:
         rows = np.random.default_rng(0).permutation(len(self.xyz))[:_KEPT_POINTS]
         return replace(self, xyz=self.xyz[np.sort(rows)], centroids=self.centroids[:0])
 
-    def far_field(self) -> "PreparedScan":
-        """The scan without what is close to the sensor."""
-        far = [
-            np.linalg.norm(xyz, axis=1) > _NEAR * self.radius for xyz in (self.xyz, self.centroids, self.surface.xyz)
-        ]
+    def without(self, places: np.ndarray, distance: float) -> "PreparedScan":
+        """The scan without what lies within a distance of (K, 3) places."""
+        tree = Tree(places)
+        far = [tree.query(xyz, 1, distance)[1][:, 0] < 0 for xyz in (self.xyz, self.centroids, self.surface.xyz)]
         return replace(
             self,
             xyz=self.xyz[far[0]],
