@@ -16,7 +16,7 @@ from voxloom.mapping.dynamic_removal import PlacedScan, with_motion
 from voxloom.mapping.scans import InputScan, Scans
 from voxloom.mapping.trajectory import Trajectory
 from voxloom.mapping.voting import LabelTally, VoxelVotes
-from voxloom.ops.runtime import ahead
+from voxloom.ops.runtime import prefetch
 from voxloom.progress import progress
 from voxloom.register.classes import movable_classes
 from voxloom.segment.prediction.fields import with_prediction
@@ -65,7 +65,7 @@ def fuse(
     tally = LabelTally(voxel_size, origin)
     points = left_out = unchecked = 0
     title = "Labelling and fusing scans" if model else "Fusing scans"
-    with progress(title, len(placed)) as bar, nullcontext(checked) if model else ahead(checked) as ready:
+    with progress(title, len(placed)) as bar, nullcontext(checked) if model else prefetch(checked) as ready:
         for scan, moving in ready:
             if moving is None:
                 unchecked, moving = unchecked + (not keep_moving), np.zeros(len(scan.xyz), bool)

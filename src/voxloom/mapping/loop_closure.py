@@ -37,6 +37,8 @@ class LoopCloser:
     _unfinished: Submap | None = None
     """The newest submap. It takes the local map only when the sensor moves on, and has seen it from all sides."""
     _lost_at: Submap | None = None
+    _way: float
+    """Since the anchor, the submap that the sensor was last tied to."""
 
     def __init__(self, *, close_loops: bool = True) -> None:
         self.submaps, self.edges = list[Submap](), list[Edge]()

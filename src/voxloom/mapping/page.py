@@ -55,12 +55,11 @@ def _up(found: Map) -> np.ndarray:
 
 def _scene(found: Map, up: np.ndarray) -> Scene:
     cloud, legend = found.cloud, found.cloud.metadata.get("legend", {})
-    colors = None if cloud.colors is None else cloud.colors
-    layers = [Layer("map", cloud.xyz, labels=cloud.fields.get("prediction"), colors=colors)]
+    layers = [Layer("map", cloud.xyz, labels=cloud.fields.get("prediction"), colors=cloud.colors)]
     if np.ptp(_positions(found), axis=0).any():
         layers.append(Layer("trajectory", _positions(found), path=True, color=_PATH))
-    names, palette = ([entry[part] for entry in legend.values()] for part in (0, 1))
-    start = "" if legend or colors is not None else "height"
+    names, palette = [name for name, _ in legend.values()], [color for _, color in legend.values()]
+    start = "" if legend or cloud.colors is not None else "height"
     return Scene("Map", layers, names, palette, up=tuple(up.tolist()), start=start)
 
 

@@ -15,7 +15,7 @@ from voxloom.mapping.loop_closure import LoopCloser
 from voxloom.mapping.pose_graph import chained_poses, components, optimise
 from voxloom.mapping.preprocessing import PreparedScan, prepare_scan
 from voxloom.mapping.scans import InputScan, Scans
-from voxloom.ops.runtime import ahead
+from voxloom.ops.runtime import prefetch
 from voxloom.progress import progress
 
 _log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ def find_trajectory(scans: Scans, *, loop_closure: bool = True, deskew: bool = F
             return None
         return scan, prepare_scan(scan.xyz, odometry.local_map.surface.voxel) if odometry and not deskew else None
 
-    with progress("Placing scans", len(scans)) as bar, ahead(map(read, range(len(scans)))) as stream:
+    with progress("Placing scans", len(scans)) as bar, prefetch(map(read, range(len(scans)))) as stream:
         for index, found in enumerate(stream):
             if found:
                 scan, guessed_way = front_end.add(index, *found)
@@ -99,7 +99,7 @@ def solve(front_end: FrontEnd, loop_closer: LoopCloser, unreadable: dict[int, st
     closures = [edge for edge, kept in zip(closures, believed[len(steps) :], strict=True) if kept]
 
     # A pose is only as sure as its chain of firm links to the first scan.
-    firm_links = [link for link in (*front_end.firm_links, *closures) if in_map[link[0]]]
+    firm_links = [link for link in front_end.firm_links if in_map[link[0]]] + [(edge.a, edge.b) for edge in closures]
     statuses, reasons = _statuses(front_end, parts(), components(count, firm_links), first=int(in_map.argmax()))
     return Trajectory(
         poses=poses,
