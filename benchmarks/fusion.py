@@ -58,7 +58,7 @@ def open3d_fuser(frames, voxel_size, shift=0.5):
 
 
 def compare_fusion(name, frames, size):
-    from voxloom.metrics.surface import surface_metrics
+    from voxloom.metrics.surface import match_points
     from voxloom.reconstruct import fuse
 
     found, peer = {}, open3d_fuser(frames, size)
@@ -69,8 +69,9 @@ def compare_fusion(name, frames, size):
     times = best_times(calls, repeats=arguments.repeats, clock=CLOCK)
     note = f"{times['ours']:.2f} s against {times['open3d']:.2f} s"
     report(f"{name}, {size * 100:g} cm: times as fast as Open3D", times["open3d"] / times["ours"], 2, note=note)
-    report("  F against its mesh, at one voxel", surface_metrics(found["ours"], found["open3d"], size)["f_score"], 0.98)
-    unmoved = surface_metrics(found["ours"], open3d_fuser(frames, size, 0.0)(), size)
+    agreement = match_points(found["ours"], found["open3d"]).metrics(size)["f_score"]
+    report("  F against its mesh, at one voxel", agreement, 0.98)
+    unmoved = match_points(found["ours"], open3d_fuser(frames, size, 0.0)()).metrics(size)
     report("  the same, with its rays half a pixel off ours", unmoved["f_score"])
 
 

@@ -11,8 +11,7 @@ from torch.testing import assert_close
 
 from voxloom.datasets.people.parts import Parts
 from voxloom.datasets.simulated import mannequins
-from voxloom.generate import animations as programs
-from voxloom.generate import losses
+from voxloom.generate import animations, losses
 from voxloom.generate.discriminators import augment
 from voxloom.generate.evaluation import truth
 from voxloom.generate.evaluation.scores import control_scores
@@ -33,6 +32,10 @@ def generator(*, solid=False, **framing):
     network = LayoutGenerator(settings, Framing(**{"frame": (32, 23), "stride": 2, **framing}), 3).eval()
     network.field.density.bias.data += 0 if solid else 3
     return network.requires_grad_(False)
+
+
+def opacity(rendering):
+    return -torch.expm1(-rendering.thickness)
 
 
 def frontal(network, count=1):
@@ -71,8 +74,8 @@ def test_constant_density_has_the_opacity_of_its_length():
     network = generator(frame=(2, 2))
     network.field.density.weight.zero_()
     network.field.density.bias.fill_(3.0)
-    opacity = render(network.field, frontal(network), refinement=200).opacity
-    assert float(opacity) == pytest.approx(1 - math.exp(-3 * 2 * MARGIN * 0.2), abs=1e-3)
+    found = opacity(render(network.field, frontal(network), refinement=200))
+    assert float(found) == pytest.approx(1 - math.exp(-3 * 2 * MARGIN * 0.2), abs=1e-3)
 
 
 @pytest.mark.parametrize("solid", [False, True])
@@ -82,8 +85,8 @@ def test_probabilities_sum_to_one_and_garments_leave_the_opacity_alone(solid):
     reclothed = replace(figures, garment=-figures.garment)
     assert_close(network(figures).sum(dim=1), torch.ones(3, 32, 23))
     first, second = render(network.field, figures), render(network.field, reclothed)
-    assert first.opacity.max() > 0.3
-    assert torch.equal(first.opacity, second.opacity)
+    assert opacity(first).max() > 0.3
+    assert torch.equal(opacity(first), opacity(second))
     assert not torch.allclose(first.features, second.features)
 
 
@@ -108,7 +111,7 @@ def test_sampling_inside_the_box_gives_the_image_and_gradients_of_whole_rays(sol
 def test_a_solid_keeps_within_its_hull_which_saves_samples_and_leaves_the_image_alone():
     roomy, tight = (generator(solid=True, outline=(0.9,), hull=hull, samples=256) for hull in ((), (0.3, 0.6)))
     figures = frontal(tight)
-    unbounded, bounded = (render(each.field, figures).opacity[0] > 0 for each in (roomy, tight))
+    unbounded, bounded = (opacity(render(network.field, figures))[0] > 0 for network in (roomy, tight))
     legs, chest = bounded.sum(dim=1)[[11, 4]].tolist()
     assert 0 < legs < chest < unbounded[4].sum()
     assert_close(tight.logits(figures), tight.logits(figures, whole_rays=True))
@@ -116,7 +119,7 @@ def test_a_solid_keeps_within_its_hull_which_saves_samples_and_leaves_the_image_
 
 def test_a_box_that_leaves_the_view_draws_nobody():
     network = generator(solid=True)
-    assert not to_labels(network(programs.sweep(network.draw(1), "y", 2, (1.5, 2.0)))).any()
+    assert not to_labels(network(animations.sweep(network.draw(1), "y", 2, (1.5, 2.0)))).any()
 
 
 def test_consistency_losses():
@@ -128,9 +131,9 @@ def test_consistency_losses():
 
 def test_the_gradient_penalty_of_a_linear_critic_even_under_autocast():
     critic = nn.Sequential(nn.Flatten(), nn.Linear(12, 1), nn.Flatten(0))
-    adversary = losses.Adversary(critic, losses.CriticSettings(), colors=False)
+    adversary = losses.Adversary(critic, losses.DiscriminatorSettings(), colors=False)
     with torch.autocast("cpu", torch.bfloat16):
-        term = adversary.critic_losses(torch.rand(5, 3, 2, 2), torch.rand(5, 3, 2, 2), step=0)["r1"]
+        term = adversary.discriminator_losses(torch.rand(5, 3, 2, 2), torch.rand(5, 3, 2, 2), step=0)["r1"]
     assert_close(term.weight * term.total / term.count, 10 * critic[1].weight.square().sum())
 
 
@@ -139,15 +142,15 @@ def test_divergence():
 
 
 def test_morphs_follow_the_arc():
-    codes = programs.slerp(torch.tensor([2.0, 0]), torch.tensor([0, 2.0]), 3)
+    codes = animations.slerp(torch.tensor([2.0, 0]), torch.tensor([0, 2.0]), 3)
     assert_close(codes, torch.tensor([[2, 0], [math.sqrt(2), math.sqrt(2)], [0, 2]]))
-    assert_close(programs.slerp(torch.ones(2), torch.ones(2), 3), torch.ones(3, 2))
+    assert_close(animations.slerp(torch.ones(2), torch.ones(2), 3), torch.ones(3, 2))
 
 
 def test_turntables_stay_within_what_training_saw():
     whole, limited = (LayoutModel(generator(turn=turn), PARTS) for turn in (math.pi, 0.5))
-    assert_close(programs.turntable(whole, whole.draw(1)).view.turn, torch.arange(64) * math.pi / 32)
-    assert_close(programs.turntable(limited, limited.draw(1)).view.turn, torch.linspace(-0.4, 0.4, 32))
+    assert_close(animations.turntable(whole, whole.draw(1)).view.turn, torch.arange(64) * math.pi / 32)
+    assert_close(animations.turntable(limited, limited.draw(1)).view.turn, torch.linspace(-0.4, 0.4, 32))
 
 
 def test_augmentation_differs_by_sample_and_passes_gradients():
@@ -177,7 +180,7 @@ def test_the_depth_normals_and_mesh_of_a_ball():
     assert float(torch.cosine_similarity(normals, points[:, [1, 2, 0]].float()).median()) > 0.97
     mesh = figure_mesh(model, figure)
     corners = mesh.xyz[mesh.faces]
-    assert float(torch.linalg.det(corners).sum() / 6) == pytest.approx(4 / 3 * math.pi * 0.15**3, rel=0.08)
+    assert float(np.linalg.det(corners).sum() / 6) == pytest.approx(4 / 3 * math.pi * 0.15**3, rel=0.08)
 
 
 def test_a_solid_passes_the_view_scores_and_a_flat_card_does_not():

@@ -6,7 +6,7 @@ from torch.nn.functional import normalize
 
 from voxloom import InputError, Mesh
 from voxloom.geometry.sampling import sample_surface
-from voxloom.metrics.surface import match_points, surface_metrics
+from voxloom.metrics.surface import match_points
 
 
 def test_concentric_spheres_have_a_chamfer_distance_of_twice_the_squared_gap():
@@ -18,9 +18,9 @@ def test_concentric_spheres_have_a_chamfer_distance_of_twice_the_squared_gap():
 
 
 def test_each_direction_has_its_own_scores():
-    scores = surface_metrics([[0, 0, 0]], [[0, 0, 0], [3, 0, 0]], threshold=1)
+    scores = match_points([[0, 0, 0]], [[0, 0, 0], [3, 0, 0]]).metrics(1)
     assert [scores[name] for name in ("accuracy", "completeness", "precision", "recall")] == [0, 1.5, 1, 0.5]
-    empty = surface_metrics(torch.zeros(0, 3), [[0, 0, 0]], threshold=1)
+    empty = match_points(torch.zeros(0, 3), [[0, 0, 0]]).metrics(1)
     assert (empty["f_score"], empty["completeness"]) == (0, math.inf)
 
 

@@ -60,7 +60,7 @@ def test_detail_is_removed_kept_or_doubled(detail):
         return points.norm(dim=1) - 0.7 - 0.02 * (x**2 + y**2) * (20 * torch.atan2(y, x)).sin()
 
     surface = extract(ribbed, 64)
-    target = flows.displaced(surface, (detail - 1) * flows.fine_detail(surface, 0.09))
+    target = flows.moved_to(surface, surface.xyz + (detail - 1) * flows.fine_detail(surface, 0.09))
     heights = radii(target.guide, 0) - 0.7
     assert heights.std() / radii(surface, 0).std() == pytest.approx(detail, abs=0.2) and heights.mean().abs() < 2e-3
 

@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     if arguments.count is None:
         arguments.count = 1 if arguments.edit_labels and not arguments.hold else Request.count
-    request = Request(**{each.name: getattr(arguments, each.name) for each in fields(Request)})
+    request = Request(**{flag.name: getattr(arguments, flag.name) for flag in fields(Request)})
     layout, card = open_model(arguments.model, LAYOUT)
     texture = None if arguments.texture is None else open_model(arguments.texture, TEXTURE)[0]
     if texture is not None:

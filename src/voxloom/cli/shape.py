@@ -105,7 +105,7 @@ def _mesh(arguments: argparse.Namespace) -> None:
     from voxloom.cli.output import print_result
     from voxloom.geometry.connectivity import topology
     from voxloom.io.meshes import check_mesh_writable, write_mesh
-    from voxloom.shape.exports import annotated_mesh
+    from voxloom.shape.views import annotated_mesh
 
     check_mesh_writable(arguments.out)
     with _outputs(arguments):
@@ -120,8 +120,8 @@ def _render(arguments: argparse.Namespace) -> None:
     from voxloom.config import require, update
     from voxloom.datasets.simulated.shapes import open_shape
     from voxloom.io.images import IMAGE_SUFFIXES, write_image
-    from voxloom.shape.exports import picture
     from voxloom.shape.render import RenderSettings
+    from voxloom.shape.views import picture
 
     require(arguments.out.suffix.lower() in IMAGE_SUFFIXES, f"{arguments.out} is no image. End it with .png or .jpg.")
     changes = given(arguments, "methods", "shadings", "size", "radius", "azimuth", "elevation", "up", "environment")

@@ -4,9 +4,6 @@ from collections.abc import Callable, Hashable
 from dataclasses import is_dataclass
 from typing import Any, TypeVar
 
-import numpy as np
-from torch import Tensor
-
 _Value = TypeVar("_Value")
 
 
@@ -19,6 +16,7 @@ class Store:
         self._values: dict[Hashable, Any] = {}
 
     def get(self, key: Hashable, make: Callable[..., _Value], *arguments: Any) -> _Value:
+        """The value under `key`, or `make(*arguments)`. Its arrays and tensors count, in lists and dataclasses too."""
         if key in self._values:
             return self._values[key]
         value = make(*arguments)
@@ -32,4 +30,4 @@ def _bytes(value: Any) -> int:
         return sum(map(_bytes, value))
     if is_dataclass(value):
         return sum(map(_bytes, vars(value).values()))
-    return value.nbytes if isinstance(value, Tensor | np.ndarray) else 0
+    return getattr(value, "nbytes", 0)

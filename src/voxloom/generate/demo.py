@@ -11,7 +11,7 @@ from voxloom.config import update
 from voxloom.datasets.simulated import mannequins
 from voxloom.engine.model_file import open_as
 from voxloom.engine.run import train
-from voxloom.generate import animations as programs
+from voxloom.generate import animations
 from voxloom.generate.layout.network import to_labels
 from voxloom.generate.layout.rendering import Figures
 from voxloom.generate.layout.surface import figure_mesh
@@ -73,7 +73,7 @@ def _pictures(layout: LayoutModel, texture: TextureModel, count: int) -> list[Se
     figures, codes = layout.draw(count).turned(0.0), texture.draw(count)
     widest = int(to_labels(layout.planes(figures)).count_nonzero(dim=(1, 2)).argmax())
     first, its_code = figures[[widest] * count], codes[[widest]]
-    spins = [shown(programs.turntable(layout, figures[i], _FRAMES), codes[[i]])[1] for i in range(count)]
+    spins = [shown(animations.turntable(layout, figures[i], _FRAMES), codes[[i]])[1] for i in range(count)]
     controls = [
         shown(replace(first, pose=figures.pose), its_code)[1],
         shown(replace(first, garment=figures.garment), its_code)[1],

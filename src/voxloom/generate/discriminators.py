@@ -24,7 +24,7 @@ class _ResidualBlock(nn.Module):
         return self.shortcut(x).add(self.branch(x), alpha=0.1)
 
 
-class LayoutCritic(nn.Module):
+class LayoutDiscriminator(nn.Module):
     """From (B, K, H, W) planes to (B,) logits. Each width after the first follows a halving."""
 
     def __init__(self, classes: int, frame: tuple[int, int], widths: tuple[int, ...], stride: int = 1) -> None:
@@ -46,11 +46,11 @@ class _HalvingBlock(nn.Module):
         self.shortcut = Conv(before, after, 1, linear=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        inner, outer = (functional.avg_pool2d(each, 2, ceil_mode=True) for each in (self.first(x), x))
+        inner, outer = (functional.avg_pool2d(maps, 2, ceil_mode=True) for maps in (self.first(x), x))
         return (self.second(inner) + self.shortcut(outer)) / math.sqrt(2)
 
 
-class PhotoCritic(nn.Module):
+class PhotoDiscriminator(nn.Module):
     """From (B, 3, H, W) photographs to (B,) logits: StyleGAN2's residual design, with a batch-deviation channel."""
 
     def __init__(self, frame: tuple[int, int], widths: tuple[int, ...]) -> None:

@@ -41,8 +41,8 @@ def perceptual_distance(network: ResNet, first: Tensor, second: Tensor) -> Tenso
     """(B,) squared distances between the unit feature vectors of pictures, averaged over places and stages."""
     network.to(first.device)
     stages = zip(network(first), network(second), strict=True)
-    apart = [(functional.normalize(a.float(), eps=1e-6) - functional.normalize(b.float(), eps=1e-6)) for a, b in stages]
-    return torch.stack([each.square().sum(dim=1).mean(dim=(1, 2)) for each in apart]).mean(dim=0)
+    gaps = [functional.normalize(a.float(), eps=1e-6) - functional.normalize(b.float(), eps=1e-6) for a, b in stages]
+    return torch.stack([gap.square().sum(dim=1).mean(dim=(1, 2)) for gap in gaps]).mean(dim=0)
 
 
 def feature_extractors(backbone: str, inception: str | None, device: torch.device) -> dict[str, Callable[..., Tensor]]:
@@ -56,7 +56,7 @@ def feature_extractors(backbone: str, inception: str | None, device: torch.devic
 
     def in_batches(network: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
         return lambda pictures: torch.cat(
-            [network(each.to(device)).cpu() for each in pictures.split(_PICTURES_AT_ONCE)]
+            [network(batch.to(device)).cpu() for batch in pictures.split(_PICTURES_AT_ONCE)]
         )
 
     return {name: in_batches(network) for name, network in networks.items()}
@@ -70,13 +70,15 @@ def _resized(pictures: Tensor) -> Tensor:
 def load_inception(path: Path) -> Inception:
     """The network of pytorch-fid's weights file. Other Inception weights give other numbers, and are refused."""
     advice = "FID needs pytorch-fid's pt_inception-2015-12-05 weights."
-    network = Inception()
+    with torch.device("meta"):  # No weights are drawn, so the caller's random numbers stay as they were.
+        network = Inception()
     try:
         weights = read_weights(path)
         classes = len(weights["fc.weight"])
-        network.load_state_dict({name: value for name, value in weights.items() if not name.startswith(("fc.", "Aux"))})
+        used = {name: value for name, value in weights.items() if not name.startswith(("fc.", "Aux"))}
+        network.load_state_dict(used, assign=True)
     except (InputError, RuntimeError, TypeError, KeyError):
         raise InputError(f"{path} does not hold Inception v3 weights. {advice}") from None
     if classes != 1008:
         raise InputError(f"{path} is an Inception for {classes} classes, not the one with 1008. {advice}")
-    return network.eval().requires_grad_(False)
+    return network.float().eval().requires_grad_(False)

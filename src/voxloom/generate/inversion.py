@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from voxloom.generate.features import perceptual_distance
-from voxloom.generate.layout.camera import View
+from voxloom.generate.layout.camera import Viewpoint
 from voxloom.generate.layout.framing import place
 from voxloom.generate.layout.rendering import Figures
 from voxloom.generate.model import LayoutModel, TextureModel
@@ -30,7 +30,7 @@ def invert_layout(model: LayoutModel, planes: Tensor, steps: int) -> Figures:
         translation, scale = torch.zeros_like(translation), torch.full_like(scale, sum(framing.scales) / 2)
     turns = (2 * torch.arange(_STARTS, device=network.device) + 1 - _STARTS) / _STARTS * framing.turn
     level, drawn = torch.zeros_like(turns), model.draw(_STARTS)
-    view = View(turns, level + 0.08, level, scale.expand(_STARTS), translation.expand(_STARTS, 3))
+    view = Viewpoint(turns, level + 0.08, level, scale.expand(_STARTS), translation.expand(_STARTS, 3))
     figures = Figures(0.3 * drawn.pose, 0.3 * drawn.garment, view)
     tried = math.ceil(steps * _SHARE_SPENT_ON_STARTS)
     figures, errors = _fit_figures(model, figures, target, tried)
@@ -77,12 +77,12 @@ def invert_texture(model: TextureModel, planes: Tensor, photo: Tensor, steps: in
 
 
 def _minimise(errors: Callable[[], Tensor], unknowns: list[Tensor], steps: int, title: str) -> None:
-    optimizer = torch.optim.Adam([each.requires_grad_() for each in unknowns])
+    optimizer = torch.optim.Adam([unknown.requires_grad_() for unknown in unknowns])
     with torch.enable_grad():
         for step in track(range(steps), title):
             optimizer.param_groups[0]["lr"] = 0.1 * min(1.0, 2 * (1 - step / steps))
             optimizer.zero_grad()
             errors().sum().backward(inputs=unknowns)
             optimizer.step()
-    for each in unknowns:
-        each.requires_grad_(False)
+    for unknown in unknowns:
+        unknown.requires_grad_(False)

@@ -14,7 +14,7 @@ from voxloom.generate.discriminators import augment
 
 
 @dataclass(frozen=True, kw_only=True)
-class CriticSettings:
+class DiscriminatorSettings:
     """A discriminator and its training."""
 
     widths: tuple[int, ...] = (32, 64, 128, 256, 512, 512, 512)
@@ -36,29 +36,33 @@ class CriticSettings:
 
 @dataclass(frozen=True)
 class Adversary:
-    """A critic with the non-saturating losses of both players."""
+    """A discriminator, with the non-saturating GAN losses of both players."""
 
-    critic: nn.Module
-    settings: CriticSettings
+    discriminator: nn.Module
+    settings: DiscriminatorSettings
     colors: bool
 
     def plays(self, step: int) -> bool:
         return step % self.settings.every == 0
 
     def generator_loss(self, fake: Tensor, weight: float) -> Loss:
-        return mean_of(functional.softplus(-self.critic(self._shown(fake))), weight)
+        return mean_of(functional.softplus(-self.discriminator(self._augmented(fake))), weight)
 
-    def critic_losses(self, real: Tensor, fake: Tensor, step: int) -> dict[str, Loss]:
-        real, settings, penalty = self._shown(real), self.settings, {}
+    def discriminator_losses(self, real: Tensor, fake: Tensor, step: int) -> dict[str, Loss]:
+        real, settings, penalty = self._augmented(real), self.settings, {}
         if settings.r1 and step // settings.every % settings.r1_every == 0:
-            verdicts, slopes = judge_with_slopes(self.critic, real)
-            penalty["r1"] = mean_of(slopes, settings.r1 * settings.r1_every)
+            real_logits, r1 = _logits_and_r1(self.discriminator, real)
+            penalty["r1"] = mean_of(r1, settings.r1 * settings.r1_every)
         else:
-            verdicts = self.critic(real)
-        faked = self.critic(self._shown(fake))
-        return {"real": mean_of(functional.softplus(-verdicts)), "fake": mean_of(functional.softplus(faked)), **penalty}
+            real_logits = self.discriminator(real)
+        fake_logits = self.discriminator(self._augmented(fake))
+        return {
+            "real": mean_of(functional.softplus(-real_logits)),
+            "fake": mean_of(functional.softplus(fake_logits)),
+            **penalty,
+        }
 
-    def _shown(self, pictures: Tensor) -> Tensor:
+    def _augmented(self, pictures: Tensor) -> Tensor:
         return augment(pictures.float(), colors=self.colors) if self.settings.augment else pictures
 
 
@@ -67,13 +71,13 @@ def mean_of(values: Tensor, weight: float = 1.0) -> Loss:
     return Loss(values.sum(), len(values), weight)
 
 
-def judge_with_slopes(critic: Callable[[Tensor], Tensor], real: Tensor) -> tuple[Tensor, Tensor]:
-    """(B,) verdicts, and the squared norms of their gradients: the R1 penalty, which 16-bit arithmetic would ruin."""
+def _logits_and_r1(discriminator: Callable[[Tensor], Tensor], real: Tensor) -> tuple[Tensor, Tensor]:
+    """(B,) logits, and the squared norms of their gradients: the R1 penalty, which 16-bit arithmetic would ruin."""
     with torch.autocast(real.device.type, enabled=False):
         real = real.detach().float().requires_grad_()
-        verdicts = critic(real)
-        (slopes,) = torch.autograd.grad(verdicts.sum(), real, create_graph=True)
-        return verdicts, slopes.square().flatten(1).sum(dim=1)
+        logits = discriminator(real)
+        (gradient,) = torch.autograd.grad(logits.sum(), real, create_graph=True)
+        return logits, gradient.square().flatten(1).sum(dim=1)
 
 
 def silhouette_change(planes: Tensor, reclothed: Tensor) -> Tensor:

@@ -46,7 +46,7 @@ def _pictures(values: Any, channels: int, frame: tuple[int, int], fill: Tensor |
         raise InputError(f"{name} must have shape (B, {channels}, H, W), not {tuple(pictures.shape)}.")
     if not -0.01 <= float(pictures.min()) <= float(pictures.max()) <= 1.01:
         raise InputError(f"{name} must lie in 0..1. Divide 8-bit values by 255.")
-    return torch.stack([fit_to_frame(each, frame, fill) for each in pictures.float()])
+    return torch.stack([fit_to_frame(picture, frame, fill) for picture in pictures.float()])
 
 
 @dataclass(frozen=True)
@@ -109,14 +109,14 @@ class TextureModel:
 
     @torch.no_grad()
     def encode(self, photos: Any) -> Tensor:
-        """The (B, code_size) codes of photographs."""
+        """The (B, code_size) codes of (B, 3, h, w) RGB photographs in 0..1, on the CPU."""
         photos = _pictures(photos, 3, self.frame, 1.0, "Photographs")
-        rows = batches_of(len(photos), self.frame)
-        return torch.cat([self.network.encode(photos[each].to(self.network.device))[0].cpu() for each in rows])
+        batches = (photos[rows].to(self.network.device) for rows in batches_of(len(photos), self.frame))
+        return torch.cat([self.network.encode(batch)[0].cpu() for batch in batches])
 
     @torch.no_grad()
     def paint(self, planes: Any, codes: Any) -> Tensor:
-        """Photographs of (B, K, h, w) planes, on the CPU. There is a code for each, or one for all."""
+        """(B, 3, H, W) photographs of (B, K, h, w) planes, on the CPU. `codes` is (B, code_size), or one row for all."""
         background = torch.eye(len(self.parts))[0, :, None, None]
         planes = _pictures(planes, len(self.parts), self.frame, background, "Planes")
         codes, device = as_rows(codes, self.network.settings.code_size, torch.float32, "Codes"), self.network.device

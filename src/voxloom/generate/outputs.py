@@ -17,7 +17,7 @@ from voxloom.datasets.class_list import CLASSES_FILE
 from voxloom.datasets.people.dataset import photo_planes, read_person, read_planes, whiten
 from voxloom.datasets.people.files import Pair
 from voxloom.errors import InputError
-from voxloom.generate import animations as programs
+from voxloom.generate import animations
 from voxloom.generate.features import pretrained_resnet
 from voxloom.generate.inversion import invert_layout, invert_texture
 from voxloom.generate.layout.camera import DISTANCE
@@ -183,8 +183,8 @@ class _Sample:
             content = io.BytesIO()
             np.save(content, depth[0].numpy())
             write_atomically(self._path("depth.npy"), content.getvalue())
-            nearness = 0.6 + 0.5 * (DISTANCE - depth[:, None]) / max(framing.box[:2])
-            write_image(self._path("depth.png"), to_pixels((nearness.clamp(min=0.1) * seen).expand(-1, 3, -1, -1))[0])
+            brightness = 0.6 + 0.5 * (DISTANCE - depth[:, None]) / max(framing.box[:2])
+            write_image(self._path("depth.png"), to_pixels((brightness.clamp(min=0.1) * seen).expand(-1, 3, -1, -1))[0])
         if request.normals:
             write_image(self._path("normals.png"), to_pixels((normal_maps(depth, framing.pixel) + 1) / 2 * seen)[0])
 
@@ -192,16 +192,16 @@ class _Sample:
         """Each one's name, its figures, and its texture codes if they vary."""
         figure, frames = self.figures[:1], request.frames
         if request.turntable:
-            yield "turntable", programs.turntable(self.layout, figure, frames), None
+            yield "turntable", animations.turntable(self.layout, figure, frames), None
         for control in dict.fromkeys(request.sweep):
             unit = math.radians(1) if control == "elevation" else 1.0
             span = None if request.span is None else (request.span[0] * unit, request.span[1] * unit)
-            yield control, programs.sweep(figure, control, frames, span), None
+            yield control, animations.sweep(figure, control, frames, span), None
         for code in dict.fromkeys(request.morph):
             if code != "texture":
-                yield code, programs.morph(figure, self.figures[1:], code, frames), None
+                yield code, animations.morph(figure, self.figures[1:], code, frames), None
             elif self.codes is not None:
-                codes = programs.slerp(self.codes[0], self.codes[1], frames)
+                codes = animations.slerp(self.codes[0], self.codes[1], frames)
                 yield code, figure[[0] * len(codes)], codes
 
     def _write_animation(self, name: str, figures: Figures, codes: Tensor | None) -> None:

@@ -6,7 +6,7 @@ from voxloom.engine.settings import Best, Cadence, OptimizerSettings
 from voxloom.generate.layout.field import FieldSettings
 from voxloom.generate.layout.network import LayoutNetworkSettings
 from voxloom.generate.layout.task import LayoutLosses, LayoutSettings, LayoutTask
-from voxloom.generate.losses import CriticSettings
+from voxloom.generate.losses import DiscriminatorSettings
 from voxloom.generate.texture.network import TextureNetworkSettings
 from voxloom.generate.texture.task import TextureLosses, TextureSettings, TextureTask
 
@@ -30,7 +30,7 @@ _LAYOUT_SMALL = LayoutSettings(
         upsampler=(32, 32),
         solid=True,
     ),
-    critic=CriticSettings(
+    critic=DiscriminatorSettings(
         widths=(16, 32, 64, 96), every=4, r1=0.5, r1_every=4, optimizer=OptimizerSettings(lr=2e-3, betas=(0.5, 0.99))
     ),
     critic_stride=2,
@@ -52,7 +52,7 @@ _TEXTURE_SMALL = TextureSettings(
         decoder=(64, 48, 32, 16),
         guided=True,
     ),
-    critic=CriticSettings(
+    critic=DiscriminatorSettings(
         widths=(8, 16, 32, 64, 64), every=2, r1=1.0, r1_every=8, optimizer=OptimizerSettings(lr=4e-3, betas=(0.0, 0.99))
     ),
     losses=TextureLosses(perceptual=0.3, divergence=0.03, adversarial=0.02),

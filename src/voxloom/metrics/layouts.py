@@ -46,7 +46,7 @@ def mean_width(maps: Tensor) -> float:
 def nearest_distance(queries: Tensor, maps: Tensor) -> float:
     """The share of pixels in which a query differs from the map most like it, averaged over the queries."""
     step = math.ceil(max(maps.shape[1:]) / _COMPARED_PIXELS)
-    queries, maps = (each[:, ::step, ::step].flatten(1) for each in (queries, maps))
+    queries, maps = (labels[:, ::step, ::step].flatten(1) for labels in (queries, maps))
     same = torch.zeros(len(queries), len(maps))
     for label in queries.unique():
         same += (queries == label).float() @ (maps == label).float().T

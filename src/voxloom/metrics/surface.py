@@ -4,24 +4,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
-from scipy.spatial import cKDTree
-from torch import Tensor
 
-from voxloom.geometry.tensors import as_rows
+from voxloom.geometry.arrays import as_array, as_columns
+from voxloom.ops.spatial import Tree
 
 
 @dataclass(frozen=True)
 class Matches:
     """Each point's nearest neighbour in the other set. Distances are infinite where that set is empty."""
 
-    to_truth: Tensor
+    to_truth: np.ndarray
     """(P,) float64 distances from the predicted points."""
-    to_predicted: Tensor
+    to_predicted: np.ndarray
     """(T,) float64 distances from the true points."""
-    nearest_truth: Tensor
+    nearest_truth: np.ndarray
     """(P,) indices of true points."""
-    nearest_predicted: Tensor
+    nearest_predicted: np.ndarray
     """(T,) indices of predicted points."""
 
     def metrics(self, threshold: float) -> dict[str, float]:
@@ -31,42 +29,38 @@ class Matches:
         of the two mean squared distances, and `chamfer_l1` is the mean of accuracy and completeness.
         """
         both = self.to_truth, self.to_predicted
-        accuracy, completeness = (float(each.mean()) for each in both)
-        precision, recall = (int((each <= threshold).sum()) / max(1, len(each)) for each in both)
+        accuracy, completeness = map(_mean, both)
+        precision, recall = (int((distances <= threshold).sum()) / max(1, len(distances)) for distances in both)
         return {
             "accuracy": accuracy,
             "completeness": completeness,
-            "chamfer": sum(float(each.square().mean()) for each in both),
+            "chamfer": sum(_mean(distances**2) for distances in both),
             "chamfer_l1": (accuracy + completeness) / 2,
             "precision": precision,
             "recall": recall,
             "f_score": 2 * precision * recall / (precision + recall) if precision + recall else 0.0,
         }
 
-    def normal_consistency(self, predicted_normals: Tensor, true_normals: Tensor) -> float:
-        """The mean of |n . n'| between neighbours, averaged over both directions. Normals have unit length."""
-        forth = (predicted_normals * true_normals[self.nearest_truth]).sum(dim=1).abs().mean()
-        back = (true_normals * predicted_normals[self.nearest_predicted]).sum(dim=1).abs().mean()
-        return float(forth + back) / 2
+    def normal_consistency(self, predicted_normals: Any, true_normals: Any) -> float:
+        """The mean of |n . n'| between neighbours, over both directions, from (P, 3) and (T, 3) unit normals."""
+        ours, theirs = as_array(predicted_normals), as_array(true_normals)
+        pairs = (ours, theirs[self.nearest_truth]), (theirs, ours[self.nearest_predicted])
+        return sum(_mean(np.abs((first * second).sum(axis=1))) for first, second in pairs) / 2
 
 
 def match_points(predicted: Any, truth: Any) -> Matches:
-    """Nearest neighbours between (P, 3) and (T, 3) points, in both directions."""
-    ours, theirs = (as_rows(each, 3, torch.float64, "points").detach().cpu().numpy() for each in (predicted, truth))
-    (to_truth, nearest_truth), (to_predicted, nearest_predicted) = (
-        nearest_points(theirs, ours),
-        nearest_points(ours, theirs),
-    )
+    """Nearest neighbours between (P, 3) and (T, 3) finite points of one frame and unit, in both directions."""
+    ours, theirs = (as_columns(points, 3, np.float64, "points") for points in (predicted, truth))
+    to_truth, nearest_truth = nearest_points(theirs, ours)
+    to_predicted, nearest_predicted = nearest_points(ours, theirs)
     return Matches(to_truth, to_predicted, nearest_truth, nearest_predicted)
 
 
-def surface_metrics(predicted: Any, truth: Any, threshold: float) -> dict[str, float]:
-    """`Matches.metrics` of two point sets: accuracy, completeness, Chamfer distance, precision, recall and F-score."""
-    return match_points(predicted, truth).metrics(threshold)
+def nearest_points(points: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(Q,) distances to the nearest of (N, 3) points, however far, and (Q,) its rows."""
+    distances, rows = Tree(points).query(queries)
+    return distances[:, 0], rows[:, 0]
 
 
-def nearest_points(points: np.ndarray, queries: np.ndarray) -> tuple[Tensor, Tensor]:
-    """(Q,) distances to the nearest point, however far, and its rows."""
-    tree = cKDTree(points, balanced_tree=False, compact_nodes=False)
-    distances, indices = tree.query(queries, workers=torch.get_num_threads())
-    return torch.from_numpy(distances), torch.from_numpy(indices.astype(np.int64))
+def _mean(values: np.ndarray) -> float:
+    return float(values.mean()) if len(values) else np.nan

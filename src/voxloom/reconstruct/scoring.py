@@ -1,7 +1,7 @@
 """Scoring a mesh against a scene's measured depth. The manual states the protocol."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -16,14 +16,15 @@ from voxloom.io.fields import shown_labels
 from voxloom.io.scenes.scene import Scene
 from voxloom.metrics.confusion import class_metrics, confusion_matrix
 from voxloom.metrics.depth import depth_metrics
-from voxloom.metrics.surface import Matches, match_points, nearest_points
+from voxloom.metrics.surface import match_points, nearest_points
 from voxloom.ops.raster import rasterize
-from voxloom.reconstruct.fusion.volume import depth_limit, fuse, read_ahead
+from voxloom.reconstruct.fusion.depth_samples import depth_limit
+from voxloom.reconstruct.fusion.volume import fuse, read_ahead
 
 THRESHOLD = 0.05
 _SPACING = 0.02
 _MOST_POINTS = 1_000_000
-_BLOCKS, _HELD_OUT_EVERY = 9, 3
+_RUNS, _HELD_OUT_EVERY = 9, 3
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,9 @@ def score_held_out(frames: Sequence[Frame], mesh_of: Callable[[Sequence[Frame]],
     """
     if len(frames) < _HELD_OUT_EVERY:
         raise InputError(f"Fusion is scored on frames that it did not use, which takes {_HELD_OUT_EVERY} or more.")
-    held = np.arange(len(frames)) * min(_BLOCKS, len(frames)) // len(frames) % _HELD_OUT_EVERY == 1
-    used, unseen = (_subset(frames, np.flatnonzero(each).tolist()) for each in (~held, held))
+    run = np.arange(len(frames)) * min(_RUNS, len(frames)) // len(frames)
+    held = run % _HELD_OUT_EVERY == 1
+    used, unseen = (_subset(frames, np.flatnonzero(mask).tolist()) for mask in (~held, held))
     return score_mesh(mesh_of(used), unseen, fuse(unseen, _SPACING, exact_poses=True).mesh())
 
 
@@ -57,7 +59,15 @@ def _subset(frames: Sequence[Frame], indices: list[int]) -> Sequence[Frame]:
 def score_mesh(
     mesh: Mesh, frames: Sequence[Frame], reference: Mesh, classes: int = 0, threshold: float = THRESHOLD
 ) -> Score:
-    """Depth, surface and class scores. Predicted surface that no frame could have measured is not held against it."""
+    """Depth, surface and class scores. Predicted surface that no frame could have measured is not held against it.
+
+    Args:
+        mesh: The prediction, in metres in the frames' world frame.
+        frames: With measured depth.
+        reference: The true surface, in the same frame, perhaps with the field `label`.
+        classes: How many there are to score.
+        threshold: Of precision, recall and F-score, in metres.
+    """
     points = _points(mesh)
     observed, by_frame = torch.zeros(len(points), dtype=torch.bool), []
     for frame in read_ahead(frames):
@@ -70,10 +80,7 @@ def score_mesh(
         furthest, depth, seen = frame.depth_camera.look_up(limit, points[waiting])
         observed[waiting] = seen & (depth <= furthest)
     whole = match_points(points, _points(reference))
-    trimmed = Matches(
-        whole.to_truth[observed], whole.to_predicted, whole.nearest_truth[observed], whole.nearest_predicted
-    )
-    found = trimmed.metrics(threshold)
+    found = replace(whole, to_truth=whole.to_truth[observed.numpy()]).metrics(threshold)
     surface = {f"{name}_metres": found[name] for name in ("accuracy", "completeness")}
     surface |= {name: found[name] for name in ("precision", "recall", "f_score")}
     surface["f_score_untrimmed"] = whole.metrics(threshold)["f_score"]
@@ -84,7 +91,7 @@ def summarise(scores: Sequence[Score], names: Sequence[str]) -> dict[str, float]
     """Means over scenes, and class scores from their pooled vertices."""
     if not scores:
         return {}
-    classes = class_metrics(torch.from_numpy(np.sum([score.confusion for score in scores], axis=0)), names)
+    classes = class_metrics(np.sum([score.confusion for score in scores], axis=0), names)
     if "accuracy" in classes:
         classes["label_accuracy"] = classes.pop("accuracy")
     return _means(score.metrics for score in scores) | classes
@@ -107,9 +114,7 @@ def _points(mesh: Mesh) -> Tensor:
 def _confusion(mesh: Mesh, reference: Mesh, classes: int) -> np.ndarray:
     if not classes or "label" not in reference.fields:
         return np.zeros((classes, classes + 1), np.int64)
-    truth = torch.from_numpy(reference.fields["label"]).long()
-    predicted = torch.full_like(truth, -1)
+    predicted = np.full(len(reference.xyz), -1)
     if len(mesh.xyz) and (labels := shown_labels(mesh.fields)) is not None:
-        _, nearest = nearest_points(mesh.xyz, reference.xyz)
-        predicted = torch.from_numpy(labels[nearest.numpy()]).long()
-    return confusion_matrix(truth, predicted, classes).numpy()
+        predicted = labels[nearest_points(mesh.xyz, reference.xyz)[1]]
+    return confusion_matrix(reference.fields["label"], predicted, classes).numpy()

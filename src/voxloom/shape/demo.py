@@ -11,10 +11,10 @@ from voxloom.io.meshes import write_mesh
 from voxloom.report.page import write_page
 from voxloom.report.sections import Picture, Scene, Table, Text, mesh_layer
 from voxloom.shape.evaluation import EvaluateSettings, evaluate
-from voxloom.shape.exports import annotated_mesh, picture
 from voxloom.shape.model import restore
 from voxloom.shape.presets import PRESETS
 from voxloom.shape.render import RenderSettings
+from voxloom.shape.views import annotated_mesh, picture
 
 OUTPUTS = r"run/(knot|fitted)\.ply"
 
@@ -37,7 +37,7 @@ def demo(out: Path, steps: int = 800, size: int = 320) -> dict[str, Any] | None:
         f"normals; local polynomial fits, with a radius chosen from the field alone, are "
         f"{metrics['normal_error']:.1f} degrees from them. The training curves are in run/report.html."
     )
-    rows = [(each, metrics[f"normal_error/{each}"], metrics[f"curvature_error/{each}"]) for each in scoring.methods]
+    rows = [(name, metrics[f"normal_error/{name}"], metrics[f"curvature_error/{name}"]) for name in scoring.methods]
     layer = mesh_layer("fitted surface", mesh, values=mesh.fields["mean_curvature"])
     sections = [
         Picture("One field, three ways to find its normals", sheet, "Simulated data. The mesh itself is on the left."),

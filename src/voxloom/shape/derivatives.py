@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, Literal, get_args
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -11,7 +13,6 @@ from torch.nn.functional import normalize
 from voxloom.config import require
 from voxloom.errors import suggest
 from voxloom.geometry.tensors import as_tensor
-from voxloom.shape.radius import choose_radius
 from voxloom.shape.stencils import Stencil, differences, polynomial_fit
 
 Method = Literal["polynomial", "autodiff", "averaged", "central", "forward"]
@@ -19,12 +20,18 @@ Method = Literal["polynomial", "autodiff", "averaged", "central", "forward"]
 _PROBES = 512
 _VALUES_AT_ONCE = 2**15
 _VALUES_AT_ONCE_ON_A_GPU = 2**20
+_LADDERS = {1: 2 ** np.arange(-9, -3.9, 0.5), 2: 2 ** np.arange(-8, -3.4, 0.5)}
+"""The radii to try for first and second derivatives, over the diagonal of the probes' bounding box, halved."""
+_NEAR_TIE = 1.15
+_BLUR_BEGINS = 2.3
+"""Gradients go on improving past the steadiest radius, as facets are averaged out, until the change grows this much."""
 
 
 class Derivatives:
     """The derivatives of a scalar field in two or three dimensions.
 
-    Points are (..., D) arrays or tensors. Results are tensors of their type, on their device, without gradients.
+    Points are (..., D) arrays or tensors, in the field's own frame and unit. Results are tensors of their type, on their
+    device, without gradients.
 
     Args:
         field: From an (N, D) tensor of points to N values.
@@ -54,7 +61,7 @@ class Derivatives:
         self._radii = {} if radius is None else {1: radius, 2: radius}
 
     def gradient(self, points: Any) -> Tensor:
-        """(..., D)."""
+        """(..., D) at (..., D) points, in the field's values for each unit of length."""
         rows, shape = _rows(points)
         return self._estimate(rows, 1, self.radius(1, rows)).reshape(shape)
 
@@ -63,12 +70,12 @@ class Derivatives:
         return normalize(self.gradient(points), dim=-1, eps=1e-30)
 
     def hessian(self, points: Any) -> Tensor:
-        """(..., D, D)."""
+        """(..., D, D) second derivatives at (..., D) points."""
         rows, shape = _rows(points)
         return self._estimate(rows, 2, self.radius(2, rows))[:, shape[-1] :].reshape(*shape, shape[-1])
 
     def laplacian(self, points: Any) -> Tensor:
-        """(...)."""
+        """(...) traces of the Hessian at (..., D) points."""
         return self.hessian(points).diagonal(dim1=-2, dim2=-1).sum(dim=-1)
 
     def mean_curvature(self, points: Any) -> Tensor:
@@ -76,7 +83,7 @@ class Derivatives:
         rows, shape = _rows(points)
         count, radius = shape[-1], self.radius(2, rows)
         if self._method in ("central", "forward"):
-            offsets, weights = (each.to(rows) for each in differences(count, 1, self._method == "forward"))
+            offsets, weights = (part.to(rows) for part in differences(count, 1, self._method == "forward"))
             normals = [normalize(self._estimate(rows + radius * offset, 1, radius), dim=1) for offset in offsets]
             divergence = torch.einsum("knd,kd->n", torch.stack(normals), weights) / radius
         else:
@@ -95,7 +102,7 @@ class Derivatives:
         probes = probes[probes.isfinite().all(dim=1)]
         probes = probes[:: len(probes) // _PROBES + 1] if len(probes) > _PROBES else probes
         highest = slice(None) if order == 1 else slice(probes.shape[1], None)
-        radius = choose_radius(lambda each: self._estimate(probes, order, each)[:, highest], probes, order)
+        radius = _steadiest_radius(lambda trial: self._estimate(probes, order, trial)[:, highest], probes, order)
         if self._probes is not None:
             self._radii[order] = radius
         return radius
@@ -157,3 +164,26 @@ def _rows(points: Any) -> tuple[Tensor, torch.Size]:
     given = as_tensor(points).detach()
     require(given.shape[-1:] in [(2,), (3,)], f"points must have shape (..., 2) or (..., 3), not {tuple(given.shape)}.")
     return given.reshape(-1, given.shape[-1]).to(torch.promote_types(given.dtype, torch.float32)), given.shape
+
+
+def _steadiest_radius(estimate: Callable[[float], Tensor], probes: Tensor, order: int) -> float:
+    """The radius at which `estimate`, which gives (N, C) derivatives at the probes, changes least.
+
+    Too small a neighbourhood sees ripples, and too large a one blurs the shape. Either way the estimate changes quickly
+    with the radius.
+    """
+    size = float((probes.amax(dim=0) - probes.amin(dim=0)).norm()) / 2 if len(probes) else 0.0
+    radii = (size or 1.0) * _LADDERS[order]
+    changes = np.array([_change(*pair) for pair in pairwise(estimate(float(radius)) for radius in radii)])
+    if order == 2:  # A detailed shape has a dip for each scale of its features, and the finest keeps the most.
+        dips = (changes <= _NEAR_TIE * changes.min()) & (changes <= np.append(changes[1:], np.inf))
+        return float(radii[dips.argmax()])
+    rung = int(changes.argmin())
+    while rung + 1 < len(changes) and changes[rung + 1] < _BLUR_BEGINS * changes.min():
+        rung += 1
+    return float(radii[rung])
+
+
+def _change(finer: Tensor, coarser: Tensor) -> float:
+    size = float((finer.norm(dim=1) + coarser.norm(dim=1)).nansum())
+    return float((finer - coarser).norm(dim=1).nansum()) / size if 0 < size < np.inf else np.inf

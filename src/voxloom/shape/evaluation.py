@@ -44,30 +44,23 @@ class EvaluateSettings:
 
 def evaluate(model: Field, card: Mapping[str, Any], data: str, settings: EvaluateSettings) -> dict[str, Any]:
     """Scores against a mesh in the same coordinates as the one that was fitted, and usually that one."""
-    cube, placement = model._cube, model._placement
+    cube, placement = model.cube, model.placement
     solid, _ = as_solid(open_shape(data), placement)
     if (solid.mesh.xyz.min(axis=0) > 1).any() or (solid.mesh.xyz.max(axis=0) < -1).any():
         raise InputError(
             f"{data} lies wholly outside the cube of this field, which was fitted to {card['training_data']['name']}. "
             "Give a mesh in the same units and position."
         )
-    fitted = model.mesh(settings.resolution)
-    surface, rng = placement.mesh_to_cube(fitted), np.random.default_rng(settings.seed)
+    surface, rng = placement.mesh_to_cube(model.mesh(settings.resolution)), np.random.default_rng(settings.seed)
     metrics = volume_scores(cube, solid, settings.points, rng, surface) | _surface_scores(surface, solid, settings, rng)
     samples = solid.sample(settings.derivative_points, rng)
-    points, normals = (
-        placement.from_cube(samples.xyz),
-        normalize(samples.interpolate(vertex_normals(solid.mesh)), dim=1),
-    )
+    points = placement.from_cube(samples.xyz)
+    normals = normalize(samples.interpolate(vertex_normals(solid.mesh)), dim=1)
     curvatures = samples.interpolate(mean_curvature(solid.mesh))
     for index, method in enumerate(settings.methods):
-        scores = normal_scores(model.normals(points, method=method, radius=settings.radius), normals)
-        estimates = model.mean_curvature(points, method=method, radius=settings.radius) * placement.scale
-        relative = (estimates - curvatures) / curvatures.abs().clamp(min=1)
-        scores |= {
-            "curvature_error": float(relative.abs().mean()),
-            "curvature_rms": float(relative.square().mean() ** 0.5),
-        }
+        found_normals = model.normals(points, method=method, radius=settings.radius)
+        found_curvatures = model.mean_curvature(points, method=method, radius=settings.radius) * placement.scale
+        scores = _derivative_scores(found_normals, normals, found_curvatures, curvatures)
         metrics |= ({} if index else scores) | {f"{name}/{method}": value for name, value in scores.items()}
     radii = [settings.radius or model.radius(order, method=settings.methods[0]) for order in (1, 2)]
     ours, theirs = topology(surface), topology(solid.mesh)
@@ -93,10 +86,18 @@ def degrees_between(a: Tensor, b: Tensor) -> Tensor:
     return (2 * torch.atan2((a - b).norm(dim=1), (a + b).norm(dim=1))).rad2deg()
 
 
-def normal_scores(normals: Tensor, truth: Tensor) -> dict[str, float]:
-    angles = degrees_between(normals, truth)
-    within = {f"normals_within_{limit}": float((angles <= limit).float().mean()) for limit in (1, 2)}
-    return {"normal_error": float(angles.mean()), "normal_l2": float((normals - truth).norm(dim=1).mean()), **within}
+def _derivative_scores(
+    normals: Tensor, true_normals: Tensor, curvatures: Tensor, true_curvatures: Tensor
+) -> dict[str, float]:
+    angles = degrees_between(normals, true_normals)
+    relative = (curvatures - true_curvatures) / true_curvatures.abs().clamp(min=1)
+    return {
+        "normal_error": float(angles.mean()),
+        "normal_l2": float((normals - true_normals).norm(dim=1).mean()),
+        **{f"normals_within_{limit}": float((angles <= limit).float().mean()) for limit in (1, 2)},
+        "curvature_error": float(relative.abs().mean()),
+        "curvature_rms": float(relative.square().mean() ** 0.5),
+    }
 
 
 def _surface_scores(

@@ -32,7 +32,6 @@ from voxloom.shape.extraction import extract
 from voxloom.shape.model import CubeField
 from voxloom.shape.render import Axis, RenderSettings, contact_sheet, mesh_subject
 from voxloom.shape.samples import SampleSettings, distance_loss, draw_points, from_pool, shuffled
-from voxloom.shape.velocities import UserVelocity, find_velocity, in_cube
 from voxloom.shape.views import surface_section
 
 _log = logging.getLogger(__name__)
@@ -93,30 +92,37 @@ class EvolveSettings(TrainSettings):
         require(self.samples.pool > 3, "samples.pool must be at least 4: each round fits a pool of points.")
 
 
+def _flow_of(settings: EvolveSettings) -> Flow:
+    """The flow that is named or implied. Settings that it would not read are refused."""
+    flow = settings.flow or (
+        "velocity" if settings.velocity else "curvature" if settings.distance is None else "offset"
+    )
+    takes = " and ".join(f"--{name}" for name in _READS[flow])
+    for name in ("time", "distance", "velocity", "radius", "detail"):
+        fits = getattr(settings, name) is None or name in _READS[flow]
+        require(fits, f"The {flow} flow takes {takes}, not --{name}. Choose another with --flow.")
+    require(flow != "velocity" or bool(settings.velocity), "Name the velocity: --velocity file.py:function.")
+    return flow
+
+
 class EvolveTask(EditTask):
     defaults = EvolveSettings()
     files = ("frames", "animation.gif")
     settings: EvolveSettings
 
-    def __init__(self, settings: EvolveSettings, velocity: UserVelocity | None = None) -> None:
-        implied = "velocity" if settings.velocity else "curvature" if settings.distance is None else "offset"
-        self.flow = settings.flow or implied
-        for name in ("time", "distance", "velocity", "radius", "detail"):
-            reads = " and ".join(f"--{each}" for each in _READS[self.flow])
-            unused = getattr(settings, name) is not None and name not in _READS[self.flow]
-            require(not unused, f"The {self.flow} flow takes {reads}, not --{name}. Choose another with --flow.")
-        require(self.flow != "velocity" or bool(settings.velocity), "Name the velocity: --velocity file.py:function.")
+    def __init__(self, settings: EvolveSettings, velocity: flows.UserVelocity | None = None) -> None:
+        self.flow = _flow_of(settings)
         rounds, resolution = _USUAL[self.flow]
         self.rounds = settings.rounds or rounds
         self.resolution = resolution if settings.resolution is None else settings.resolution
         super().__init__(settings, self.resolution)
         scale = self.placement.scale
         usual = {"curvature": (0.05 * scale) ** 2, "velocity": 1.0, "offset": 0.03 * scale, "smooth": 0, "sharpen": 2}
-        given = [each for each in (settings.time, settings.distance, settings.detail) if each is not None]
-        self.start, self.end = float("detail" in _READS[self.flow]), float([*given, usual[self.flow]][0])
+        given = getattr(settings, _READS[self.flow][0])
+        self.start, self.end = float("detail" in _READS[self.flow]), float(usual[self.flow] if given is None else given)
         """The time, the distance or the factor on the detail, in the first frame and in the last."""
         if settings.velocity:
-            self._velocity = in_cube(velocity or find_velocity(settings.velocity), self.placement)
+            self._velocity = flows.in_cube(velocity or flows.find_velocity(settings.velocity), self.placement)
             self._velocity(torch.from_numpy(self.original_surface.xyz), 0.0)
 
     def objectives(self) -> list[Objective]:
@@ -176,7 +182,7 @@ class EvolveTask(EditTask):
             return flows.carried(surface, self._velocity, before, after - before)
         if self.flow == "offset":
             return flows.offset(surface, after / scale)
-        return flows.displaced(surface, (after - 1) * self._detail)
+        return flows.moved_to(surface, surface.xyz + (after - 1) * self._detail)
 
     @functools.cached_property
     def _detail(self) -> np.ndarray:
@@ -216,11 +222,10 @@ class EvolveTask(EditTask):
         return figures
 
     def _vanish(self, frame: int) -> None:
-        if self.state.get("vanished"):
-            return
-        reached = self._caption(frame)
-        self.state["vanished"] = f"The shape vanished before {reached}, so the flow stopped. Its frames are kept."
-        _log.warning("%s", self.state["vanished"])
+        message = f"The shape vanished before {self._caption(frame)}, so the flow stopped. Its frames are kept."
+        if "vanished" not in self.state:
+            self.state["vanished"] = message
+            _log.warning("%s", message)
 
     def report(self, cursor: Cursor) -> list[Section]:
         assert cursor.folder is not None
@@ -228,17 +233,16 @@ class EvolveTask(EditTask):
         animation = self._animation({self._caption(frame): _frame_path(cursor, frame) for frame in frames})
         write_gif(cursor.folder / "animation.gif", animation, seconds_per_frame=max(0.08, 2 / len(frames)))
         table = Table("Frames", ("frame", *frames[0]), [(frame, *row.values()) for frame, row in frames.items()])
-        ending = self.state.get("vanished")
+        if ending := self.state.get("vanished"):
+            return [Picture(f"The {self.flow} flow", animation), Text("Stopped", ending), table]
         last = surface_section("Last frame", CubeField(self.model), self.placement, up=self.settings.up)
-        last = Text("Stopped", ending) if ending else last
         return [Picture(f"The {self.flow} flow", animation), last, table]
 
     def _animation(self, paths: Mapping[str, Path]) -> np.ndarray:
         meshes = [self.placement.mesh_to_cube(read_mesh(path)) for path in paths.values()]
         framed = np.concatenate([mesh.xyz for mesh in meshes])
         settings = RenderSettings(size=min(320, 2 * self.resolution), shadings=("diffuse",), up=self.settings.up)
-        subjects = map(mesh_subject, meshes, paths)
-        return np.stack([contact_sheet([subject], framed, settings) for subject in subjects])
+        return np.stack([contact_sheet([subject], framed, settings) for subject in map(mesh_subject, meshes, paths)])
 
 
 def _frame_path(cursor: Cursor, frame: int) -> Path:
@@ -246,17 +250,18 @@ def _frame_path(cursor: Cursor, frame: int) -> Path:
     return cursor.folder / "frames" / f"{frame:04d}.ply"
 
 
-def evolve(model: PathLike, out: PathLike, *, velocity: UserVelocity | None = None, **settings: Any) -> Outcome:
+def evolve(model: PathLike, out: PathLike, *, velocity: flows.UserVelocity | None = None, **settings: Any) -> Outcome:
     """Run a flow in the folder `out`, or continue it there. `settings` are the flags of `voxloom shape evolve`.
 
     Args:
         model: A fitted field's run folder or model file.
         out: It gets `frames/NNNN.ply`, `animation.gif` and the last field, as `model.safetensors`.
-        velocity: From (N, 3) float64 points and a time to (N, 3) velocities, or to (N,) outward speeds. A run knows it
-            only by its name, so give a changed function a new `out`.
+        velocity: From (N, 3) float64 points, in the mesh's own units and position, and a time to (N, 3) velocities, or
+            to (N,) outward speeds. A run knows it only by its name, so give a changed function a new `out`.
     """
     from voxloom.engine.run import train
 
     named = {} if velocity is None else {"velocity": getattr(velocity, "__name__", "a function")}
     changes = {"init": model if is_hub_address(model) else Path(model).resolve(), **named, **settings}
-    return train(functools.partial(EvolveTask, velocity=velocity), update(EvolveSettings(), changes), out)
+    task = functools.partial(EvolveTask, velocity=velocity)
+    return train(task, update(EvolveSettings(), changes), out, _origin={"task": "shape-evolve"})

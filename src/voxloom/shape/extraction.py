@@ -31,7 +31,7 @@ def extract(field: Callable[[Tensor], Tensor], resolution: int) -> Mesh:
     low, high = blocks.amin(dim=0), blocks.amax(dim=0) + 1
     coarse = coarse[low[0] : high[0], low[1] : high[1], low[2] : high[2]]
     # A positive rim closes a shape that reaches the side of the cube.
-    values = torch.full([_BLOCK * each + 2 for each in coarse.shape], cell)
+    values = torch.full([_BLOCK * count + 2 for count in coarse.shape], cell)
     tiles = values[1:-1, 1:-1, 1:-1].unfold(0, _BLOCK, _BLOCK).unfold(1, _BLOCK, _BLOCK).unfold(2, _BLOCK, _BLOCK)
     tiles[:] = coarse[..., None, None, None]
     for part in blocks.split(2**14):

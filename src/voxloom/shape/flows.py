@@ -1,7 +1,8 @@
 """Where a surface goes in one round of a flow. Everything is in the cube's units."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -10,14 +11,23 @@ from scipy.sparse.linalg import splu
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from voxloom.errors import InputError
 from voxloom.geometry.connectivity import pieces, weld
 from voxloom.geometry.curvature import laplacian, vertex_normals
 from voxloom.geometry.mesh import Mesh
+from voxloom.geometry.tensors import as_tensor
+from voxloom.io.files import existing_file
+from voxloom.lazy import import_user_code
 from voxloom.ops.mesh_distance import MeshDistance
+from voxloom.shape.placement import Placement
 from voxloom.shape.solid import Solid
 
 Velocity = Callable[[Tensor, float], Tensor]
 """From (N, 3) float64 points and a time to (N, 3) velocities, or to (N,) speeds along the outward normal."""
+UserVelocity = Callable[[Tensor, float], Any]
+"""The same in the mesh's own units and position, and with results of any kind that broadcast to those."""
+
+_CONTRACT = "It takes (N, 3) points as a tensor and a time, and gives (N, 3) velocities or (N,) outward speeds."
 
 
 class Target(NamedTuple):
@@ -45,15 +55,14 @@ def curvature_flow(surface: Mesh, time: float) -> Target | None:
     surface = _outliving(surface, time)
     if not len(surface.faces):
         return None
-    whole, half = (_diffused(surface, each) for each in (time, time / 2))
-    halves = _diffused(Mesh(half, surface.faces), time / 2)
-    return _moved(surface, 2 * halves - whole)
+    halfway = Mesh(_diffused(surface, time / 2), surface.faces)
+    return moved_to(surface, 2 * _diffused(halfway, time / 2) - _diffused(surface, time))
 
 
 def _outliving(surface: Mesh, time: float) -> Mesh:
     """Less the pieces that fit in a sphere which vanishes within `time`. Steps would only shrink them to specks."""
     piece, xyz = pieces(surface), surface.xyz
-    centres = np.column_stack([np.bincount(piece, each) for each in xyz.T]) / np.bincount(piece)[:, None]
+    centres = np.column_stack([np.bincount(piece, axis) for axis in xyz.T]) / np.bincount(piece)[:, None]
     lasting = np.bincount(piece, np.square(xyz - centres[piece]).sum(axis=1) > 4 * time) > 0
     return surface if lasting.all() else weld(Mesh(xyz, surface.faces[lasting[piece[surface.faces[:, 0]]]]))
 
@@ -67,10 +76,6 @@ def fine_detail(surface: Mesh, radius: float) -> np.ndarray:
     smooth = Mesh(_diffused(surface, 1j * radius**2).real, surface.faces)
     normals = vertex_normals(smooth).numpy()
     return ((surface.xyz - smooth.xyz) * normals).sum(axis=1, keepdims=True) * normals
-
-
-def displaced(surface: Mesh, steps: np.ndarray) -> Target:
-    return _moved(surface, surface.xyz + steps)
 
 
 def carried(surface: Mesh, velocity: Velocity, start: float, time: float) -> Target:
@@ -98,7 +103,8 @@ def _integrate(velocity: Velocity, points: Tensor, start: float, time: float) ->
     return points + time / 6 * (a + 2 * b + 2 * c + velocity(points + time * c, start + time))
 
 
-def _moved(surface: Mesh, xyz: np.ndarray) -> Target:
+def moved_to(surface: Mesh, xyz: np.ndarray) -> Target:
+    """The surface with its vertices at new (V, 3) places, where it may pass through itself."""
     solid = Solid(Mesh(xyz, surface.faces))
     return Target(solid.distance, solid.mesh)
 
@@ -110,3 +116,36 @@ def _diffused(surface: Mesh, time: complex) -> np.ndarray:
     system = (scipy.sparse.diags_array(areas) + time * stiffness).tocsc()
     factors = splu(system, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
     return factors.solve((areas[:, None] * surface.xyz).astype(system.dtype))
+
+
+def find_velocity(source: str) -> UserVelocity:
+    """The function that `file.py:name` or `module:name` stands for."""
+    place, _, name = source.rpartition(":")
+    if not place:
+        raise InputError(f"The velocity '{source}' names no function. Write file.py:function or module:function.")
+    if place.endswith(".py"):
+        existing_file(place)
+    try:
+        function = getattr(import_user_code(place, Path()), name, None)
+    except Exception as error:  # The user's code can raise anything.
+        raise InputError(f"{place} cannot be imported: {error!r}. Mend it, or check the name.") from error
+    if not callable(function):
+        raise InputError(f"{place} has no function '{name}'. {_CONTRACT}")
+    return function
+
+
+def in_cube(function: UserVelocity, placement: Placement) -> Velocity:
+    """The same velocity in the cube's units, with its results checked."""
+
+    def velocity(points: Tensor, time: float) -> Tensor:
+        try:
+            values = as_tensor(function(placement.from_cube(points), time), torch.float64).detach().cpu()
+        except Exception as error:
+            raise InputError(f"The velocity function failed: {error!r}. {_CONTRACT}") from error
+        if values.shape not in [(), (3,), points.shape[:1], points.shape]:
+            raise InputError(f"The velocity has shape {tuple(values.shape)} for {len(points)} points. {_CONTRACT}")
+        if not values.isfinite().all():
+            raise InputError(f"The velocity is not finite at time {time:g}. Define it all around the shape.")
+        return values.expand(points.shape if values.shape[-1:] == (3,) else len(points)) / placement.scale
+
+    return velocity

@@ -97,64 +97,66 @@ class Field:
     """
 
     def __init__(self, network: GridNetwork, placement: Placement) -> None:
-        self._cube, self._placement = _WholeSpaceField(network), placement
+        self.cube, self.placement = _WholeSpaceField(network), placement
+        """The same field in its own cube, [-1, 1]^3, and where that lies. They are for voxloom's own modules."""
 
     def __call__(self, points: Any) -> Tensor:
-        """(...) signed distances, negative inside. Gradients reach the points if those require them."""
-        return self._answer(points, self._cube, 1)
+        """(...) signed distances in the mesh's units, negative inside. Gradients reach points that require them."""
+        return self._answer(points, self.cube, 1)
 
     def gradient(self, points: Any, *, method: Method = "polynomial", radius: float | None = None) -> Tensor:
-        """(..., 3)."""
-        return self._answer(points, self._operators(method, radius).gradient, 0)
+        """(..., 3) gradients at (..., 3) points. They have about unit length."""
+        return self._answer(points, self.operators(method, radius).gradient, 0)
 
     def normals(self, points: Any, *, method: Method = "polynomial", radius: float | None = None) -> Tensor:
         """(..., 3) outward unit vectors."""
-        return self._answer(points, self._operators(method, radius).normals, 0)
+        return self._answer(points, self.operators(method, radius).normals, 0)
 
     def hessian(self, points: Any, *, method: Method = "polynomial", radius: float | None = None) -> Tensor:
-        """(..., 3, 3)."""
-        return self._answer(points, self._operators(method, radius).hessian, -1)
+        """(..., 3, 3) second derivatives, in inverse units of the mesh."""
+        return self._answer(points, self.operators(method, radius).hessian, -1)
 
     def laplacian(self, points: Any, *, method: Method = "polynomial", radius: float | None = None) -> Tensor:
-        """(...)."""
-        return self._answer(points, self._operators(method, radius).laplacian, -1)
+        """(...) traces of the Hessian, in inverse units of the mesh."""
+        return self._answer(points, self.operators(method, radius).laplacian, -1)
 
     def mean_curvature(self, points: Any, *, method: Method = "polynomial", radius: float | None = None) -> Tensor:
-        """(...) 1 / r on a sphere, and negative in a hollow."""
-        return self._answer(points, self._operators(method, radius).mean_curvature, -1)
+        """(...) in inverse units of the mesh: 1 / r on a sphere, and negative in a hollow."""
+        return self._answer(points, self.operators(method, radius).mean_curvature, -1)
 
     def radius(self, order: int = 1, *, method: Method = "polynomial") -> float:
-        """The automatic radius of first or of second derivatives."""
+        """The automatic radius of first or of second derivatives, in the mesh's units."""
         require(order in (1, 2), f"order must be 1 or 2, not {order}.")
-        return self._cube.derivatives(method).radius(order) * self._placement.scale
+        return self.cube.derivatives(method).radius(order) * self.placement.scale
 
     def mesh(self, resolution: int = 256) -> Mesh:
-        """The closed surface, from `resolution` cells along a side of the fitted cube."""
-        surface = extract(CubeField(self._cube.network), resolution)
+        """The closed surface in the mesh's own coordinates, from `resolution` cells along a side of the fitted cube."""
+        surface = extract(CubeField(self.cube.network), resolution)
         if not len(surface.faces):
             raise NoResultError(
                 f"The field has no inside at resolution {resolution}, so it has no surface. "
                 "Raise the resolution if the shape is very thin; otherwise fit for longer, to a mesh with a volume."
             )
-        return self._placement.mesh_from_cube(surface)
+        return self.placement.mesh_from_cube(surface)
 
-    def _operators(self, method: Method, radius: float | None) -> Derivatives:
+    def operators(self, method: Method, radius: float | None) -> Derivatives:
+        """Derivatives in the cube, given a radius in the mesh's units."""
         require(radius is None or radius > 0, f"radius must be positive, not {radius}.")
-        return self._cube.derivatives(method, None if radius is None else radius / self._placement.scale)
+        return self.cube.derivatives(method, None if radius is None else radius / self.placement.scale)
 
     def _answer(self, points: Any, measure: Any, length_power: int) -> Tensor:
         given = as_tensor(points)
         require(given.shape[-1:] == (3,), f"points must have shape (..., 3), not {tuple(given.shape)}.")
-        local = self._placement.to_cube(given.reshape(-1, 3))
+        local = self.placement.to_cube(given.reshape(-1, 3))
         local = local if (local.abs() > _FLOAT32_REACH).any() else local.float()
-        values = measure(local.to(self._cube.device)).to(given.device).double() * self._placement.scale**length_power
+        values = measure(local.to(self.cube.device)).to(given.device).double() * self.placement.scale**length_power
         values = values.reshape(given.shape[:-1] + values.shape[1:])
         return values if given.dtype == torch.float64 else values.float()
 
 
 def describe(settings: NetworkSettings, placement: Placement, *source: np.ndarray) -> dict[str, Any]:
     """The entries of a model's card. A digest of what it is made from keeps a run from continuing on something else."""
-    digest = hashlib.sha256(b"".join(each.tobytes() for each in source)).hexdigest()[:16]
+    digest = hashlib.sha256(b"".join(array.tobytes() for array in source)).hexdigest()[:16]
     preprocessing = {"placement": to_plain(placement), "source": digest}
     return {"architecture": "sdf", "settings": settings, "preprocessing": preprocessing}
 

@@ -117,7 +117,7 @@ class RefineTask(EditTask):
         points, normals = (
             self._labelled(self._on_surface(_VALIDATION_POINTS, cursor.rng(1))).to(cursor.device).split(3, 1)
         )
-        (before, rough), (after, clean) = (each.with_gradient(points) for each in (self.original.network, self.model))
+        (before, rough), (after, clean) = (net.with_gradient(points) for net in (self.original.network, self.model))
         return {
             "degrees_before": float(degrees_between(normalize(rough, dim=1), normals).mean()),
             "degrees_after": float(degrees_between(normalize(clean, dim=1), normals).mean()),
@@ -127,6 +127,6 @@ class RefineTask(EditTask):
 
     def report(self, cursor: Cursor) -> list[Section]:
         fields = {"before": self.original, "after": CubeField(self.model)}
-        subjects = [field_subject(each, {name: each.derivatives("autodiff").normals}) for name, each in fields.items()]
+        subjects = [field_subject(cube, {name: cube.derivatives("autodiff").normals}) for name, cube in fields.items()]
         settings = RenderSettings(size=320, shadings=("normals", "mirror"))
         return [Picture("Autodiff normals", contact_sheet(subjects, self.original_surface.xyz, settings))]

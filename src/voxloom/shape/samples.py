@@ -41,7 +41,9 @@ class SampleSettings:
         require(
             min(shares) >= 0 and sum(shares) <= 1, "on_surface, near and around are shares, and add up to at most 1."
         )
-        require(all(0 <= each < math.inf for each in (self.noise, self.jitter)), "noise and jitter must be 0 or more.")
+        require(
+            all(0 <= value < math.inf for value in (self.noise, self.jitter)), "noise and jitter must be 0 or more."
+        )
 
 
 def draw_points(
@@ -49,12 +51,9 @@ def draw_points(
 ) -> tuple[Tensor, int]:
     """(count, 3) float32 points in the cube, and how many of the first lie on the surface that `surface(n)` samples."""
     on, near, around = (int(count * share) for share in (settings.on_surface, settings.near, settings.around))
-    deviations = np.repeat(
-        np.array([settings.jitter, settings.noise, 5 * settings.noise], np.float32), [on, near, around]
-    )[:, None]
-    close = surface(len(deviations)).float().numpy() + deviations * rng.standard_normal(
-        (len(deviations), 3), np.float32
-    )
+    deviations = np.array([settings.jitter, settings.noise, 5 * settings.noise], np.float32).repeat([on, near, around])
+    close = surface(len(deviations)).float().numpy()
+    close = close + deviations[:, None] * rng.standard_normal(close.shape, np.float32)
     # Some land on the cube's sides, whose values all queries beyond it rely on.
     anywhere = 2.2 * rng.random((count - len(close), 3), np.float32) - 1.1
     return torch.from_numpy(np.concatenate([close, anywhere])).clamp_(-1, 1), 0 if settings.jitter else on

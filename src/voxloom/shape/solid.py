@@ -25,7 +25,7 @@ _SKIN = 2e-5
 _BURIED = 0.95
 """The winding number inside a solid is 1, and in the mouth of a hole about a half."""
 _STRAY = 20.0
-_SURVEYED = 4096
+_PROBES = 4096
 _SKIN_POINTS = 200_000
 
 
@@ -34,7 +34,7 @@ class Solid:
 
     def __init__(self, mesh: Mesh) -> None:
         self.mesh, self._tree, self._normals = mesh, MeshDistance(mesh.xyz, mesh.faces), face_normals(mesh)
-        sides = self._sides(sample_surface(mesh, _SURVEYED))
+        sides = self._sides(sample_surface(mesh, _PROBES))
         self.overlaps = bool(sides.all(dim=0).any())
         self.sheet_share = float((~sides.any(dim=0)).float().mean())
         """The share of the area that has no inside on either side."""
@@ -57,7 +57,7 @@ class Solid:
         rng = np.random.default_rng(seed)
         if not (self.overlaps and count):
             return sample_surface(self.mesh, count, rng)
-        drawn = sample_surface(self.mesh, 2 * count + _SURVEYED, rng)
+        drawn = sample_surface(self.mesh, 2 * count + _PROBES, rng)
         exposed = np.flatnonzero(~self._sides(drawn).all(dim=0))
         kept = torch.from_numpy(np.resize(exposed, count))
         return SurfaceSamples(drawn.xyz[kept], drawn.face[kept], drawn.corners[kept], drawn.weights[kept])
@@ -68,6 +68,7 @@ class Solid:
 
     @functools.cached_property
     def _skin(self) -> cKDTree:
+        """SciPy's tree, for its approximate search. From deep inside a solid, an exact one visits most leaves."""
         return cKDTree(self.sample(_SKIN_POINTS, 0).xyz, balanced_tree=False)
 
 
@@ -104,15 +105,15 @@ def _single_sided(mesh: Mesh) -> np.ndarray:
     A pair that is buried in the solid, as where two parts meet or a core fills a cavity, is no surface and goes. Of any
     other pair, which is a face that was exported with a back, one stays.
     """
-    first, twin = distinct_rows(np.sort(mesh.faces, axis=1))
-    doubled = np.bincount(twin) > 1
-    single, pairs = (Mesh(mesh.xyz, mesh.faces[first[each]]) for each in (~doubled, doubled))
-    buried = np.zeros(len(pairs.faces), bool)
-    if len(pairs.faces) and len(single.faces):
-        buried = _buried(pairs, single)
-    if not buried.all():
-        _log.warning("%s has %d faces twice, and one of each was kept.", mesh.name, (~buried).sum())
-    return mesh.faces[np.setdiff1d(first, first[doubled][buried])]
+    first, distinct = distinct_rows(np.sort(mesh.faces, axis=1))
+    copies = np.bincount(distinct)
+    # In a mesh that is wholly double-sided, a wall between two parts is there four times.
+    doubled, buried = copies > copies.min(), np.zeros(len(first), bool)
+    if doubled.any():
+        buried[doubled] = _buried(*(Mesh(mesh.xyz, mesh.faces[first[which]]) for which in (doubled, ~doubled)))
+    if repeated := np.count_nonzero(copies[~buried] > 1):
+        _log.warning("%s has %d faces twice, and one of each was kept.", mesh.name, repeated)
+    return mesh.faces[first[~buried]]
 
 
 def _buried(pairs: Mesh, single: Mesh) -> np.ndarray:

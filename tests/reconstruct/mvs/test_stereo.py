@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from voxloom import Camera, Frame, NoResultError, read_scene
 from voxloom.datasets.simulated.rooms import Room
 from voxloom.geometry.camera import look_at, pinhole
-from voxloom.metrics.surface import surface_metrics
+from voxloom.metrics.surface import match_points
 from voxloom.reconstruct import fuse, stereo_mesh
 from voxloom.reconstruct.mvs.bundle_adjustment import adjust_poses
 from voxloom.reconstruct.mvs.planes import complete_planes
@@ -18,7 +18,7 @@ from voxloom.reconstruct.mvs.planes import complete_planes
 
 def assert_is_the_room(xyz, room):
     """A matching window thickens near objects by half its width: 10 cm in images of 96 pixels, and 6 cm with 160."""
-    scores = surface_metrics(xyz, fuse(room, 0.03).mesh().xyz, 0.1)
+    scores = match_points(xyz, fuse(room, 0.03).mesh().xyz).metrics(0.1)
     precision, recall = {96: (0.75, 0.45), 160: (0.9, 0.6)}[room[0].camera.width]
     assert scores["precision"] > precision and scores["recall"] > recall
 

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import zlib
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +23,6 @@ from voxloom.geometry.mesh import Mesh
 from voxloom.io.files import child, file_digest, subfolders
 from voxloom.io.images import read_label_image
 from voxloom.io.palette import distinct_colors
-from voxloom.io.scenes.listing import Entry
 from voxloom.io.scenes.read import is_scene, read_scene
 from voxloom.io.scenes.scene import Scene
 
@@ -31,6 +31,8 @@ _SIMULATOR_VERSION = 1
 _SIMULATED_ROOMS, _VALIDATION_ROOMS, _UNSEEN_ROOMS = 64, 4, 8
 _HELD_OUT_EVERY = 5
 _MARKS, _MARKED_BYTES = 64, 16384
+_FEWEST_TELLING_BYTES = 128
+"""After compression. A blank frame, or a blank part of one, could be from any scene."""
 
 
 def _no_mesh() -> None:
@@ -50,13 +52,14 @@ class Capture:
     marks: tuple[str, ...] = ()
     """Digests of a few of its frames, which a copy that is cut, thinned or under another root still shares."""
     all_marks: frozenset[str] = frozenset()
-    """Every mark or fingerprint that shows a model to have seen part of it."""
+    """The marks of all its frames."""
     content: str = ""
     """Changes with its labels."""
 
     def is_among(self, seen: Set[str]) -> bool:
         """Whether a model with these fingerprints has trained on any of it."""
-        return self.fingerprint in seen or not self.all_marks.isdisjoint(seen)
+        scannet_names = f"scannet-{self.name}", _scannet_place(self.name)  # It may be a copy of one of ScanNet's.
+        return not seen.isdisjoint([self.fingerprint, *self.all_marks, *scannet_names])
 
 
 @dataclass(frozen=True)
@@ -83,9 +86,9 @@ def open_captures(data: str) -> CaptureData:
     train, validation, test = ([capture_of(scene) for scene in scenes] for scenes in groups)
     classes = _own_classes(root, [scene for scenes in groups for scene in scenes])
     test, validation = test or validation or train, validation or train[:0:-_HELD_OUT_EVERY]
-    train = [each for each in train if each not in validation]
-    seen = {mark for each in train for mark in (each.fingerprint, *each.all_marks) if not mark.startswith("scannet-")}
-    validation = [each for each in validation if not each.is_among(seen)]
+    train = [capture for capture in train if capture not in validation]
+    seen = {mark for capture in train for mark in (capture.fingerprint, *capture.all_marks)}
+    validation = [capture for capture in validation if seen.isdisjoint([capture.fingerprint, *capture.all_marks])]
     return CaptureData(root.resolve().name, classes, train, validation, test)
 
 
@@ -106,10 +109,13 @@ def _rendered(seed: int) -> list[Frame]:
 
 def _scannet(folder: Path) -> Capture:
     reference = functools.partial(scannet.reference_mesh, folder)
-    name = folder.name
-    place = f"scannet-{name.partition('_')[0]}"  # Scans of one place differ in their last number.
     opened = functools.partial(_open_scannet, folder)
-    return Capture(name, opened, f"scannet-{name}", reference, (place,), frozenset([place]))
+    return Capture(folder.name, opened, f"scannet-{folder.name}", reference, (_scannet_place(folder.name),))
+
+
+def _scannet_place(name: str) -> str:
+    """Scans of one place differ in their last number."""
+    return f"scannet-{name.partition('_')[0]}"
 
 
 @functools.lru_cache(maxsize=64)
@@ -124,7 +130,7 @@ def _splits(root: Path) -> list[list[Scene]]:
     if is_scene(root) or not any(parts):
         return [_read_scenes(_scenes_under(root) or [root]), [], []]
     train, validation, test = ((_scenes_under(part) or [part]) if part else [] for part in parts)
-    train = train or [each for each in _scenes_under(root) if not is_held_out(each)]
+    train = train or [path for path in _scenes_under(root) if not is_held_out(path)]
     return [_read_scenes(paths) for paths in (train, validation, test)]
 
 
@@ -147,26 +153,26 @@ def capture_of(scene: Scene) -> Capture:
     """A scene with depth, and what it is recognised by."""
     digest = hashlib.sha256(np.array([entry.pose for entry in scene.entries]).tobytes())
     digest.update(scene.entries[0].depth.read_bytes() if scene.entries[0].depth else b"")
-    name, entries = scene.path.resolve().name, scene.entries
-    marks = [_mark(entry) for entry in entries]
-    labels = "".join(file_digest(entry.labels) for entry in entries if entry.labels)
+    marks = [mark for entry in scene.entries if entry.depth and (mark := _mark(entry.depth))]
+    labels = "".join(file_digest(entry.labels) for entry in scene.entries if entry.labels)
     return Capture(
-        name,
+        scene.path.resolve().name,
         functools.partial(_same, scene),
         digest.hexdigest()[:24],
         marks=tuple(marks[index] for index in spread(len(marks), _MARKS)),
-        all_marks=frozenset([*marks, f"scannet-{name}", f"scannet-{name.partition('_')[0]}"]),
+        all_marks=frozenset(marks),
         content=hashlib.sha256(labels.encode()).hexdigest(),
     )
 
 
-def _mark(entry: Entry) -> str:
-    """From the size of a depth image and some bytes in its middle, so that little is read."""
-    assert entry.depth is not None
-    size = entry.depth.stat().st_size
-    with entry.depth.open("rb") as file:
+def _mark(depth_image: Path) -> str | None:
+    """From the file's size and some bytes in its middle, so that little is read. None if those tell nothing."""
+    size = depth_image.stat().st_size
+    with depth_image.open("rb") as file:
         file.seek(size // 2)
         middle = file.read(_MARKED_BYTES)
+    if len(zlib.compress(middle, 1)) < _FEWEST_TELLING_BYTES:
+        return None
     return hashlib.sha256(str(size).encode() + middle).hexdigest()[:12]
 
 

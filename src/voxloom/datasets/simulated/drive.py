@@ -59,10 +59,8 @@ class Drive:
     def _along(self, laps: float, outwards: float) -> tuple[float, float, float]:
         """The place and the heading after so many anticlockwise laps, in a lane so far outside the street's middle."""
         straights = [side + 2 * outwards - 2 * _BEND for side in self.size]
-        left = (laps * (2 * sum(straights) + math.tau * _BEND) + straights[0] / 2) % (
-            2 * sum(straights) + math.tau * _BEND
-        )
-        side = 0
+        lap_length = 2 * sum(straights) + math.tau * _BEND
+        left, side = (laps * lap_length + straights[0] / 2) % lap_length, 0
         while left > (stretch := straights[side % 2] + math.pi / 2 * _BEND) and side < 3:
             left, side = left - stretch, side + 1
         straight, turn = straights[side % 2], max(0.0, left - straights[side % 2]) / _BEND

@@ -50,9 +50,9 @@ def furnish(rng: np.random.Generator) -> tuple[np.ndarray, list[Piece]]:
     shell = [Piece("floor", [(0, 0, -0.1, x, y, 0.1)]), Piece("ceiling", [(0, 0, z, x, y, 0.1)])]
     shell += [Piece("wall", [(side * (x + 0.1) / 2, 0, 0, 0.1, y, z)]) for side in (-1, 1)]
     shell += [Piece("wall", [(0, side * (y + 0.1) / 2, 0, x, 0.1, z)]) for side in (-1, 1)]
-    odds = {"bed": [0.7], "sofa": [0.8], "table": [0.95], "cabinet": [0.95, 0.6], "chair": [0.95, 0.8, 0.4]}
+    probabilities = {"bed": [0.7], "sofa": [0.8], "table": [0.95], "cabinet": [0.95, 0.6], "chair": [0.95, 0.8, 0.4]}
     pieces: list[Piece] = []
-    for name in (name for name, chances in odds.items() for chance in chances if rng.random() < chance):
+    for name in (name for name, copies in probabilities.items() for copy in copies if rng.random() < copy):
         parts = _parts(name, rng)
         tries = (_placed(name, parts, size, rng) for _ in range(20))
         if piece := next((piece for piece in tries if _fits(piece, pieces, size)), None):

@@ -52,7 +52,7 @@ class Room(Sequence[Frame]):
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return [self[each] for each in range(len(self))[index]]
+            return [self[number] for number in range(len(self))[index]]
         index = range(len(self))[index]
         camera, rng = self.cameras[index], np.random.default_rng([self.seed, 1, index])
         depth, face = rasterize(self.xyz, self.faces, camera)
@@ -60,10 +60,6 @@ class Room(Sequence[Frame]):
         grain = torch.from_numpy(rng.random(xyz.shape, np.float32) - 0.5) / 50
         color = self._shade(xyz.flatten(0, 1), face.flatten().clamp(min=0)).view_as(xyz) * rng.uniform(0.95, 1.05)
         return Frame(camera, color + grain, depth, self._labels[face], name=f"frame {index} of room {self.seed}")
-
-    @property
-    def poses(self) -> Tensor:
-        return torch.stack([camera.world_from_camera for camera in self.cameras])
 
     def _shade(self, xyz: Tensor, face: Tensor) -> Tensor:
         bases, material = self._bases.index_select(0, face), self._materials.index_select(0, face)

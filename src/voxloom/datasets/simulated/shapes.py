@@ -8,6 +8,7 @@ from torch import Tensor
 
 from voxloom.errors import InputError, suggest
 from voxloom.geometry.mesh import Mesh
+from voxloom.io.meshes import read_mesh
 
 
 def tube(centres: Tensor, radii: Callable[[Tensor, Tensor], Tensor | float], around: int) -> Mesh:
@@ -50,8 +51,6 @@ _SHAPES: dict[str, Callable[[], Mesh]] = {"knot": knot, "sphere": sphere, "torus
 
 def open_shape(data: str) -> Mesh:
     """The mesh in a file, or a generated one: `simulated`, or `simulated:` and its name."""
-    from voxloom.io.meshes import read_mesh
-
     kind, _, name = data.partition(":")
     if not data:
         raise InputError("There is no mesh to fit. Give --data MESH, or --data simulated.")

@@ -134,7 +134,7 @@ def _layout_metrics(
     if texture is None:
         colors = torch.from_numpy(model.parts.palette) / 255
         drawn, true = (
-            (colors[each.long()].permute(0, 3, 1, 2) for each in maps.split(8)) for maps in (generated, real)
+            (colors[batch.long()].permute(0, 3, 1, 2) for batch in maps.split(8)) for maps in (generated, real)
         )
         return metrics | {f"{name}_of_maps": value for name, value in _distances(extractors, drawn, true).items()}
     codes = texture.draw(count, seed=settings.seed)
@@ -165,7 +165,7 @@ def _texture_metrics(
 
     codes = model.draw(min(count, len(people)), seed=settings.seed)
     rows = batches_of(len(codes), model.frame)
-    sampled = (model.paint(planes, codes[each]) for (planes, _), each in zip(batches(), rows, strict=True))
+    sampled = (model.paint(planes, codes[at]) for (planes, _), at in zip(batches(), rows, strict=True))
     repainted = (model.paint(planes, model.encode(photos)) for planes, photos in batches())
     real = _features(extractors, (photos for _, photos in batches()))
     metrics = scores.repainting_scores(model, people, count)

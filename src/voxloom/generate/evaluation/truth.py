@@ -31,7 +31,7 @@ def true_scores(model: LayoutModel, figures: Figures) -> dict[str, float]:
     turns = [2 * math.pi * index / _TURNS for index in range(_TURNS)]
     true_labels, true_depths = zip(*(_seen(model, bodies, turn) for turn in turns), strict=True)
     labels = [model.labels(level.turned(turn)) for turn in turns]
-    ours, theirs = (_changes_with_turn(each, len(model.parts)) for each in (labels, list(true_labels)))
+    ours, theirs = (_changes_with_turn(maps, len(model.parts)) for maps in (labels, list(true_labels)))
     apart = torch.tensor(turns) - torch.tensor(turns)[torch.cdist(ours, theirs).argmin(dim=1)]
     metres = mannequins.VIEW_HEIGHT / (model.frame[0] * model.network.framing.pixel * DISTANCE)
     reliefs = [

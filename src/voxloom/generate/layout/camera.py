@@ -30,19 +30,19 @@ class Rows:
 
     def __getitem__(self, rows: int | slice | list[int]) -> Self:
         rows = [int(rows)] if isinstance(rows, Integral) else rows
-        return replace(self, **{each.name: getattr(self, each.name)[rows] for each in fields(self)})
+        return replace(self, **{field.name: getattr(self, field.name)[rows] for field in fields(self)})
 
     def to(self, device: torch.device) -> Self:
-        return replace(self, **{each.name: getattr(self, each.name).to(device) for each in fields(self)})
+        return replace(self, **{field.name: getattr(self, field.name).to(device) for field in fields(self)})
 
     @classmethod
     def join(cls, batches: list[Self]) -> Self:
-        columns = ([getattr(batch, each.name) for batch in batches] for each in fields(cls))
+        columns = ([getattr(batch, field.name) for batch in batches] for field in fields(cls))
         return cls(*(torch.cat(c) if isinstance(c[0], Tensor) else type(c[0]).join(c) for c in columns))
 
 
 @dataclass(frozen=True)
-class View(Rows):
+class Viewpoint(Rows):
     """The placement of some figures, and of the camera that sees each. Angles are (B,) radians."""
 
     turn: Tensor
@@ -88,10 +88,10 @@ class Framing:
         """The depth between samples along a ray."""
         return (self.depths[1] - self.depths[0]) / (self.samples - 1)
 
-    def draw(self, count: int, generator: torch.Generator | None = None) -> View:
+    def draw(self, count: int, generator: torch.Generator | None = None) -> Viewpoint:
         """Placements and cameras, as in training."""
         turn, height, scale, shift = torch.rand(count, 6, generator=generator).split([1, 1, 1, 3], dim=1)
-        return View(
+        return Viewpoint(
             turn=(2 * turn[:, 0] - 1) * self.turn,
             elevation=(height[:, 0] * _HIGHEST_SINE).asin(),
             azimuth=torch.zeros(count),
@@ -99,7 +99,7 @@ class Framing:
             translation=torch.tensor(self.centre) + (2 * shift - 1) * torch.tensor(self.shift),
         )
 
-    def rays(self, view: View, stride: int) -> tuple[Tensor, Tensor]:
+    def rays(self, view: Viewpoint, stride: int) -> tuple[Tensor, Tensor]:
         """(B, 3) camera positions, and (B, h, w, 3) directions of unit depth, `stride` pixels apart."""
         down, across = (
             ((torch.arange(math.ceil(size / stride), device=view.turn.device) + 0.5) * stride - size / 2) * self.pixel
@@ -111,7 +111,7 @@ class Framing:
         axes = [axis[:, None, None] for axis in (right, torch.linalg.cross(back, right), back)]
         return DISTANCE * back, across[:, None] * axes[0] - down[:, None, None] * axes[1] - axes[2]
 
-    def camera(self, view: View) -> Camera:
+    def camera(self, view: Viewpoint) -> Camera:
         """The camera of one view, in a world that stays with the figure as it turns and moves."""
         view = view.to(torch.device("cpu"))
         height, width = self.frame

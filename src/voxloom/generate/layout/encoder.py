@@ -56,7 +56,7 @@ class LayoutEncoder(nn.Module):
             "cues": _cues(crops),
             "angles": angles,
             "waves": torch.cat([phases.cos(), phases.sin()], dim=1),
-            "expected": torch.stack([_ranks(each, each) for each in (angles.cos().abs(), angles.cos())]),
+            "expected": torch.stack([_ranks(cue, cue) for cue in (angles.cos().abs(), angles.cos())]),
         }
         for name, value in constants.items():
             self.register_buffer(name, value, persistent=False)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from voxloom.errors import InputError
-from voxloom.generate.layout.camera import MARGIN, Rows, View, unturn
+from voxloom.generate.layout.camera import MARGIN, Rows, Viewpoint, unturn
 from voxloom.generate.layout.field import Field
 from voxloom.geometry.tensors import as_tensor
 
@@ -23,7 +23,7 @@ class Figures(Rows):
     """(B, pose_size)."""
     garment: Tensor
     """(B, garment_size)."""
-    view: View
+    view: Viewpoint
 
     def turned(self, turn: Any) -> "Figures":
         """The same figures at one angle, or at (B,) angles: radians anticlockwise from above, with 0 facing us."""
@@ -41,10 +41,6 @@ class Rendering:
     """(B, h, w) integrals of density along the rays."""
     depth: Tensor
     """(B, h, w) mean depths of what the rays meet; 0 where they meet nothing."""
-
-    @property
-    def opacity(self) -> Tensor:
-        return -torch.expm1(-self.thickness)
 
 
 def render(
@@ -66,44 +62,50 @@ def render(
         features: False gives the geometry alone.
         whole_rays: Evaluate every sample, as the published code does. The result is the same, and slower.
     """
-    view, framing = figures.view, field.framing
-    eye, rays = framing.rays(view, stride or framing.stride)
+    view = figures.view
+    eye, rays = field.framing.rays(view, stride or field.framing.stride)
     depths = _depths(field, view, eye, rays.shape[:3], refinement)
-    sizes = view.scale[:, None] * field.box
-    starts, directions = (
-        unturn(eye - view.translation, view.turn) / sizes,
-        unturn(rays, view.turn) / sizes[:, None, None],
-    )
-    inside = _inside(starts.detach(), directions.detach(), depths.detach())
-    sample = (torch.ones_like(inside) if whole_rays else inside).flatten().nonzero()[:, 0]
+    half_sizes = view.scale[:, None] * field.box
+    origins = unturn(eye - view.translation, view.turn) / half_sizes
+    directions = unturn(rays, view.turn) / half_sizes[:, None, None]
+
+    # Pack the samples that may have density, as rows in the box's coordinates.
+    in_box = _inside(origins.detach(), directions.detach(), depths.detach()).flatten()
+    sample = (in_box | whole_rays).nonzero()[:, 0]
     ray = sample // depths.shape[3]
     owner, along = ray // (rays.shape[1] * rays.shape[2]), directions.flatten(0, 2).index_select(0, ray)
-    points = starts.index_select(0, owner) + depths.flatten().index_select(0, sample)[:, None] * along
-    held = field.holds(points)
-    if whole_rays:
-        held &= inside.flatten()
-    elif field.solid:
-        kept = held.nonzero()[:, 0]
-        sample, ray, owner, along, points = (each.index_select(0, kept) for each in (sample, ray, owner, along, points))
+    points = origins.index_select(0, owner) + depths.flatten().index_select(0, sample)[:, None] * along
+    if field.solid and not whole_rays:
+        sample, ray, owner, along, points = _rows_where(field.holds(points), sample, ray, owner, along, points)
     density, hidden = field.shape(points, owner, figures.pose)
-    density = density * held if whole_rays else density
-    gaps = depths.diff(dim=3, append=depths[..., -1:]) * rays.norm(dim=3, keepdim=True)
-    optical = density.new_zeros(depths.numel()).index_copy(0, sample, density).view(depths.shape) * gaps
-    passed = optical.cumsum(dim=3)
-    weights = -torch.expm1(-optical) * (optical - passed).exp()
+    if whole_rays:
+        density = density * (field.holds(points) & in_box)
+
+    # A sample's weight is its opacity times the transmittance before it (Mildenhall et al., 2020, equation 3).
+    intervals = depths.diff(dim=3, append=depths[..., -1:]) * rays.norm(dim=3, keepdim=True)
+    optical_depth = density.new_zeros(depths.numel()).index_copy(0, sample, density).view(depths.shape) * intervals
+    accumulated = optical_depth.cumsum(dim=3)
+    weights = -torch.expm1(-optical_depth) * (optical_depth - accumulated).exp()
+
     pixels = weights.new_zeros(rays.shape[:3].numel(), field.settings.features if features else 0)
     if features:
         shares = weights.flatten().index_select(0, sample)
         visible = shares > (_FAINTEST if field.solid else 0)
-        kept = (torch.ones_like(visible) if whole_rays else visible).nonzero()[:, 0]
-        places, inner, directions, owners = (each.index_select(0, kept) for each in (points, hidden, along, owner))
-        described = field.describe(places, inner, directions, owners, figures.garment)
-        pixels = pixels.index_add(0, ray[kept], described * (shares * visible).index_select(0, kept)[:, None])
+        packed = ray, shares * visible, points, hidden, along, owner
+        ray, shares, points, hidden, along, owner = _rows_where(visible | whole_rays, *packed)
+        pixels = pixels.index_add(
+            0, ray, field.describe(points, hidden, along, owner, figures.garment) * shares[:, None]
+        )
     depth = (weights * depths).sum(dim=3) / weights.sum(dim=3).clamp(min=1e-20)
-    return Rendering(pixels.unflatten(0, rays.shape[:3]).permute(0, 3, 1, 2), passed[..., -1], depth)
+    return Rendering(pixels.unflatten(0, rays.shape[:3]).permute(0, 3, 1, 2), accumulated[..., -1], depth)
 
 
-def _depths(field: Field, view: View, eye: Tensor, rays: torch.Size, refinement: int) -> Tensor:
+def _rows_where(mask: Tensor, *columns: Tensor) -> list[Tensor]:
+    rows = mask.nonzero()[:, 0]
+    return [column.index_select(0, rows) for column in columns]
+
+
+def _depths(field: Field, view: Viewpoint, eye: Tensor, rays: torch.Size, refinement: int) -> Tensor:
     """(B, h, w, samples). The range follows the box as it moves towards the camera or away."""
     framing = field.framing
     steps = torch.arange((framing.samples - 1) * refinement + 1, device=eye.device).expand(*rays, -1)

@@ -55,7 +55,7 @@ def figure_mesh(model: LayoutModel, figure: Figures) -> Mesh:
     counts = (half / half.max() * _MESH_CELLS).ceil().long().clamp(min=2)
     points = torch.cartesian_prod(*(torch.linspace(-MARGIN, MARGIN, int(count)) for count in counts)).to(figure.pose)
     chunks = points.split(_POINTS_AT_ONCE)
-    density = torch.cat([field.shape(each, each.new_zeros(len(each)).long(), figure.pose)[0] for each in chunks])
+    density = torch.cat([field.shape(part, part.new_zeros(len(part)).long(), figure.pose)[0] for part in chunks])
     density *= field.holds(points)
     # The density at which a limb, three rays thick, hides half of what is behind it.
     level = math.log(2) / (3 * framing.pixel * framing.stride * DISTANCE)

@@ -10,29 +10,28 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from voxloom.config import require
-from voxloom.datasets.people.dataset import Loaded, PeopleSettings
+from voxloom.config import require, update
+from voxloom.datasets.people.dataset import PeopleSettings
 from voxloom.engine.cursor import Cursor
 from voxloom.engine.settings import Best, OptimizerSettings, TrainSettings
-from voxloom.engine.task import Loss, Objective, Samples, Task
+from voxloom.engine.task import Loss, Objective
 from voxloom.generate import losses
 from voxloom.generate.animations import turntable
-from voxloom.generate.data import class_table, open_training_data, training_samples
-from voxloom.generate.discriminators import LayoutCritic
+from voxloom.generate.discriminators import LayoutDiscriminator
 from voxloom.generate.evaluation import scores
 from voxloom.generate.layout.camera import Framing
 from voxloom.generate.layout.encoder import LayoutEncoder
 from voxloom.generate.layout.framing import fit_framing
 from voxloom.generate.layout.network import LayoutGenerator, LayoutNetworkSettings
 from voxloom.generate.layout.rendering import Figures
-from voxloom.generate.losses import Adversary, CriticSettings, mean_of
+from voxloom.generate.losses import Adversary, DiscriminatorSettings, mean_of
 from voxloom.generate.model import LAYOUT, LayoutModel, describe_data
 from voxloom.generate.pictures import color_labels, grid
-from voxloom.report.sections import Section
+from voxloom.generate.training import StageTask
 
 _log = logging.getLogger(__name__)
 
-_SURVEYED_PIXELS = 2**22
+_SAMPLED_PIXELS = 2**22
 _ENCODER_RATE = 0.3
 _BACKGROUND_WEIGHT = 0.9
 """Below 1, a thin limb whose place is in doubt is drawn rather than left out."""
@@ -64,9 +63,9 @@ class LayoutLosses:
 class LayoutSettings(TrainSettings):
     model: LayoutNetworkSettings = field(default_factory=LayoutNetworkSettings)
     dataset: PeopleSettings = field(default_factory=PeopleSettings)
-    critic: CriticSettings = field(default_factory=CriticSettings)
+    critic: DiscriminatorSettings = field(default_factory=DiscriminatorSettings)
     critic_stride: int = 1
-    """Of the critic's first layer."""
+    """Of the discriminator's first layer."""
     losses: LayoutLosses = field(default_factory=LayoutLosses)
     flip: bool = False
     """Mirror half of the maps, with left and right classes swapped."""
@@ -83,53 +82,57 @@ class LayoutSettings(TrainSettings):
         require(self.critic.every == 1 or self.losses.redrawing > 0, "critic.every above 1 needs losses.redrawing.")
 
 
-class LayoutTask(Task):
+class LayoutTask(StageTask):
     defaults = LayoutSettings()
     heads = ("upsampler.logits.",)
+    needs_photos = False
     settings: LayoutSettings
     model: LayoutGenerator
 
     def __init__(self, settings: LayoutSettings) -> None:
         super().__init__(settings)
         shape = settings.model
-        self.data = data = open_training_data(settings.data, settings.dataset, shape.resolution)
-        frame, classes = data.frame(shape.resolution), len(data.parts)
-        self.train, self.validation = (
-            Loaded(each, data.parts, frame, photos=False) for each in (data.train, data.validation)
-        )
-        survey = self.train.stack(self.train.spread(min(512, _SURVEYED_PIXELS // math.prod(frame) + 1)))[0]
-        turn = data.turn if shape.turn_degrees is None else math.radians(shape.turn_degrees)
-        framing = Framing(frame=frame, stride=shape.stride, turn=turn)
-        self.model = LayoutGenerator(
-            shape, fit_framing(1 - survey[:, 0], framing) if shape.fit_framing else framing, classes
-        )
-        self.layouts = LayoutModel(self.model, data.parts)
-        self.encoder = LayoutEncoder(self.model, survey) if settings.losses.redrawing else None
-        critic = LayoutCritic(classes, frame, settings.critic.widths, settings.critic_stride)
-        self.adversary = Adversary(critic, settings.critic, colors=False)
-        _log.info("Taking the people to turn up to %.0f degrees either way (--model.turn-degrees).", math.degrees(turn))
+        turn = self.data.turn if shape.turn_degrees is None else math.radians(shape.turn_degrees)
+        framing = Framing(frame=self.train.frame, stride=shape.stride, turn=turn)
+        self._build(fit_framing(1 - self._some_planes()[:, 0], framing) if shape.fit_framing else framing)
 
     def inherit(self, card: Mapping[str, Any], *, continuing: bool) -> None:
-        self.data = data = self.data.without(self.earlier_data.get("fingerprints", ()))
-        self.validation = Loaded(data.validation, data.parts, data.frame(self.settings.model.resolution), photos=False)
+        """The field has learnt a body within its box, so the earlier framing stays wherever no setting replaces it."""
+        super().inherit(card, continuing=continuing)
+        shape, own, kept = self.settings.model, self.model.framing, update(Framing(), card["preprocessing"])
+        if not shape.fit_framing:
+            kept = own
+        if (kept.frame, kept.stride) != (self.train.frame, own.stride):
+            kept = replace(kept, frame=self.train.frame, stride=own.stride, samples=own.samples)
+        self._build(kept if shape.turn_degrees is None else replace(kept, turn=own.turn))
+
+    def _some_planes(self) -> Tensor:
+        return self.train.stack(self.train.spread(min(512, _SAMPLED_PIXELS // math.prod(self.train.frame) + 1)))[0]
+
+    def _build(self, framing: Framing) -> None:
+        settings, classes = self.settings, len(self.data.parts)
+        self.model = LayoutGenerator(settings.model, framing, classes)
+        self.layouts = LayoutModel(self.model, self.data.parts)
+        self.encoder = LayoutEncoder(self.model, self._some_planes()) if settings.losses.redrawing else None
+        discriminator = LayoutDiscriminator(classes, framing.frame, settings.critic.widths, settings.critic_stride)
+        self.adversary = Adversary(discriminator, settings.critic, colors=False)
 
     def objectives(self) -> list[Objective]:
+        degrees = math.degrees(self.model.framing.turn)
+        _log.info("Taking the people to turn up to %.0f degrees either way (--model.turn-degrees).", degrees)
         learners = nn.ModuleDict({"generator": self.model, **({"encoder": self.encoder} if self.encoder else {})})
         return [
             Objective("generator", learners, self.generator_loss, self.settings.optimizer, {"encoder": _ENCODER_RATE}),
-            Objective("critic", self.adversary.critic, self.critic_loss, self.settings.critic.optimizer),
+            Objective("critic", self.adversary.discriminator, self.discriminator_loss, self.settings.critic.optimizer),
         ]
-
-    def batches(self, cursor: Cursor) -> Samples:
-        return training_samples(self.train, self.data.mirror if self.settings.flip else None)
 
     def generator_loss(self, batch: list[Tensor], cursor: Cursor) -> dict[str, Loss]:
         real, weights = batch[0], self.settings.losses
         terms = self._sample_losses(self._fakes(real), cursor.step) if self.adversary.plays(cursor.step) else {}
         if self.encoder is not None:
             guessed, information = self.encoder(real)
-            each = -(real * self.model.log_probabilities(self.model.logits(guessed))).mean(dim=(2, 3))
-            misfit = _BACKGROUND_WEIGHT * each[:, 0] + each[:, 1:].sum(dim=1)
+            by_class = -(real * self.model.log_probabilities(self.model.logits(guessed))).mean(dim=(2, 3))
+            misfit = _BACKGROUND_WEIGHT * by_class[:, 0] + by_class[:, 1:].sum(dim=1)
             terms["redrawing"] = mean_of(misfit, weights.redrawing)
             terms["divergence"] = mean_of(information, weights.divergence * weights.redrawing)
         return terms
@@ -143,7 +146,7 @@ class LayoutTask(Task):
         return terms | self._consistency(figures, fake, step)
 
     def _fakes(self, real: Tensor) -> int:
-        """Where redrawing does most of the teaching, half as many samples go to the critic."""
+        """Where redrawing does most of the teaching, half as many samples go to the discriminator."""
         return math.ceil(len(real) / 2) if self.encoder else len(real)
 
     def _consistency(self, figures: Figures, fake: Tensor, step: int) -> dict[str, Loss]:
@@ -157,13 +160,13 @@ class LayoutTask(Task):
             terms["area"] = Loss(losses.area_change(fake, reposed, weights.area_floor).sum(), 1, weights.area)
         return terms
 
-    def critic_loss(self, batch: list[Tensor], cursor: Cursor) -> dict[str, Loss]:
+    def discriminator_loss(self, batch: list[Tensor], cursor: Cursor) -> dict[str, Loss]:
         if not self.adversary.plays(cursor.step):
             return {}
         count = self._fakes(batch[0])
         with torch.no_grad():
             fake = self.model(self.model.draw(count))
-        return self.adversary.critic_losses(batch[0][:count], fake, cursor.step)
+        return self.adversary.discriminator_losses(batch[0][:count], fake, cursor.step)
 
     def evaluate(self, cursor: Cursor) -> Mapping[str, float]:
         return cursor.on_first(self._scores) if self.data.validation else {}
@@ -184,13 +187,10 @@ class LayoutTask(Task):
         ]
         sheets = {"samples": [row, figures[12:]], "pose, garment and turn": changes}
         return {
-            name: grid([color_labels(self.layouts.labels(each), self.data.parts) for each in rows])
+            name: grid([color_labels(self.layouts.labels(shown), self.data.parts) for shown in rows])
             for name, rows in sheets.items()
         }
 
     def card(self) -> dict[str, Any]:
         described = describe_data(self.data, self.settings.dataset)
         return {"architecture": LAYOUT, "preprocessing": self.model.framing, **described}
-
-    def report(self, cursor: Cursor) -> list[Section]:
-        return [class_table(self.data)]

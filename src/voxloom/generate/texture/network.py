@@ -29,7 +29,7 @@ class TextureNetworkSettings:
 
     def __post_init__(self) -> None:
         widths = (self.layout_encoder, self.style_encoder, self.decoder, (self.code_size,))
-        require(all(min(each, default=0) >= 1 for each in widths), "every width must be positive.")
+        require(all(min(part, default=0) >= 1 for part in widths), "every width must be positive.")
         require(len(self.layout_encoder) == len(self.decoder), "layout_encoder and decoder must be equally long.")
         require(self.resolution >= 16, "resolution must be at least 16.")
 

@@ -3,34 +3,33 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from voxloom.config import require
-from voxloom.datasets.people.dataset import Loaded, PeopleSettings, whiten
+from voxloom.datasets.people.dataset import PeopleSettings, whiten
 from voxloom.engine.cursor import Cursor
 from voxloom.engine.settings import Best, OptimizerSettings, TrainSettings
-from voxloom.engine.task import Loss, Objective, Samples, Task
+from voxloom.engine.task import Loss, Objective
 from voxloom.errors import InputError
 from voxloom.generate import losses
-from voxloom.generate.data import class_table, open_training_data, training_samples
-from voxloom.generate.discriminators import PhotoCritic
+from voxloom.generate.discriminators import PhotoDiscriminator
 from voxloom.generate.evaluation import scores
 from voxloom.generate.features import perceptual_distance, pretrained_resnet
 from voxloom.generate.layout.network import to_labels
-from voxloom.generate.losses import Adversary, CriticSettings, mean_of
+from voxloom.generate.losses import Adversary, DiscriminatorSettings, mean_of
 from voxloom.generate.model import TEXTURE, TextureModel, describe_data
 from voxloom.generate.pictures import color_labels, grid, to_pixels
 from voxloom.generate.texture.network import TextureNetwork, TextureNetworkSettings
+from voxloom.generate.training import StageTask
 from voxloom.metrics.images import masked_l1
-from voxloom.report.sections import Section
 
 _ADAM = OptimizerSettings(lr=2e-3, betas=(0.0, 0.99))
-_CRITIC = CriticSettings(widths=(128, 256, 512, 512, 512, 512, 512), r1=5.0, r1_every=16, optimizer=_ADAM)
-_SURVEYED_PEOPLE = 1024
+_DISCRIMINATOR = DiscriminatorSettings(widths=(128, 256, 512, 512, 512, 512, 512), r1=5.0, r1_every=16, optimizer=_ADAM)
+_SAMPLED_PEOPLE = 1024
 _SHOWN_WITH_BACKGROUND = 0.25
 
 
@@ -52,7 +51,7 @@ class TextureLosses:
 class TextureSettings(TrainSettings):
     model: TextureNetworkSettings = field(default_factory=TextureNetworkSettings)
     dataset: PeopleSettings = field(default_factory=PeopleSettings)
-    critic: CriticSettings = field(default=_CRITIC)
+    critic: DiscriminatorSettings = field(default=_DISCRIMINATOR)
     losses: TextureLosses = field(default_factory=TextureLosses)
     backbone_weights: str = "hub"
     """ResNet-18 weights for the perceptual loss: `hub`, a file, or `none` to go without it."""
@@ -68,41 +67,39 @@ class TextureSettings(TrainSettings):
         require(self.validation_samples >= 1, "validation_samples must be at least 1.")
 
 
-class TextureTask(Task):
+class TextureTask(StageTask):
     defaults = TextureSettings()
+    inherited: ClassVar = {"dataset.mask_background": "masked"}
     heads = ("layout_encoder.0.", "guides.", "class_colors.")
+    needs_photos = True
     settings: TextureSettings
     model: TextureNetwork
 
     def __init__(self, settings: TextureSettings) -> None:
         super().__init__(settings)
-        self.data = data = open_training_data(settings.data, settings.dataset, settings.model.resolution)
-        if bare := next((person for person in (*data.train, *data.validation) if person.photo is None), None):
+        if bare := next((person for person in (*self.data.train, *self.data.validation) if person.photo is None), None):
             raise InputError(f"{bare.name} has no photograph, which a texture model needs. Add them in images/.")
-        frame, masked = data.frame(settings.model.resolution), settings.dataset.mask_background
-        self.train, self.validation = (
-            Loaded(each, data.parts, frame, photos=True) for each in (data.train, data.validation)
-        )
-        self.model = TextureNetwork(settings.model, frame, len(data.parts), masked=masked)
-        self.painter = TextureModel(
-            self.model, data.parts, scores.mean_colors(self.train, _SURVEYED_PEOPLE, masked=masked)
-        )
-        self.adversary = Adversary(PhotoCritic(frame, settings.critic.widths), settings.critic, colors=True)
+        self._build()
         source = settings.backbone_weights if settings.losses.perceptual else "none"
         self.backbone = pretrained_resnet(source, stages=2, purpose="the perceptual loss")
 
     def inherit(self, card: Mapping[str, Any], *, continuing: bool) -> None:
-        self.data = data = self.data.without(self.earlier_data.get("fingerprints", ()))
-        self.validation = Loaded(data.validation, data.parts, data.frame(self.settings.model.resolution), photos=True)
+        super().inherit(card, continuing=continuing)
+        if self.train.frame != self.model.frame:
+            self._build()
+
+    def _build(self) -> None:
+        settings, frame, masked = self.settings, self.train.frame, self.settings.dataset.mask_background
+        self.model = TextureNetwork(settings.model, frame, len(self.data.parts), masked=masked)
+        mean_colors = scores.mean_colors(self.train, _SAMPLED_PEOPLE, masked=masked)
+        self.painter = TextureModel(self.model, self.data.parts, mean_colors)
+        self.adversary = Adversary(PhotoDiscriminator(frame, settings.critic.widths), settings.critic, colors=True)
 
     def objectives(self) -> list[Objective]:
         return [
             Objective("painter", self.model, self.painter_loss, self.settings.optimizer, {"class_colors": 0.3}),
-            Objective("critic", self.adversary.critic, self.critic_loss, self.settings.critic.optimizer),
+            Objective("critic", self.adversary.discriminator, self.discriminator_loss, self.settings.critic.optimizer),
         ]
-
-    def batches(self, cursor: Cursor) -> Samples:
-        return training_samples(self.train, self.data.mirror if self.settings.flip else None)
 
     def painter_loss(self, batch: list[Tensor], cursor: Cursor) -> dict[str, Loss]:
         (planes, photos), weights = batch, self.settings.losses
@@ -124,19 +121,19 @@ class TextureTask(Task):
             terms["perceptual"] = mean_of(perceptual_distance(self.backbone, painted[:count], real), weights.perceptual)
         return terms
 
-    def critic_loss(self, batch: list[Tensor], cursor: Cursor) -> dict[str, Loss]:
+    def discriminator_loss(self, batch: list[Tensor], cursor: Cursor) -> dict[str, Loss]:
         """Half of the fakes are repainted photographs, and half have codes from the prior, which must look as good."""
         if not self.adversary.plays(cursor.step):
             return {}
         extra = _prior_samples(len(batch[0]))
-        planes, photos = (each[: 2 * extra] for each in batch)
+        planes, photos = (pictures[: 2 * extra] for pictures in batch)
         real = self._target(planes, photos)
         with torch.no_grad():
             encoded = losses.sample_code(*self.model.encode(real[:extra]))
             fake = self.model(
                 torch.cat([planes[:extra], planes[-extra:]]), torch.cat([encoded, torch.randn_like(encoded)])
             )
-        return self.adversary.critic_losses(real, fake, cursor.step)
+        return self.adversary.discriminator_losses(real, fake, cursor.step)
 
     def _target(self, planes: Tensor, photos: Tensor) -> Tensor:
         return whiten(photos, planes) if self.model.masked else photos
@@ -161,9 +158,6 @@ class TextureTask(Task):
         fitted = {"frame": self.model.frame, "masked": self.model.masked, "mean_colors": self.painter.mean_colors}
         described = describe_data(self.data, self.settings.dataset)
         return {"architecture": TEXTURE, "preprocessing": fitted, "perceptual": self.backbone is not None, **described}
-
-    def report(self, cursor: Cursor) -> list[Section]:
-        return [class_table(self.data)]
 
 
 def _prior_samples(count: int) -> int:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from voxloom.config import require
 from voxloom.datasets.labelled import translation
@@ -36,7 +35,7 @@ class EvaluateSettings:
 def evaluate(model: Reconstructor, card: Mapping[str, Any], data: str, settings: EvaluateSettings) -> dict[str, Any]:
     """Scores of meshes predicted from colour alone, against the scenes' depth."""
     dataset, seen = open_captures(data), set(trained_on(card, "fingerprints"))
-    captures = [each for each in dataset.test if not each.is_among(seen)][: settings.max_scenes]
+    captures = [capture for capture in dataset.test if not capture.is_among(seen)][: settings.max_scenes]
     if not captures:
         raise nothing_held_out(data, "scenes", "Give other RGB-D scenes.")
     scores, empty, table = [], [], translation(dataset.classes, model.classes)
@@ -45,7 +44,7 @@ def evaluate(model: Reconstructor, card: Mapping[str, Any], data: str, settings:
         try:
             mesh = model.predict(frames, max_frames=settings.max_frames, metres_per_unit=1.0)
         except NoResultError:
-            mesh = Mesh(torch.empty(0, 3), torch.empty(0, 3))
+            mesh = Mesh(np.empty((0, 3)), np.empty((0, 3)))
             empty.append(capture.name)
         truth = _in_classes(true_mesh(capture, frames), table)
         scores.append(score_mesh(mesh, frames, truth, len(model.classes), settings.threshold))

@@ -21,13 +21,13 @@ from voxloom.geometry.rigid import invert, move, transform_points
 from voxloom.io.limits import check_limit
 from voxloom.io.scenes.scene import Scene
 from voxloom.reconstruct.atlas.network import MULTIPLE, Atlas, NetworkSettings
-from voxloom.reconstruct.atlas.tiles import Views, predict_mesh
-from voxloom.reconstruct.mvs.coarse_pass import Survey, survey
+from voxloom.reconstruct.atlas.tiles import PosedImages, predict_mesh
+from voxloom.reconstruct.mvs.coarse_pass import CoarseScene, coarse_stereo
 from voxloom.reconstruct.mvs.views import color_frame, resized, upright_from_world
 
 _MARGIN = torch.tensor([[-0.7, -0.7, -0.35], [0.7, 0.7, 0.35]], dtype=torch.float64)
 _INDOOR_DEPTH = 2.0
-_SURVEYED_FRAMES = 100
+_COARSE_FRAMES = 100
 _GROWTH, _GROWTHS, _CUT_LENGTH = 1.5, 3, 2.0
 
 
@@ -44,7 +44,7 @@ class Preprocessing:
         check_limit("grid_cells", grid.count, "The scene's volume", "Check its unit, and give --metres-per-unit.")
         return grid
 
-    def views(self, frames: Sequence[Frame], upright: Tensor, most: int) -> Views:
+    def views(self, frames: Sequence[Frame], upright: Tensor, most: int) -> PosedImages:
         """Images keep their shape, and get as many pixels as those of training."""
         chosen = spread(len(frames), most)
 
@@ -56,7 +56,7 @@ class Preprocessing:
         for camera in (_camera(frames, index) for index in chosen):
             factor = math.sqrt(math.prod(self.image_size) / (camera.width * camera.height))
             cameras.append(camera.resized(round(camera.width * factor), round(camera.height * factor)).moved(upright))
-        return Views(cameras, read)
+        return PosedImages(cameras, read)
 
 
 class Reconstructor:
@@ -73,12 +73,12 @@ class Reconstructor:
         tile_side: int = 128,
         metres_per_unit: float | None = None,
     ) -> Mesh:
-        """A mesh from colour and poses alone, in the poses' frame, with classes as the field `prediction`.
+        """A mesh from colour and poses alone, in the poses' frame and unit, with classes as the field `prediction`.
 
         The volume starts around what coarse stereo finds, and grows wherever the surface runs out of it.
 
         Args:
-            frames: With colour. Their depth is not used.
+            frames: Posed frames with (H, W, 3) colour. Their depth is not used.
             max_frames: Of a longer capture, this many evenly spaced frames are used.
             tile_side: Of the pieces that the volume is computed in, in voxels. It bounds the memory.
             metres_per_unit: Of the poses. It must be given where the layout has no unit.
@@ -86,12 +86,12 @@ class Reconstructor:
         require(max_frames >= 1, f"max_frames must be at least 1, not {max_frames}.")
         require(tile_side >= MULTIPLE, f"tile_side must be at least {MULTIPLE}, not {tile_side}.")
         require(metres_per_unit is None or 0 < metres_per_unit < math.inf, "metres_per_unit must be positive.")
-        look = survey(frames, _SURVEYED_FRAMES)
-        unit = 1 / (metres_per_unit or _stated_scale(look))
-        upright = upright_from_world(look.frames)
-        views = self.preprocessing.views(look.frames, upright, max_frames)
+        coarse = coarse_stereo(frames, _COARSE_FRAMES)
+        unit = 1 / (metres_per_unit or _stated_scale(coarse))
+        upright = upright_from_world(coarse.frames)
+        views = self.preprocessing.views(coarse.frames, upright, max_frames)
         reach = _frusta(views.cameras, self.preprocessing.max_depth * unit)
-        bounds = _seen(look, upright, views.cameras) if look.spans else reach
+        bounds = _seen(coarse, upright, views.cameras) if coarse.depth_ranges else reach
         for _ in range(_GROWTHS + 1):
             grid = self.preprocessing.grid(bounds, unit)
             mesh = predict_mesh(self.network, views, grid, tile_side // MULTIPLE * MULTIPLE)
@@ -111,15 +111,15 @@ def _camera(frames: Sequence[Frame], index: int) -> Camera:
     return frames.camera(index) if isinstance(frames, Scene) else frames[index].camera
 
 
-def _stated_scale(look: Survey) -> float:
-    if not look.spans or not isinstance(look.frames, Scene):
+def _stated_scale(coarse: CoarseScene) -> float:
+    if not coarse.depth_ranges or not isinstance(coarse.frames, Scene):
         return 1.0
-    depth = float(np.median([span.typical for span in look.spans]))
-    if look.frames.listing.metric and depth < 20 * _INDOOR_DEPTH:
+    if coarse.frames.listing.metric and coarse.typical_depth < 20 * _INDOOR_DEPTH:
         return 1.0
     raise InputError(
-        f"The poses of {look.frames.path} are not known to be in metres, which Atlas needs. Give --metres-per-unit: "
-        f"it is {_INDOOR_DEPTH / depth:.3g} if the surfaces are about {_INDOOR_DEPTH:g} m from the camera."
+        f"The poses of {coarse.frames.path} are not known to be in metres, which Atlas needs. Give --metres-per-unit: "
+        f"it is {_INDOOR_DEPTH / coarse.typical_depth:.3g} if the surfaces are about {_INDOOR_DEPTH:g} m from "
+        "the camera."
     )
 
 
@@ -132,8 +132,8 @@ def _frusta(cameras: Sequence[Camera], depth: float) -> Tensor:
     return _box(torch.cat([*ends, *(camera.position[None] for camera in cameras)]))
 
 
-def _seen(look: Survey, upright: Tensor, cameras: Sequence[Camera]) -> Tensor:
-    ends = torch.from_numpy(np.quantile(transform_points(upright, look.points).numpy(), (0.01, 0.99), axis=0))
+def _seen(coarse: CoarseScene, upright: Tensor, cameras: Sequence[Camera]) -> Tensor:
+    ends = torch.from_numpy(np.quantile(transform_points(upright, coarse.points).numpy(), (0.01, 0.99), axis=0))
     return _box(torch.cat([ends, torch.stack([camera.position for camera in cameras])]))
 
 

@@ -151,7 +151,7 @@ class Atlas(nn.Module):
         maps = [(features, projections * projections.new_tensor([[1 / STRIDE], [1 / STRIDE], [1]]))]
         if contrast is not None:
             maps = [(torch.cat([x, x.float().square()], dim=1), to_x) for x, to_x in (*maps, (contrast, projections))]
-        lifted = (back_project(*each, shape) for each in maps)
+        lifted = (back_project(values, pixel_from_index, shape) for values, pixel_from_index in maps)
         return [part for total, count in lifted for part in (total.permute(1, 2, 3, 0), count[..., None])]
 
     def forward(self, total: Tensor, count: Tensor, *of_contrast: Tensor) -> list[Level]:

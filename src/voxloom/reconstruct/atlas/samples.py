@@ -47,14 +47,14 @@ class Sampler:
         upright_from_crop = place_crop(targets.bounds, self.voxel_size, self.crop, rng)
         world_from_index = torch.linalg.solve(targets.upright_from_world, upright_from_crop)
         picked = np.resize(rng.permutation(count), self.frames).tolist()
-        views = [self.store.get(("view", index, each), self._view, frames, reference, each) for each in picked]
+        views = [self.store.get(("view", index, at), self._view, frames, reference, at) for at in picked]
         scales = [resample(targets, s, self.voxel_size, upright_from_crop, self.crop) for s in range(SCALES)]
         return {
-            "keys": torch.tensor([(index, each) for each in picked]),
+            "keys": torch.tensor([(index, at) for at in picked]),
             "images": torch.stack([view.color for view in views if view.color is not None]),
             "image_labels": torch.stack([torch.empty(0) if view.labels is None else view.labels for view in views]),
             "projections": torch.stack([view.camera.projection @ world_from_index for view in views]).float(),
-            **{name: [each[i] for each in scales] for i, name in enumerate(("tsdf", "labels", "colors"))},
+            **{name: [volumes[i] for volumes in scales] for i, name in enumerate(("tsdf", "labels", "colors"))},
         }
 
     def _targets(self, capture: Capture, frames: Sequence[Frame]) -> tuple[Targets, int]:

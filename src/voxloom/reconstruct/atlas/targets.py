@@ -11,10 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from scipy.spatial import cKDTree
 from torch import Tensor
 
-from voxloom.cache import cache_folder
 from voxloom.datasets.rgbd.captures import Capture
 from voxloom.errors import InputError
 from voxloom.geometry.arrays import spread
@@ -25,6 +23,7 @@ from voxloom.geometry.rigid import move
 from voxloom.io.files import atomic_path
 from voxloom.io.limits import check_limit
 from voxloom.io.scenes.scene import Scene
+from voxloom.ops.spatial import Tree
 from voxloom.ops.tsdf import SIDE, View, Voxels, integrate
 from voxloom.reconstruct.atlas.network import SCALES
 from voxloom.reconstruct.fusion import budget
@@ -39,6 +38,7 @@ _BARELY = 1e-6
 """The weight of seeing through a voxel: it marks the voxel as free, but yields to any view of a surface near it."""
 _BOUNDING_FRAMES = 200
 _LABEL_REACH = 0.05
+_SINGLE, _BY_SCALE = ("upright_from_world", "bounds", "origin"), ("tsdf", "labels", "colors")
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,6 @@ class Targets:
     """(X, Y, Z) int16, negative for none."""
     colors: list[Tensor]
     """(X, Y, Z, 3) uint8."""
-
-
-def default_cache() -> Path:
-    return cache_folder("targets")
 
 
 def cached_targets(
@@ -84,20 +80,16 @@ def cached_targets(
 
 def _read(path: Path) -> Targets:
     with path.open("rb") as stream, np.load(stream) as file:
-        single = [torch.from_numpy(file[name]) for name in ("upright_from_world", "bounds", "origin")]
-        volumes = [[torch.from_numpy(file[f"{n}{s}"]) for s in range(SCALES)] for n in ("tsdf", "labels", "colors")]
-    return Targets(single[0], single[1], single[2], *volumes)
+        single = {name: torch.from_numpy(file[name]) for name in _SINGLE}
+        volumes = {name: [torch.from_numpy(file[f"{name}{scale}"]) for scale in range(SCALES)] for name in _BY_SCALE}
+    return Targets(**single, **volumes)  # type: ignore[arg-type]
 
 
 def _write(path: Path, targets: Targets) -> None:
-    arrays = {"format": np.array(TARGETS_FORMAT)}
-    for name, value in vars(targets).items():
-        named = (
-            {f"{name}{scale}": each for scale, each in enumerate(value)} if isinstance(value, list) else {name: value}
-        )
-        arrays |= {key: each.numpy() for key, each in named.items()}
+    single = {name: getattr(targets, name) for name in _SINGLE}
+    volumes = {f"{name}{scale}": getattr(targets, name)[scale] for name in _BY_SCALE for scale in range(SCALES)}
     with atomic_path(path) as temporary, temporary.open("wb") as file:
-        np.savez_compressed(file, allow_pickle=False, **arrays)
+        np.savez_compressed(file, allow_pickle=False, format=TARGETS_FORMAT, **single, **volumes)
 
 
 def fuse_targets(
@@ -125,7 +117,7 @@ def fuse_targets(
             integrate(voxels, blocks, _in_view(blocks, view), view)
     tsdf, labels, colors = map(list, zip(*map(_dense, volumes, grids), strict=True))
     if reference is not None and "label" in reference.fields:
-        labels = [_labels_near(reference, upright, grid, each) for grid, each in zip(grids, tsdf, strict=True)]
+        labels = [_labels_near(reference, upright, grid, volume) for grid, volume in zip(grids, tsdf, strict=True)]
     return Targets(upright, bounds, grids[0].origin, tsdf, labels, colors)
 
 
@@ -164,8 +156,8 @@ def _dense(voxels: Voxels, grid: Grid) -> tuple[Tensor, Tensor, Tensor]:
 
 def _labels_near(mesh: Mesh, upright: Tensor, grid: Grid, tsdf: Tensor) -> Tensor:
     near, reach = tsdf.abs() < 1, max(_LABEL_REACH, grid.voxel_size)
-    tree = cKDTree(move(upright.numpy(), mesh.xyz))
-    _, vertex = tree.query(grid.to_world(near.nonzero()).numpy(), distance_upper_bound=reach)
+    tree = Tree(move(upright.numpy(), mesh.xyz))
+    _, vertex = tree.query(grid.to_world(near.nonzero()).numpy(), reach=reach)
     labels = torch.full(grid.shape, -1, dtype=torch.int16)
-    labels[near] = torch.from_numpy(np.append(mesh.fields["label"], -1)[vertex]).short()
+    labels[near] = torch.from_numpy(np.append(mesh.fields["label"], -1)[vertex[:, 0]]).short()
     return labels

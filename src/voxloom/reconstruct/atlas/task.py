@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from voxloom.cache import cache_folder
 from voxloom.config import require
 from voxloom.datasets.rgbd.captures import NO_CLASSES, Capture, open_captures
 from voxloom.datasets.sources import warn_no_validation
@@ -30,7 +31,7 @@ from voxloom.reconstruct.atlas.evaluation import true_mesh
 from voxloom.reconstruct.atlas.model import Preprocessing, describe
 from voxloom.reconstruct.atlas.network import MULTIPLE, Atlas, NetworkSettings
 from voxloom.reconstruct.atlas.samples import Sampler
-from voxloom.reconstruct.atlas.targets import default_cache, depth_bounds
+from voxloom.reconstruct.atlas.targets import depth_bounds
 from voxloom.reconstruct.atlas.tiles import predict_mesh
 from voxloom.reconstruct.mvs.views import color_frame, shrunk, upright_from_world
 from voxloom.reconstruct.pictures import shaded
@@ -122,7 +123,7 @@ class AtlasTask(Task):
             crop=settings.crop,
             frames=settings.frames,
             classes=len(self.classes),
-            cache=Path(settings.cache).expanduser() if settings.cache else default_cache(),
+            cache=Path(settings.cache).expanduser() if settings.cache else cache_folder("targets"),
             store=self.store,
             image_labels=self.model.image_classes is not None,
             **vars(self.preprocessing),
@@ -156,15 +157,15 @@ class AtlasTask(Task):
     def _encode(self, images: Tensor, keys: Tensor) -> tuple[Tensor, Tensor | None]:
         """What never changes is computed for each image alone, so that no result depends on what was kept."""
         encoder, agreement = self.model.encoder, self.settings.model.agreement
-        if not self.settings.memory_cache or any(each.requires_grad for each in encoder.backbone.parameters()):
+        if not self.settings.memory_cache or any(weight.requires_grad for weight in encoder.backbone.parameters()):
             return encoder(images), texture(images) if agreement else None
 
         def fixed(image: Tensor) -> list[Tensor]:
             maps = encoder.stages(image) + ([texture(image)] if agreement else [])
-            return [each.permute(0, 2, 3, 1).half().cpu() for each in maps]
+            return [values.permute(0, 2, 3, 1).half().cpu() for values in maps]
 
         kept = [self.store.get(("maps", *key), fixed, images[i, None]) for i, key in enumerate(keys.tolist())]
-        maps = [torch.cat(each).to(images.device).float().permute(0, 3, 1, 2) for each in zip(*kept, strict=True)]
+        maps = [torch.cat(stage).to(images.device).float().permute(0, 3, 1, 2) for stage in zip(*kept, strict=True)]
         return encoder.merge(maps[: self.settings.model.stages]), maps[-1] if agreement else None
 
     def _predict(self, capture: Capture) -> tuple[Mesh, Sequence[Frame]]:
@@ -194,8 +195,8 @@ class AtlasTask(Task):
 
     def card(self) -> dict[str, Any]:
         captures = self.data.train
-        fingerprints = [each for capture in captures for each in (capture.fingerprint, *capture.marks)]
-        digest = hashlib.sha256("".join(each.fingerprint + each.content for each in captures).encode()).hexdigest()
+        fingerprints = [mark for capture in captures for mark in (capture.fingerprint, *capture.marks)]
+        digest = hashlib.sha256("".join(scene.fingerprint + scene.content for scene in captures).encode()).hexdigest()
         training = {"name": self.data.name, "scenes": len(captures), "fingerprints": fingerprints, "digest": digest}
         return {
             **describe(self.settings.model, self.preprocessing, self.classes),

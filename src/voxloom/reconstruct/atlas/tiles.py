@@ -23,7 +23,7 @@ _FRAMES_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
-class Views:
+class PosedImages:
     """Cameras in the grid's frame, and a way to read each one's image."""
 
     cameras: Sequence[Camera]
@@ -31,7 +31,7 @@ class Views:
 
 
 @torch.no_grad()
-def predict_mesh(network: Atlas, views: Views, grid: Grid, tile: int, *, quiet: bool = False) -> Mesh:
+def predict_mesh(network: Atlas, views: PosedImages, grid: Grid, tile: int, *, quiet: bool = False) -> Mesh:
     """The surface in a grid whose sides are multiples of 8. Of each tile, only blocks near a surface are kept."""
     parts: list[dict[str, Tensor]] = []
     for cuts in track(list(itertools.product(*(_cuts(side, tile) for side in grid.shape))), "Tiles", quiet=quiet):
@@ -56,7 +56,7 @@ def _cuts(side: int, tile: int) -> list[tuple[int, int, int, int]]:
     return [(max(0, start - HALO), start, stop, min(side, stop + HALO)) for start, stop in itertools.pairwise(edges)]
 
 
-def _accumulate(network: Atlas, views: Views, grid: Grid, quiet: bool) -> list[Tensor]:
+def _accumulate(network: Atlas, views: PosedImages, grid: Grid, quiet: bool) -> list[Tensor]:
     device = next(network.parameters()).device
     sums: list[Tensor] = []
     looking = [index for index, camera in enumerate(views.cameras) if _may_see(camera, grid)]
@@ -90,7 +90,7 @@ def _surface_blocks(
         x, y, z = (side // SIDE for side in volume[core].shape[:3])
         return volume[core].reshape(x, SIDE, y, SIDE, z, SIDE, -1).permute(0, 2, 4, 1, 3, 5, 6)
 
-    level, count = network(*(each[None] for each in sums))[0], sums[1][..., 0]
+    level, count = network(*(total[None] for total in sums))[0], sums[1][..., 0]
     tsdf = blocked(level.tsdf[0].where(level.active[0] & (count > 0), torch.nan)).flatten(3)
     kept = (tsdf.abs() < 1.05).any(dim=-1)
     features = blocked(level.features[0])[kept].flatten(1, 3)

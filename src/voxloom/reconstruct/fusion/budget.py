@@ -11,6 +11,7 @@ from voxloom.geometry.frame import Frame
 from voxloom.geometry.grid import round_size
 from voxloom.io.limits import available_memory, limit
 from voxloom.ops.tsdf import SIDE, VOXELS
+from voxloom.reconstruct.fusion.depth_samples import DepthSamples
 
 _BYTES_PER_BLOCK = 48 * VOXELS
 """With colours and labels, and the mesh that is made from it."""
@@ -23,19 +24,20 @@ def most_blocks() -> int:
 
 
 @dataclass(frozen=True)
-class Survey:
+class SceneExtent:
     """A scene's size, from a few of its frames."""
 
     depth: float
-    """The median measured depth."""
+    """The median measured depth, in metres."""
     area: float
+    """Of the surface, in square metres."""
 
     def blocks(self, voxel_size: float) -> float:
         """About how many blocks the band around the surface takes."""
         return 3 * self.area / (SIDE * voxel_size) / (SIDE * voxel_size)
 
     def size_that_fits(self, blocks: int) -> float:
-        """With room to spare, for what the surveyed frames did not see."""
+        """With room to spare, for what the sampled frames did not see."""
         return round_size(math.sqrt(3 * self.blocks(1.0) / max(1, blocks)), up=True)
 
     def choose_voxel_size(self, wanted: float | None) -> float:
@@ -56,22 +58,20 @@ def too_fine(voxel_size: float, blocks: float, most: int, fitting: float) -> Inp
     )
 
 
-def survey(frames: Sequence[Frame], max_depth: float) -> Survey | None:
+def measure_extent(frames: Sequence[Frame], max_depth: float) -> SceneExtent | None:
     """None if no frame has a depth within the limit."""
-    points, depths, areas = [], [], [0.0]
+    points, depths, areas = [], [], []
     for frame in frames:
-        if frame.depth is not None:
-            stride = max(1, max(frame.depth.shape) // _SAMPLES_ACROSS)
-            depth, camera = frame.depth.numpy()[::stride, ::stride].astype(float), frame.depth_camera
-            rows, columns = np.nonzero((depth > 0) & (depth <= max_depth))
-            z, intrinsics, pose = depth[rows, columns], camera.intrinsics.numpy(), camera.world_from_camera.numpy()
-            pixels = np.stack([columns * stride * z, rows * stride * z, z], axis=-1)
-            points.append(pixels @ (pose[:3, :3] @ np.linalg.inv(intrinsics)).T + pose[:3, 3])
-            depths.append(z)
-            areas.append(float(z @ z) * stride**2 / (intrinsics[0, 0] * intrinsics[1, 1]))
+        samples = DepthSamples(frame, _SAMPLES_ACROSS)
+        near = samples.depths <= max_depth
+        points.append(samples.points[near])
+        depths.append(samples.depths[near])
+        areas.append(float(depths[-1] @ depths[-1]) * samples.unit_area)
     if not max(areas):
         return None
     typical = float(np.median(np.concatenate(depths)))
+    # Views overlap, so their joint area is counted in coarse cells. A surface crosses about 1.5 for each face's area.
     cell = typical / _CELLS_IN_A_DEPTH
     cells = np.floor((np.concatenate(points) - frames[0].camera.position.numpy()) / cell).astype(np.int64)
-    return Survey(typical, max(*areas, len(np.unique(cells @ (1 << 42, 1 << 21, 1))) * cell**2 / 1.5))
+    occupied = len(np.unique(cells @ (1 << 42, 1 << 21, 1)))
+    return SceneExtent(typical, max(*areas, occupied * cell**2 / 1.5))

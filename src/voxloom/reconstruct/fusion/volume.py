@@ -20,18 +20,15 @@ from voxloom.ops.isosurface import BlockSurface, mesh_blocks
 from voxloom.ops.tsdf import REACH, SIDE, BlockTable, View, Voxels, integrate, touched_boxes
 from voxloom.progress import progress
 from voxloom.reconstruct.fusion import budget
-from voxloom.reconstruct.fusion.consistency import agreeing
+from voxloom.reconstruct.fusion.consistency import consistent_frames
+from voxloom.reconstruct.fusion.depth_samples import FARTHEST, depth_image, depth_limit
 
-_SURVEYED_FRAMES = 8
+_SAMPLED_FRAMES = 8
 _MOST_READERS = 8
-_ALWAYS_BELIEVED = 10.0
-"""Metres: the reach of the best depth cameras."""
-_FARTHEST = 200.0
-"""Greater depths are far likelier to be in another unit."""
 
 
 class Volume:
-    """Distances, colours and labels in blocks of 8x8x8 voxels, which exist only near a measured surface."""
+    """A TSDF with colours and labels, in blocks of 8x8x8 voxels, which exist only near a measured surface."""
 
     def __init__(self, voxel_size: float, *, truncation: float = 3.0, max_depth: float | None = None) -> None:
         _check(voxel_size, truncation, max_depth)
@@ -39,35 +36,32 @@ class Volume:
         self.frames = 0
         """How many frames have been added."""
         self._grid: Grid | None = None
-        self._table, self._voxels, self._most = BlockTable(), Voxels(), budget.most_blocks()
-        self._nearest = math.inf
-
-    @property
-    def _blocks(self) -> int:
-        return self._table.count
+        self._table, self._voxels, self._most_blocks = BlockTable(), Voxels(), budget.most_blocks()
+        self._nearest_depth = math.inf
 
     def add(self, frame: Frame) -> None:
-        """Fuse one more frame."""
-        if frame.depth is None:
-            raise InputError(f"{frame.name} has no depth to fuse. For colour alone, use reconstruct.stereo_mesh.")
+        """Fuse one more frame: (H, W) depths in metres, posed in the same world frame as those before it."""
         corner = (frame.depth_camera.position / (SIDE * self.voxel_size)).floor() * (SIDE * self.voxel_size)
         self._grid = self._grid or Grid(corner, self.voxel_size, (1, 1, 1))
         if (corner - self._grid.origin).abs().max() > REACH / 2 * SIDE * self.voxel_size:
             raise InputError(f"{frame.name} is millions of voxels from the first frame. Check its pose, and the unit.")
         view = view_of(frame, self._grid, self.truncation, self.max_depth or depth_limit(frame))
-        touched = self._table.touch(touched_boxes(view), self._most)
+        touched = self._table.touch(touched_boxes(view), self._most_blocks)
         if touched is None:
             fitting = round_size(2 * self.voxel_size, up=True)
-            raise budget.too_fine(self.voxel_size, self._blocks, self._most, fitting)
+            raise budget.too_fine(self.voxel_size, self._table.count, self._most_blocks, fitting)
         if not len(touched):
-            self._nearest = min(self._nearest, float(view.depth[view.depth > 0].min(initial=math.inf)))
-        self._voxels.reserve(self._blocks, color=frame.color is not None, labels=frame.labels is not None)
+            self._nearest_depth = min(self._nearest_depth, float(view.depth[view.depth > 0].min(initial=math.inf)))
+        self._voxels.reserve(self._table.count, color=frame.color is not None, labels=frame.labels is not None)
         integrate(self._voxels, self._table.coords, touched, view)
         self.frames += 1
 
     def mesh(self, *, min_views: int = 1) -> Mesh:
-        """The surface, where at least `min_views` frames measured it. Labels are the field `label`, -1 for none."""
-        voxels, count = self._voxels, self._blocks
+        """The surface where at least `min_views` frames measured it, in metres in the poses' world frame.
+
+        Labels are the field `label`, with -1 for none.
+        """
+        voxels, count = self._voxels, self._table.count
         values = np.full((count, SIDE**3), np.nan, np.float32)
         np.divide(
             voxels.distance[:count], voxels.weight[:count], values, where=voxels.weight[:count] >= max(1, min_views)
@@ -80,39 +74,23 @@ class Volume:
         return Mesh(self._grid.to_world(torch.from_numpy(surface.vertices)), surface.faces, colors, fields)
 
     def _likely_cause(self, min_views: int) -> str:
-        if self._blocks and min_views > 1:
+        if self._table.count and min_views > 1:
             return f"nothing was measured {min_views} times. Lower --min-views."
-        if self._blocks:
+        if self._table.count:
             return (
                 f"the scene is too small for voxels of {self.voxel_size:g}, or its views contradict each other. "
                 "Use a smaller --voxel-size, and check --depth-scale and the poses."
             )
-        if self._nearest < math.inf:
+        if self._nearest_depth < math.inf:
             return (
-                f"the nearest depth is {self._nearest:g} m, beyond the limit of {self.max_depth or _FARTHEST:g} m. "
-                "Check --depth-scale, or raise --max-depth."
+                f"the nearest depth is {self._nearest_depth:g} m, beyond the limit of "
+                f"{self.max_depth or FARTHEST:g} m. Check --depth-scale, or raise --max-depth."
             )
         return "every depth is zero or marked missing. Check the depth images, or use --no-depth."
 
 
-def depth_limit(frame: Frame) -> float:
-    """How far a frame's depths are believed: past all but its stray ones, and short of a renderer's far plane."""
-    depth = np.zeros((1, 1)) if frame.depth is None else frame.depth.numpy()
-    stride = max(1, max(depth.shape) // 40)
-    sample = depth[::stride, ::stride]
-    top = float(sample.max())
-    if top < _ALWAYS_BELIEVED / 1.5:
-        return _ALWAYS_BELIEVED
-    nearer = sample[(sample > 0) & (sample < top)]
-    far = float(np.quantile(nearer, 0.99)) if len(nearer) else top
-    if top > 2 * far and np.count_nonzero(sample == top) > 0.01 * sample.size:
-        return min(_FARTHEST, max(min(_ALWAYS_BELIEVED, 0.99 * top), 1.5 * far))
-    return float(np.clip(1.5 * np.quantile(sample[sample > 0], 0.99), _ALWAYS_BELIEVED, _FARTHEST))
-
-
 def view_of(frame: Frame, grid: Grid, truncation: float, max_depth: float, free_weight: float = 1.0) -> View:
     """A frame as the kernels take it, with `truncation` in voxels."""
-    assert frame.depth is not None
     world_from_index = grid.world_from_index.numpy()
     depth_projection, color_projection = (
         camera.intrinsics.numpy() @ np.linalg.solve(camera.world_from_camera.numpy(), world_from_index)[:3]
@@ -120,7 +98,7 @@ def view_of(frame: Frame, grid: Grid, truncation: float, max_depth: float, free_
     )
     color, labels = (None if image is None else image.numpy() for image in (frame.color, frame.labels))
     limits = truncation * grid.voxel_size, max_depth, free_weight
-    return View(frame.depth.numpy(), depth_projection, color, labels, color_projection, *limits)
+    return View(depth_image(frame), depth_projection, color, labels, color_projection, *limits)
 
 
 def fuse(
@@ -131,10 +109,10 @@ def fuse(
     max_depth: float | None = None,
     exact_poses: bool = False,
 ) -> Volume:
-    """Fuse frames one at a time. Memory follows the area of the surface, whatever their number.
+    """Fuse frames into a TSDF, one at a time. Memory follows the area of the surface, whatever their number.
 
     Args:
-        frames: With depth, and perhaps colour and labels.
+        frames: Posed frames with (H, W) depths in metres along the camera's z axis, and perhaps colour and labels.
         voxel_size: In metres. By default, about a hundredth of the typical depth.
         truncation: Half the width of the band around surfaces, in voxels.
         max_depth: Depths beyond this many metres are left out. By default each frame's own depths set the limit.
@@ -145,17 +123,17 @@ def fuse(
     total = len(frames) if isinstance(frames, Sequence) else None
     stream = read_ahead(frames)
     if isinstance(frames, Sequence):
-        sample = [frames[index] for index in spread(len(frames), _SURVEYED_FRAMES)]
+        sample = [frames[index] for index in spread(len(frames), _SAMPLED_FRAMES)]
     else:
-        sample = list(itertools.islice(stream, _SURVEYED_FRAMES))
+        sample = list(itertools.islice(stream, _SAMPLED_FRAMES))
         stream = itertools.chain(sample, stream)
     if not sample:
         raise InputError("There are no frames to fuse. Give at least one.")
-    survey = budget.survey(sample, max_depth or max(map(depth_limit, sample)))
-    size = survey.choose_voxel_size(voxel_size) if survey else voxel_size or 0.02
+    extent = budget.measure_extent(sample, max_depth or max(map(depth_limit, sample)))
+    size = extent.choose_voxel_size(voxel_size) if extent else voxel_size or 0.02
     volume = Volume(size, truncation=truncation, max_depth=max_depth)
     with progress("Fusing", total) as bar:
-        for frame in stream if exact_poses else agreeing(stream, getattr(frames, "path", "these frames")):
+        for frame in stream if exact_poses else consistent_frames(stream, getattr(frames, "path", "these frames")):
             volume.add(frame)
             bar.advance()
     return volume

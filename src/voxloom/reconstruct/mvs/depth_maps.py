@@ -1,4 +1,4 @@
-"""Depth from photographs: plane sweeps, of which only what several views agree on is kept."""
+"""Depth maps from photographs: plane sweeps, and a check of geometric consistency between the views."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,19 +14,17 @@ from voxloom.geometry.frame import Frame
 from voxloom.ops.plane_sweep import Planes, match_planes
 from voxloom.progress import track
 from voxloom.reconstruct.mvs.planes import complete_planes
-from voxloom.reconstruct.mvs.views import Rig, shrunk
+from voxloom.reconstruct.mvs.views import Rig, grey, shrunk, warp_between
 
-_FEWEST_PLANES, _FINE_PLANES = 24, 11
-_FINE_REACH = 1.0
-"""In coarse pixels."""
 COARSE_SIZE = 240
-_CHOICE_WINDOW, _SMOOTHING = 15, 5
-_LUMA = torch.tensor([0.299, 0.587, 0.114]) / 255
+"""The longer side, in pixels, of the images that are swept over the whole depth range."""
+_FEWEST_PLANES, _REFINING_PLANES = 24, 11
+_CHOICE_WINDOW, _SMOOTHING_RADIUS = 15, 5
 
 
 @dataclass(frozen=True)
-class Span:
-    """The depths that a view's surfaces lie between."""
+class DepthRange:
+    """The depths that a view's surfaces lie between, in the poses' unit."""
 
     near: float
     typical: float
@@ -34,154 +32,160 @@ class Span:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Matching:
-    sources: int = 4
-    """Views that each is matched against."""
-    witnesses: int = 8
-    """Views that each is checked against."""
-    agreeing: int = 1
+class MatchSettings:
+    source_views: int = 4
+    """How many views a reference view is matched against."""
+    checking_views: int = 8
+    """How many views its depth map is checked against."""
+    min_consistent_views: int = 1
     """How many of those must confirm a depth."""
     tolerance: float = 0.01
     """How far a confirming depth may differ, as a share."""
     planes: int = 128
     """At most. There are fewer if they would be less than a pixel apart."""
     thorough: bool = True
-    """Also try level planes, refine, and let large planes confirm depths."""
-    step: float = 0.3
-    jump: float = 3.0
-    """What smoothing charges for moving to the next plane, and further."""
-    correlation: float = 0.05
+    """Also sweep level planes, refine, and let large planes confirm depths."""
+    small_penalty: float = 0.3
+    large_penalty: float = 3.0
+    """P1 and P2 of semi-global matching: for moving to the next plane, and further."""
+    min_correlation: float = 0.05
     """Depths whose windows match worse than this are dropped."""
 
 
-def depth_maps(frames: Sequence[Frame], spans: Sequence[Span], matching: Matching, title: str) -> list[Tensor]:
-    """(H, W) confirmed depths of each frame, and zero elsewhere."""
-    raw, neighbours = raw_depths(frames, spans, matching, title)
+def depth_maps(
+    frames: Sequence[Frame], depth_ranges: Sequence[DepthRange], settings: MatchSettings, title: str
+) -> list[Tensor]:
+    """Each frame's (H, W) depths along its camera's z axis, in the poses' unit; zero where none is confirmed."""
+    raw, neighbours = raw_depth_maps(frames, depth_ranges, settings, title)
     cameras = [frame.camera for frame in frames]
-    confirmed = [_confirmed(index, others, cameras, raw, matching) for index, others in enumerate(neighbours)]
-    return complete_planes(cameras, confirmed, raw) if matching.thorough else confirmed
+    confirmed = [_consistent_depth(index, others, cameras, raw, settings) for index, others in enumerate(neighbours)]
+    return complete_planes(cameras, confirmed, raw) if settings.thorough else confirmed
 
 
-def raw_depths(
-    frames: Sequence[Frame], spans: Sequence[Span], matching: Matching, title: str
+def raw_depth_maps(
+    frames: Sequence[Frame], depth_ranges: Sequence[DepthRange], settings: MatchSettings, title: str
 ) -> tuple[list[Tensor], list[list[int]]]:
-    """Each frame's unconfirmed (H, W) depths, and its neighbours."""
+    """Each frame's unconfirmed (H, W) depths, and the indices of its neighbours, the best first."""
     cameras = [frame.camera for frame in frames]
-    rig, count = Rig.of(cameras), max(matching.sources, matching.witnesses)
-    neighbours = [rig.neighbours(i, _probe_points(cameras[i], spans[i]), count) for i in range(len(frames))]
+    rig, count = Rig.of(cameras), max(settings.source_views, settings.checking_views)
+    probes = map(_probe_points, cameras, depth_ranges)
+    neighbours = [rig.neighbours(index, points, count) for index, points in enumerate(probes)]
     up = up_direction(torch.stack([camera.world_from_camera for camera in cameras]))
-    raw = [
-        _depth(frames[index], [frames[other] for other in others[: matching.sources + 2]], spans[index], up, matching)
-        for index, others in enumerate(track(neighbours, title))
-    ]
+    raw = []
+    for index, others in enumerate(track(neighbours, title)):
+        sources = [frames[other] for other in others[: settings.source_views + 2]]  # Refining takes two more.
+        raw.append(_estimate_depth(frames[index], sources, depth_ranges[index], up, settings))
     return raw, neighbours
 
 
-def _probe_points(camera: Camera, span: Span) -> np.ndarray:
+def _probe_points(camera: Camera, depths: DepthRange) -> np.ndarray:
+    """(N, 3) world points that stand for what a camera sees."""
     rays = camera.resized(6, 6).rays().reshape(-1, 3)
-    return torch.cat([camera.position + rays * span.typical * factor for factor in (0.8, 1.25)]).numpy()
+    return torch.cat([camera.position + rays * depths.typical * factor for factor in (0.8, 1.25)]).numpy()
 
 
-def warp_between(source: Camera, camera: Camera) -> Tensor:
-    """(3, 4), from (column, row, 1, 1 / depth) in `camera` to homogeneous pixels of `source`."""
-    warp = source.intrinsics @ torch.linalg.solve(source.world_from_camera, camera.world_from_camera)[:3]
-    return torch.cat([warp[:, :3] @ torch.linalg.inv(camera.intrinsics), warp[:, 3:]], dim=1)
-
-
-def grey(frame: Frame) -> Tensor:
-    assert frame.color is not None
-    return frame.color.float() @ _LUMA - 0.5
-
-
-def _depth(frame: Frame, sources: Sequence[Frame], span: Span, up: Tensor, matching: Matching) -> Tensor:
-    """Search the whole span in small images, and then around what that finds in the full ones."""
+def _estimate_depth(
+    reference: Frame, sources: Sequence[Frame], depths: DepthRange, up: Tensor, settings: MatchSettings
+) -> Tensor:
+    """Sweep the whole depth range in small images, and then around what that finds in the full ones."""
     if not sources:
-        return torch.zeros(frame.camera.height, frame.camera.width)
-    size = max(COARSE_SIZE, max(frame.camera.width, frame.camera.height) // 2)
-    small = _Pairs([shrunk(each, size) for each in (frame, *sources[: matching.sources])], matching)
-    nearness, correlation = small.facing(span)
-    if matching.thorough:
-        level, theirs = small.level(span, up)
-        nearness = level.where(_blurred(theirs) > _blurred(correlation), nearness)
-        nearness, correlation = _Pairs([frame, *sources], matching).around(_smoothed(nearness), 1 / small.disparity)
-    return nearness.reciprocal().where((correlation > matching.correlation) & (nearness * span.far > 1), 0)
+        return torch.zeros(reference.camera.height, reference.camera.width)
+    size = max(COARSE_SIZE, max(reference.camera.width, reference.camera.height) // 2)
+    coarse = _PlaneSweep([shrunk(frame, size) for frame in (reference, *sources[: settings.source_views])], settings)
+    inverse_depth, correlation = coarse.fronto_parallel(depths)
+    if settings.thorough:
+        level_inverse_depth, level_correlation = coarse.level(depths, up)
+        level_is_better = _blurred(level_correlation) > _blurred(correlation)
+        rough = _smoothed(torch.where(level_is_better, level_inverse_depth, inverse_depth))
+        fine = _PlaneSweep([reference, *sources], settings)
+        inverse_depth, correlation = fine.around(rough, 1 / coarse.disparity_scale)
+    matched = (correlation > settings.min_correlation) & (inverse_depth * depths.far > 1)
+    return inverse_depth.reciprocal().where(matched, 0)
 
 
-class _Pairs:
-    """A view and its sources. Each search gives (H, W) inverse depths and their correlations."""
+class _PlaneSweep:
+    """A reference view, followed by its source views. Each sweep gives (H, W) inverse depths and correlations."""
 
-    def __init__(self, frames: Sequence[Frame], matching: Matching) -> None:
-        self.camera, *others = (frame.camera for frame in frames)
-        self.matching, self.greys = matching, [grey(frame) for frame in frames]
-        self.warps = torch.stack([warp_between(other, self.camera) for other in others])
-        baseline = np.mean([float((other.position - self.camera.position).norm()) for other in others])
-        self.disparity = float(self.camera.intrinsics[0, 0]) * float(baseline)
-        """Pixels for each unit of inverse depth."""
+    def __init__(self, frames: Sequence[Frame], settings: MatchSettings) -> None:
+        self.settings = settings
+        self.camera, *source_cameras = (frame.camera for frame in frames)
+        self.image, *self.source_images = map(grey, frames)
+        self.warps = torch.stack([warp_between(source, self.camera) for source in source_cameras])
+        baseline = np.mean([float((source.position - self.camera.position).norm()) for source in source_cameras])
+        self.disparity_scale = float(self.camera.intrinsics[0, 0]) * float(baseline)
+        """Pixels of disparity for each unit of inverse depth."""
 
-    def facing(self, span: Span) -> tuple[Tensor, Tensor]:
+    def fronto_parallel(self, depths: DepthRange) -> tuple[Tensor, Tensor]:
         """On planes of constant depth."""
-        return self._planes(torch.ones_like(self.greys[0]), 1 / span.far, 1 / span.near)
+        return self._sweep(torch.ones_like(self.image), 1 / depths.far, 1 / depths.near)
 
-    def level(self, span: Span, up: Tensor) -> tuple[Tensor, Tensor]:
+    def level(self, depths: DepthRange, up: Tensor) -> tuple[Tensor, Tensor]:
         """On level planes above and below the camera. Floors and tables are too slanted to match any other way."""
-        gain = (self.camera.rays() @ up).abs().float()
-        nearness, correlation = self._planes(
-            gain, 1 / span.far, min(4 / span.typical, 1.5 / span.near / float(gain.max()))
-        )
-        return nearness, correlation * (nearness * span.far > 1)
+        # A plane at a height h from the camera has the inverse depth `climb / h`.
+        climb = (self.camera.rays() @ up).abs().float()
+        nearest_plane = min(4 / depths.typical, 1.5 / depths.near / float(climb.max()))
+        inverse_depth, correlation = self._sweep(climb, 1 / depths.far, nearest_plane)
+        return inverse_depth, correlation * (inverse_depth * depths.far > 1)
 
-    def around(self, nearness: Tensor, reach: float) -> tuple[Tensor, Tensor]:
-        """On surfaces parallel to a rough one, so that windows follow its slant. It stays where none is best."""
-        both = torch.stack([nearness, (nearness > 0).float()])[None]
-        total, share = functional.interpolate(both, self.greys[0].shape, mode="bilinear")[0]
-        steps = torch.linspace(-1, 1, _FINE_PLANES) * reach * _FINE_REACH
-        planes = Planes(total / share.clamp(min=1e-6), (share > 0).float(), steps)
-        found, correlation = self._match(planes)
-        return found.where(found > 0, planes.base), correlation.where(found > 0, 2 * self.matching.correlation)
+    def around(self, rough: Tensor, reach: float) -> tuple[Tensor, Tensor]:
+        """Within `reach` of a smaller map of inverse depths, whose slant windows follow. It stays if none is best."""
+        with_mask = torch.stack([rough, (rough > 0).float()])[None]
+        total, known = functional.interpolate(with_mask, self.image.shape, mode="bilinear")[0]
+        enlarged = total / known.clamp(min=1e-6)
+        offsets = torch.linspace(-1, 1, _REFINING_PLANES) * reach
+        refined, correlation = self._match(Planes(enlarged, (known > 0).float(), offsets))
+        return refined.where(refined > 0, enlarged), correlation.where(refined > 0, 2 * self.settings.min_correlation)
 
-    def _planes(self, gain: Tensor, first: float, last: float) -> tuple[Tensor, Tensor]:
-        count = np.clip(self.disparity * float(gain.max()) * (last - first), _FEWEST_PLANES, self.matching.planes)
-        return self._match(Planes(torch.zeros_like(gain), gain, torch.linspace(first, last, int(count))))
+    def _sweep(self, gain: Tensor, first: float, last: float) -> tuple[Tensor, Tensor]:
+        """Over the inverse depths `gain * step`, for steps from `first` to `last` about a pixel of disparity apart."""
+        disparities = self.disparity_scale * float(gain.max()) * (last - first)
+        count = int(np.clip(disparities, _FEWEST_PLANES, self.settings.planes))
+        return self._match(Planes(torch.zeros_like(gain), gain, torch.linspace(first, last, count)))
 
     def _match(self, planes: Planes) -> tuple[Tensor, Tensor]:
-        return match_planes(
-            self.greys[0], self.greys[1:], self.warps, planes, step=self.matching.step, jump=self.matching.jump
-        )
+        step, jump = self.settings.small_penalty, self.settings.large_penalty
+        return match_planes(self.image, self.source_images, self.warps, planes, step=step, jump=jump)
 
 
 def _blurred(image: Tensor) -> Tensor:
     return torch.from_numpy(uniform_filter(image.numpy(), _CHOICE_WINDOW))
 
 
-def _smoothed(nearness: Tensor) -> Tensor:
+def _smoothed(inverse_depth: Tensor) -> Tensor:
     """Average each pixel with those pairs of opposite neighbours that are in line with it, which keeps slopes."""
     for axis in (0, 1):
-        total, count = nearness.clone(), torch.ones_like(nearness)
-        for offset in range(1, _SMOOTHING + 1):
-            before, after = nearness.roll(offset, axis), nearness.roll(-offset, axis)
-            in_line = ((before + after - 2 * nearness).abs() < 0.08 * nearness) & (
-                (before - after).abs() < 0.3 * nearness
-            )
-            total, count = total + in_line * (before + after), count + 2 * in_line
-        nearness = total / count
-    return nearness
+        total, count = inverse_depth.clone(), torch.ones_like(inverse_depth)
+        for offset in range(1, _SMOOTHING_RADIUS + 1):
+            before, after = inverse_depth.roll(offset, axis), inverse_depth.roll(-offset, axis)
+            straight = (before + after - 2 * inverse_depth).abs() < 0.08 * inverse_depth
+            in_line = straight & ((before - after).abs() < 0.3 * inverse_depth)
+            total += in_line * (before + after)
+            count += 2 * in_line
+        inverse_depth = total / count
+    return inverse_depth
 
 
-def _confirmed(index: int, others: list[int], cameras: list[Camera], raw: list[Tensor], matching: Matching) -> Tensor:
-    """The depths that enough other views land on, each averaged with theirs."""
-    depth = raw[index].numpy()
-    rows, columns = np.nonzero(depth)
-    own = depth[rows, columns]
-    pixels = np.stack([columns * own, rows * own, own, np.ones_like(own)], dtype=np.float32)
-    votes, errors = np.zeros_like(own), np.zeros_like(own)
+def _consistent_depth(
+    index: int, others: list[int], cameras: list[Camera], raw: list[Tensor], settings: MatchSettings
+) -> Tensor:
+    """The depths of one view that land on those of enough others, each averaged with theirs."""
+    depth_map = raw[index].numpy()
+    rows, columns = np.nonzero(depth_map)
+    depth = depth_map[rows, columns]
+    scaled_pixels = np.stack([columns * depth, rows * depth, depth, np.ones_like(depth)], dtype=np.float32)
+    votes, error_sum = np.zeros_like(depth), np.zeros_like(depth)
     for other in others:
-        x, y, z = warp_between(cameras[other], cameras[index]).float().numpy() @ pixels
-        z = np.maximum(z, np.float32(1e-6) * own)
+        x, y, z = warp_between(cameras[other], cameras[index]).float().numpy() @ scaled_pixels
+        z = np.maximum(z, np.float32(1e-6) * depth)
+        # What falls outside the other view reads its rim of zeros, and so confirms nothing.
         padded = np.pad(raw[other].numpy(), 1)
-        column, row = (x / z + 1.5).clip(0, padded.shape[1] - 1), (y / z + 1.5).clip(0, padded.shape[0] - 1)
-        error = padded[row.astype(int), column.astype(int)] / z - 1
-        agrees = np.abs(error) < matching.tolerance
-        votes, errors = votes + agrees, errors + agrees * error
-    kept = np.zeros_like(depth)
-    kept[rows, columns] = own * (1 + errors / (votes + 1)) * (votes >= np.clip(len(others) - 1, 1, matching.agreeing))
-    return torch.from_numpy(kept)
+        column = (x / z + 1.5).clip(0, padded.shape[1] - 1).astype(int)
+        row = (y / z + 1.5).clip(0, padded.shape[0] - 1).astype(int)
+        relative_error = padded[row, column] / z - 1
+        consistent = np.abs(relative_error) < settings.tolerance
+        votes += consistent
+        error_sum += consistent * relative_error
+    needed = np.clip(len(others) - 1, 1, settings.min_consistent_views)
+    confirmed = np.zeros_like(depth_map)
+    confirmed[rows, columns] = depth * (1 + error_sum / (votes + 1)) * (votes >= needed)
+    return torch.from_numpy(confirmed)

@@ -1,4 +1,4 @@
-"""Large planes as one more witness for stereo.
+"""Large planes, found by RANSAC, as one more way to confirm a depth.
 
 Floors, walls and table tops are often too blank, or seen too seldom, for two depth maps to agree closely. But their
 textured parts fix their planes, and a patch of rough depths that follows such a plane is unlikely to be chance.
@@ -39,13 +39,14 @@ def find_planes(cameras: Sequence[Camera], depths: Sequence[Tensor]) -> list[tup
         if len(samples) < least:
             break
         tries = samples[rng.integers(len(samples), size=_TRIES)]
-        held = _held(samples, tries[:, :3], tries[:, 3:6])
-        inside = held[:, held.sum(axis=0).argmax()]
+        candidates = _inliers(samples, tries[:, :3], tries[:, 3:6])
+        inside = candidates[:, candidates.sum(axis=0).argmax()]
         for _ in range(4):
             point, normal = _fit(samples[inside])
-            if (inside := _held(samples, point[None], normal[None])[:, 0]).sum() < 3:
+            if (inside := _inliers(samples, point[None], normal[None])[:, 0]).sum() < 3:
                 break
-        planes += [(point, normal)] * bool(inside.sum() >= least)
+        if inside.sum() >= least:
+            planes.append((point, normal))
         samples = samples[~inside]
     return planes
 
@@ -61,7 +62,7 @@ def _samples(camera: Camera, depth: Tensor) -> np.ndarray:
     return np.c_[xyz[1:-1, 1:-1][whole] + camera.position.numpy(), normals, z[1:-1, 1:-1][whole]]
 
 
-def _held(samples: np.ndarray, points: np.ndarray, normals: np.ndarray) -> np.ndarray:
+def _inliers(samples: np.ndarray, points: np.ndarray, normals: np.ndarray) -> np.ndarray:
     """(N, P) which samples lie on which planes."""
     distances = samples[:, :3] @ normals.T - (points * normals).sum(axis=1)
     return (np.abs(distances) < _ON * samples[:, 6:]) & (samples[:, 3:6] @ normals.T > _PARALLEL)

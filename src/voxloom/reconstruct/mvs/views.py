@@ -17,6 +17,8 @@ from voxloom.io.scenes.scene import Scene
 
 _BEST_ANGLE = np.radians(7.0)
 _LEAST_ANGLE = np.radians(0.5)
+"""Triangulation angles: that which a source view is worth most at, and that below which it is worth nothing."""
+_LUMA = torch.tensor([0.299, 0.587, 0.114]) / 255
 
 
 def color_frame(frames: Sequence[Frame], index: int) -> Frame:
@@ -62,8 +64,27 @@ def shrunk(frame: Frame, longest: int) -> Frame:
     return resized(frame, *(max(16, round(side * min(1, longest / max(sides)))) for side in sides))
 
 
-def keyframes(poses: Tensor, most: int) -> list[int]:
-    """At most `most` frames, each in turn the one that is furthest from all before it, in place and direction."""
+def with_pose(frame: Frame, world_from_camera: Tensor | np.ndarray) -> Frame:
+    """A frame's colour and labels, under another (4, 4) pose."""
+    camera = Camera(frame.camera.intrinsics, world_from_camera, frame.camera.width, frame.camera.height)
+    return Frame(camera, frame.color, None, frame.labels, name=frame.name)
+
+
+def grey(frame: Frame) -> Tensor:
+    """(H, W) brightness in -0.5..0.5."""
+    assert frame.color is not None
+    return frame.color.float() @ _LUMA - 0.5
+
+
+def warp_between(source: Camera, reference: Camera) -> Tensor:
+    """(3, 4), from (column, row, 1, inverse depth) in `reference` to homogeneous pixels of `source`."""
+    source_from_reference = torch.linalg.solve(source.world_from_camera, reference.world_from_camera)
+    warp = source.intrinsics @ source_from_reference[:3]
+    return torch.cat([warp[:, :3] @ torch.linalg.inv(reference.intrinsics), warp[:, 3:]], dim=1)
+
+
+def select_keyframes(poses: Tensor, most: int) -> list[int]:
+    """At most `most` of (N, 4, 4) poses, by farthest-point sampling in position and viewing direction."""
     positions = poses[:, :3, 3] - poses[:, :3, 3].mean(dim=0)
     size = positions.square().sum(dim=1).mean().sqrt().clamp(min=1e-12)
     places = torch.cat([positions / size, poses[:, :3, 2]], dim=1).numpy()
@@ -81,35 +102,37 @@ class Rig:
     """Many cameras as arrays."""
 
     projections: np.ndarray
+    """(cameras, 3, 4) from the world to homogeneous pixels."""
     positions: np.ndarray
     sizes: np.ndarray
+    """(cameras, 2) widths and heights."""
 
     @classmethod
     def of(cls, cameras: Sequence[Camera]) -> "Rig":
         sizes = np.array([(camera.width, camera.height) for camera in cameras])
         return cls(np.stack([c.projection for c in cameras]), np.stack([c.position for c in cameras]), sizes)
 
-    def see(self, xyz: np.ndarray) -> np.ndarray:
+    def in_view(self, xyz: np.ndarray) -> np.ndarray:
         """(cameras, N) which of (N, 3) points are in each camera's view."""
         scaled = xyz @ self.projections[:, :, :3].mT + self.projections[:, None, :, 3]
         inside = (scaled[..., :2] > 0) & (scaled[..., :2] < scaled[..., 2:] * self.sizes[:, None])
         return inside.all(axis=-1)
 
     def neighbours(self, index: int, xyz: np.ndarray, count: int) -> list[int]:
-        """The cameras that see most of some points of one camera's view, from a useful angle. The best is first.
+        """View selection: the cameras that see most of (N, 3) points of one camera's view, the best first.
 
-        Each choice lowers the worth of the points that it sees, so that together they cover the view.
+        Each choice lowers the weight of the points that it sees, so that together they cover the view.
         """
         rays = xyz - self.positions[:, None]
-        lengths = np.linalg.norm(rays, axis=-1).clip(min=1e-12)
-        angles = np.arccos((np.einsum("cnk,nk->cn", rays, rays[index]) / lengths / lengths[index]).clip(-1, 1))
-        merit = np.where(angles < _BEST_ANGLE, angles / _BEST_ANGLE, np.exp(-(angles - _BEST_ANGLE) / np.radians(15)))
-        ratio = lengths / lengths[index]
-        merit *= self.see(xyz) * np.minimum(ratio, 1 / ratio) ** 2 * (angles > _LEAST_ANGLE) * (angles < np.pi / 3)
-        chosen: list[int] = []
-        worth = np.ones(len(xyz))
-        while len(chosen) < count and (scores := merit @ worth).max() > 1e-3 * len(xyz):
-            chosen.append(int(scores.argmax()))
-            worth = worth * (1 - 0.5 * merit[chosen[-1]])
-            merit[chosen[-1]] = 0
+        distances = np.linalg.norm(rays, axis=-1).clip(min=1e-12)
+        angles = np.arccos((np.einsum("cnk,nk->cn", rays, rays[index]) / distances / distances[index]).clip(-1, 1))
+        usable = self.in_view(xyz) & (angles > _LEAST_ANGLE) & (angles < np.pi / 3)
+        by_angle = np.where(angles < _BEST_ANGLE, angles / _BEST_ANGLE, np.exp((_BEST_ANGLE - angles) / np.radians(15)))
+        scale = distances / distances[index]
+        scores = usable * by_angle * np.minimum(scale, 1 / scale) ** 2
+        chosen, weights = list[int](), np.ones(len(xyz))
+        while len(chosen) < count and (totals := scores @ weights).max() > 1e-3 * len(xyz):
+            chosen.append(int(totals.argmax()))
+            weights *= 1 - 0.5 * scores[chosen[-1]]
+            scores[chosen[-1]] = 0
         return chosen
