@@ -1,11 +1,12 @@
 """Train the small generation presets with their default schedules, and score them against the goals.
 
-Usage: python benchmarks/generation.py [layout|texture|mannequins]... [--out DIR] [--steps N]
+Usage: python benchmarks/generation.py [layout|texture|mannequins]... [--out DIR] [--steps N] | --tiny
 Repeating the command continues the runs, and scores them again. Each figure has the untrained model's beside it.
 """
 
 import argparse
 import math
+import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 import torch
 from harness import DATA, hardware, report
 
+from voxloom.config import update
 from voxloom.engine.metrics_logger import read_records
 from voxloom.engine.run import train
 from voxloom.engine.settings import Cadence
@@ -51,11 +53,16 @@ GOALS = {
 }
 # Validation chose the model file on the figures of seed 0, so others are scored.
 SCORING = {"seed": 1, "backbone_weights": "none", "inversions": 0}
+TINY = {"model.resolution": 32, "batch_size": 4, "validation_samples": 4, "critic.widths": (4, 8)}
+TINY_STAGES = {"mannequins": {"model.field.width": 16}, "texture": {"backbone_weights": "none"}}
 
 
-def measure(stage: str, out: Path, steps: int | None) -> None:
+def measure(stage: str, out: Path, steps: int | None, tiny: bool = False) -> tuple[dict, dict]:
+    """The trained model's scores, and the untrained one's."""
     preset, data = STAGES[stage]
     task, settings = PRESETS[preset]
+    if tiny:
+        data, settings = "simulated:32", update(settings, TINY | TINY_STAGES[stage])
     settings, origin = replace(settings, data=data, steps=steps or settings.steps), {"preset": preset}
     run, idle = out / stage, out / f"{stage}-untrained"
     fresh, wall, cpu = not run.exists(), time.perf_counter(), time.process_time()
@@ -68,7 +75,8 @@ def measure(stage: str, out: Path, steps: int | None) -> None:
     frozen = replace(settings.optimizer, lr=1e-30)
     once = replace(settings, steps=1, optimizer=frozen, validation_samples=2, every=Cadence(preview=1))
     train(task, once, idle, _origin=origin)
-    trained, untrained = (evaluate(each, data, SCORING)["metrics"] for each in (run, idle))
+    scoring = SCORING | ({"samples": 8} if tiny else {})
+    trained, untrained = (evaluate(folder, data, scoring)["metrics"] for folder in (run, idle))
     last = [record for record in read_records(run) if record["phase"] == "validation"][-1]  # It chose nothing.
     for name, (least, greatest) in GOALS[stage].items():
         note = f"untrained {untrained.get(name, math.nan):.3f}"
@@ -77,6 +85,14 @@ def measure(stage: str, out: Path, steps: int | None) -> None:
             report(f"  {name}", trained.get(name, math.nan), least, note=note)
         if greatest is not None:
             report(f"  {name}", trained.get(name, math.nan), greatest, at_most=True, note=note)
+    return trained, untrained
+
+
+def all_tiny(out: Path) -> None:
+    trained, untrained = measure("mannequins", out, 60, tiny=True)
+    assert trained["coverage_error"] < 0.8 * untrained["coverage_error"] and trained["view_consistency"] > 0.5
+    trained, untrained = measure("texture", out, 40, tiny=True)
+    assert trained["l1"] < 0.8 * untrained["l1"]
 
 
 def main() -> None:
@@ -84,11 +100,17 @@ def main() -> None:
     parser.add_argument("stages", nargs="*", help="by default, all")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmark-generation"))
     parser.add_argument("--steps", type=int)
+    parser.add_argument(
+        "--tiny", action="store_true", help="a few steps on mannequins, to check that both stages learn"
+    )
     arguments = parser.parse_args()
     if not set(arguments.stages) <= set(STAGES):
         parser.error(f"the stages are {', '.join(STAGES)}")
     keep_freed_memory()
     print(f"{hardware()}; threads: {torch.get_num_threads()}")
+    if arguments.tiny:
+        with tempfile.TemporaryDirectory() as folder:
+            return all_tiny(Path(folder))
     for stage in arguments.stages or STAGES:
         measure(stage, arguments.out, arguments.steps)
 

@@ -163,6 +163,34 @@ def test_a_model_starts_another_with_other_classes(words, cli, layout_run, textu
     assert not (tmp_path / "out").exists()
 
 
+@STAGES
+def test_init_keeps_the_framing_and_so_does_continuing(words, cli, layout_run, texture_run, tmp_path):
+    parent, data = layout_run if words is TINY_LAYOUT else texture_run, write_people(tmp_path / "data", 4, first=100)
+    for path in data.glob("*/*.png"):  # Square pictures of smaller figures would be framed otherwise.
+        with Image.open(path) as image:
+            image.crop((-14, -8, 34, 40)).save(path)
+    for steps in (1, 2):
+        result = cli(*words, "--data", data, "--init", parent, "--steps", steps, "--out", tmp_path / "run")
+        assert result.code == 0, result.err
+        before, after = (read_model(run)[0]["preprocessing"] | {"mean_colors": 0} for run in (parent, tmp_path / "run"))
+        assert after == before
+
+
+def test_settings_that_are_given_replace_their_part_of_the_framing(cli, layout_run, tmp_path):
+    words = [*TINY_LAYOUT, "--data", write_people(tmp_path / "data", 4, first=100), "--init", layout_run, "--steps", 1]
+    assert cli(*words, "--model.resolution", 16, "--model.turn-degrees", 90, "--out", tmp_path / "run").code == 0
+    before, after = (read_model(run)[0]["preprocessing"] for run in (layout_run, tmp_path / "run"))
+    assert (after["frame"], after["turn"]) == ([16, 10], pytest.approx(np.pi / 2))
+    assert (after["box"], after["hull"]) == (before["box"], before["hull"])
+
+
+def test_init_keeps_the_backgrounds_that_its_parent_painted(cli, tmp_path):
+    words = [*TINY_TEXTURE, "--data", write_people(tmp_path / "data", 4), "--steps", 1]
+    assert cli(*words, "--dataset.mask-background", "false", "--out", tmp_path / "parent").code == 0
+    assert cli(*words, "--init", tmp_path / "parent", "--out", tmp_path / "run").code == 0
+    assert read_model(tmp_path / "run")[0]["preprocessing"]["masked"] is False
+
+
 def test_the_demo_writes_its_page(tmp_path):
     from voxloom.generate.demo import demo
 

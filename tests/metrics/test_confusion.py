@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -11,6 +12,14 @@ def scores(truth, prediction):
 def test_an_absent_class_is_undefined():
     expected = {"iou/a": 1 / 2, "iou/b": 2 / 3, "miou": 7 / 12, "accuracy": 0.75}
     assert scores([0, 0, 1, 1], [0, 1, 1, 1]) == pytest.approx(expected)
+
+
+def test_arrays_of_any_width_count_as_tensors_do():
+    truth, prediction = np.array([0, 19, 19, 7], np.uint8), np.array([0, 19, -1, 19], np.int8)
+    confusion = confusion_matrix(truth, prediction, 20)
+    assert torch.equal(confusion, confusion_matrix(torch.from_numpy(truth).long(), torch.from_numpy(prediction), 20))
+    assert confusion.nonzero().tolist() == [[0, 0], [7, 19], [19, 19], [19, 20]]
+    assert class_metrics(confusion.numpy(), "abcdefghijklmnopqrst")["iou/t"] == pytest.approx(1 / 3)
 
 
 def test_ignored_labels_do_not_count_and_missing_predictions_do():

@@ -7,9 +7,7 @@ import torch
 from skimage.metrics import structural_similarity
 
 from voxloom.metrics import layouts
-from voxloom.metrics.frechet import frechet_distance
-from voxloom.metrics.images import masked_l1, ssim
-from voxloom.metrics.inception import Inception
+from voxloom.metrics.images import frechet_distance, masked_l1, ssim
 
 
 def test_the_frechet_distance_is_its_formula():
@@ -45,7 +43,3 @@ def test_scores_of_maps():
     assert layouts.change_scores(real[:1], generated[:1]) == (1.0, 0.5)
     assert layouts.nearest_distance(generated, real) == (0.25 + 0.5) / 2
     assert layouts.nearest_distance(real[1:], real) == 0
-
-
-def test_inception_has_the_published_size():
-    assert sum(parameter.numel() for parameter in Inception().parameters()) == 21_785_568

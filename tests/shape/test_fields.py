@@ -143,6 +143,8 @@ def test_faces_that_are_there_twice_leave_the_signs_right():
     assert is_inside(filled, probes) == [True, True, True, False]
     assert is_inside(hollow, probes) == [False, True, True, False]
     assert is_inside(side_by_side, probes) == [True] * 4
+    double_sided = Mesh(side_by_side.xyz, np.concatenate([side_by_side.faces, side_by_side.faces[:, ::-1]]))
+    assert distances(double_sided, (0.9, 0, 0), (1.1, 0, 0)) == pytest.approx([-1, -1], abs=0.03)
     for backs in (1, 6, 11):
         assert is_inside(joined((xyz, faces[:backs, ::-1]), (xyz, faces)), probes) == [True, True, True, False]
 

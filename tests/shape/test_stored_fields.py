@@ -36,6 +36,23 @@ def test_a_format_1_run_continues(cli, tmp_path, name):
     assert_close(after["learning"]["weights"], before["learning"]["weights"], rtol=0, atol=0.01)
 
 
+def test_a_run_from_python_stores_its_tasks_name_and_continues(cli, tmp_path):
+    settings = {"rounds": 1, "resolution": 16, "steps": 2, "samples.pool": 256, "samples.points": 64}
+    assert voxloom.shape.evolve(STORED / "hash", tmp_path, **settings).finished
+    assert "\ntask: shape-evolve\n" in (tmp_path / "config.yaml").read_text()
+    assert cli("train", tmp_path / "config.yaml", "--out", tmp_path, "--steps", 3).code == 0
+
+
+def test_a_run_that_names_its_task_by_the_first_releases_import_path_continues(cli, tmp_path):
+    run = shutil.copytree(STORED, tmp_path / "stored") / "evolved"
+    config, before = (run / "config.yaml").read_text(), read_checkpoint(run / "checkpoint.pt")
+    assert "task: shape-evolve" in config
+    (run / "config.yaml").write_text(config.replace("shape-evolve", "voxloom.shape.evolution:EvolveTask"))
+    result = cli("train", run / "config.yaml", "--out", run, "--steps", before["settings"]["steps"] + 1)
+    assert result.code == 0, result.err
+    assert read_checkpoint(run / "checkpoint.pt")["progress"]["step"] > before["progress"]["step"]
+
+
 def test_distances_beyond_the_cube_are_those_to_the_surface():
     field = voxloom.load(Path(__file__).parents[1] / "stored" / "shape-1" / "hash")
     xyz = np.asarray(field.mesh(64).xyz)

@@ -6,6 +6,7 @@ from typing import Any
 
 from voxloom.cli.flags import MODEL_HELP, add_overwrite_flag, given
 from voxloom.cli.training import add_training_flags, run_training
+from voxloom.config import parse_flags, require, update
 
 _METHODS = ("polynomial", "autodiff", "averaged", "central", "forward")
 _RADIUS = "of the derivatives' neighbourhood, in the mesh's units (default: automatic)"
@@ -72,7 +73,6 @@ def run(arguments: argparse.Namespace) -> int | None:
 def _fit(arguments: argparse.Namespace) -> int:
     import torch
 
-    from voxloom.config import parse_flags, require
     from voxloom.presets import find_recipe
     from voxloom.shape.fit import FitTask
 
@@ -83,7 +83,6 @@ def _fit(arguments: argparse.Namespace) -> int:
 
 
 def _edit(arguments: argparse.Namespace) -> int:
-    from voxloom.config import require
     from voxloom.engine.model_file import MODEL_NAME, locate_model
     from voxloom.io.files import refuse_overwrite
     from voxloom.models import open_model
@@ -117,7 +116,6 @@ def _mesh(arguments: argparse.Namespace) -> None:
 
 
 def _render(arguments: argparse.Namespace) -> None:
-    from voxloom.config import require, update
     from voxloom.datasets.simulated.shapes import open_shape
     from voxloom.io.images import IMAGE_SUFFIXES, write_image
     from voxloom.shape.render import RenderSettings

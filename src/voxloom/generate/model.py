@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from voxloom.config import to_plain, update
+from voxloom.config import require, to_plain, update
 from voxloom.datasets.labelled import Classes
 from voxloom.datasets.people.dataset import People, PeopleSettings, fit_to_frame, same_proportions
 from voxloom.datasets.people.parts import Parts
@@ -44,8 +44,10 @@ def _pictures(values: Any, channels: int, frame: tuple[int, int], fill: Tensor |
     pictures = as_tensor(values).cpu()
     if pictures.ndim != 4 or pictures.shape[1] != channels or not pictures.numel():
         raise InputError(f"{name} must have shape (B, {channels}, H, W), not {tuple(pictures.shape)}.")
-    if not -0.01 <= float(pictures.min()) <= float(pictures.max()) <= 1.01:
-        raise InputError(f"{name} must lie in 0..1. Divide 8-bit values by 255.")
+    require(
+        -0.01 <= float(pictures.min()) <= float(pictures.max()) <= 1.01,
+        f"{name} must lie in 0..1. Divide 8-bit values by 255.",
+    )
     return torch.stack([fit_to_frame(picture, frame, fill) for picture in pictures.float()])
 
 
@@ -116,12 +118,11 @@ class TextureModel:
 
     @torch.no_grad()
     def paint(self, planes: Any, codes: Any) -> Tensor:
-        """(B, 3, H, W) photographs of (B, K, h, w) planes, on the CPU. `codes` is (B, code_size), or one row for all."""
+        """(B, 3, H, W) photographs of (B, K, h, w) planes, on the CPU. `codes` is (B or 1, code_size)."""
         background = torch.eye(len(self.parts))[0, :, None, None]
         planes = _pictures(planes, len(self.parts), self.frame, background, "Planes")
         codes, device = as_rows(codes, self.network.settings.code_size, torch.float32, "Codes"), self.network.device
-        if len(codes) not in (1, len(planes)):
-            raise InputError(f"{len(planes)} maps need one code or {len(planes)}, not {len(codes)}.")
+        require(len(codes) in (1, len(planes)), f"{len(planes)} maps need one code or {len(planes)}, not {len(codes)}.")
         codes, rows = codes.expand(len(planes), -1), batches_of(len(planes), self.frame)
         return torch.cat([self.network(planes[r].to(device), codes[r].to(device)).clamp(0, 1).cpu() for r in rows])
 

@@ -16,7 +16,6 @@ from voxloom.config import require
 from voxloom.datasets.class_list import CLASSES_FILE
 from voxloom.datasets.people.dataset import photo_planes, read_person, read_planes, whiten
 from voxloom.datasets.people.files import Pair
-from voxloom.errors import InputError
 from voxloom.generate import animations
 from voxloom.generate.features import pretrained_resnet
 from voxloom.generate.inversion import invert_layout, invert_texture
@@ -99,8 +98,7 @@ def people_outputs(out: Path, request: Request, model: Path, *, overwrite: bool)
 def _check(texture: TextureModel | None, request: Request) -> None:
     painting = {"--reference": request.reference, "--edit": request.edit, "--morph texture": "texture" in request.morph}
     for flag, given in painting.items():
-        if given and texture is None:
-            raise InputError(f"{flag} needs a texture model. Add --texture MODEL.")
+        require(texture is not None or not given, f"{flag} needs a texture model. Add --texture MODEL.")
 
 
 def _choose(
@@ -112,8 +110,7 @@ def _choose(
     figures, codes = layout.draw(count, seed=seed), None if texture is None else texture.draw(count, seed=seed)
     if request.edit_labels is not None:
         person = read_person(Pair(request.edit, request.edit_labels), palette)
-        if not person.values().any():
-            raise InputError(f"{request.edit_labels} is all background. Give the map of a person.")
+        require(bool(person.values().any()), f"{request.edit_labels} is all background. Give the map of a person.")
         fitted = invert_layout(layout, read_planes(person, layout.parts, layout.frame), request.edit_steps)
         figures = Figures.join([fitted, figures[1:]])
         if texture is not None and codes is not None and person.photo is not None:

@@ -1,4 +1,6 @@
-"""How near pictures are to one another. All take (B, C, H, W) values in 0..1, and give (B,) scores."""
+"""How near pictures are to one another, in pairs and as sets. Pictures are (B, C, H, W) values in 0..1."""
+
+import math
 
 import torch
 from torch import Tensor
@@ -6,13 +8,13 @@ from torch.nn import functional
 
 
 def masked_l1(first: Tensor, second: Tensor, weights: Tensor) -> Tensor:
-    """The mean absolute difference, with pixels weighed by (B, 1, H, W) `weights`."""
+    """(B,) mean absolute differences, with pixels weighed by (B, 1, H, W) `weights`."""
     error = ((first - second).abs() * weights).mean(dim=(1, 2, 3))
     return error / weights.mean(dim=(1, 2, 3)).clamp(min=1e-8)
 
 
 def ssim(first: Tensor, second: Tensor) -> Tensor:
-    """Structural similarity (Wang et al., 2004), with a Gaussian window of 1.5 pixels."""
+    """(B,) structural similarities (Wang et al., 2004), with a Gaussian window of 1.5 pixels."""
     reach = min(5, (min(first.shape[2:]) - 1) // 2)
     window = (-torch.arange(-reach, reach + 1).to(first).square() / (2 * 1.5**2)).softmax(dim=0)
 
@@ -26,3 +28,17 @@ def ssim(first: Tensor, second: Tensor) -> Tensor:
     variances = local_mean(first.square() + second.square()) - a.square() - b.square()
     brightness = (2 * a * b + 0.01**2) / (a.square() + b.square() + 0.01**2)
     return (brightness * (2 * covariance + 0.03**2) / (variances + 0.03**2)).mean(dim=1)
+
+
+def frechet_distance(first: Tensor, second: Tensor) -> float:
+    """The Fréchet distance |m1 - m2|^2 + tr(C1 + C2 - 2 (C1 C2)^1/2) of (N, D) and (M, D) features.
+
+    It is NaN with fewer than two of either, and biased upwards on small sets: compare only equal counts.
+    """
+    if min(len(first), len(second)) < 2:
+        return math.nan
+    sets = first.double().cpu(), second.double().cpu()
+    # With C = R^T R, the trace of the root is the sum of the singular values of R1 R2^T, even where C is singular.
+    a, b = (torch.linalg.qr((x - x.mean(dim=0)) / math.sqrt(len(x) - 1), mode="r").R for x in sets)
+    means = (sets[0].mean(dim=0) - sets[1].mean(dim=0)).square().sum()
+    return max(0.0, float(means + a.square().sum() + b.square().sum() - 2 * torch.linalg.svdvals(a @ b.T).sum()))

@@ -30,8 +30,8 @@ _BLUR_BEGINS = 2.3
 class Derivatives:
     """The derivatives of a scalar field in two or three dimensions.
 
-    Points are (..., D) arrays or tensors, in the field's own frame and unit. Results are tensors of their type, on their
-    device, without gradients.
+    Points are (..., D) arrays or tensors, in the field's own frame and unit. Results are tensors of their type, on
+    their device, without gradients.
 
     Args:
         field: From an (N, D) tensor of points to N values.

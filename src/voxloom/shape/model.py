@@ -64,10 +64,13 @@ class CubeField:
 
     @functools.cached_property
     def _probes(self) -> Tensor:
-        surface = extract(CubeField(self.network), 128)
-        if not len(surface.faces):
+        if not len(self._surface.faces):
             return (2 * torch.rand(_PROBES, 3, generator=torch.Generator().manual_seed(0)) - 1).to(self.device)
-        return sample_surface(surface, _PROBES).xyz.float().to(self.device)
+        return sample_surface(self._surface, _PROBES).xyz.float().to(self.device)
+
+    @functools.cached_property
+    def _surface(self) -> Mesh:
+        return extract(CubeField(self.network), 128)
 
 
 class _WholeSpaceField(CubeField):
@@ -77,16 +80,15 @@ class _WholeSpaceField(CubeField):
         values = super()._distances(points)
         beyond = (points - points.clamp(-1, 1)).norm(dim=1)
         outside = torch.nonzero((beyond > 0) & beyond.isfinite())[:, 0]
-        if not len(outside) or self._surface is None:
+        if not len(outside) or not len(self._surface.faces):
             return values
-        nearest = self._surface.nearest(points[outside].detach()).xyz.to(points)
+        nearest = self._tree.nearest(points[outside].detach()).xyz.to(points)
         share = (beyond[outside] / _BLENDED).clamp(max=1)
         return values.index_put((outside,), values[outside].lerp((points[outside] - nearest).norm(dim=1), share))
 
     @functools.cached_property
-    def _surface(self) -> MeshDistance | None:
-        surface = extract(CubeField(self.network), 128)
-        return MeshDistance(surface.xyz, surface.faces) if len(surface.faces) else None
+    def _tree(self) -> MeshDistance:
+        return MeshDistance(self._surface.xyz, self._surface.faces)
 
 
 class Field:

@@ -1,4 +1,4 @@
-"""Pictures of distance fields, by sphere tracing."""
+"""Pictures of distance fields, by sphere tracing and shading."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -9,24 +9,27 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw
 from torch import Tensor
-from torch.linalg import cross
-from torch.nn.functional import normalize
+from torch.linalg import cross, vecdot
+from torch.nn.functional import grid_sample, normalize
 
 from voxloom.config import require
 from voxloom.geometry.camera import look_at
 from voxloom.geometry.curvature import vertex_normals
 from voxloom.geometry.mesh import Mesh
+from voxloom.io.images import read_image
 from voxloom.ops.mesh_distance import MeshDistance
 from voxloom.shape.derivatives import Method
 from voxloom.shape.model import CubeField
-from voxloom.shape.shading import SHADINGS, Shading, Surface, environment_map
 
 Axis = Literal["x", "y", "z"]
+Shading = Literal["normals", "diffuse", "specular", "mirror"]
 PointFunction = Callable[[Tensor], Tensor]
 
 _STEPS = 100
 _TOUCH = 1e-3
 _HALF_VIEW = math.radians(16)
+_LIGHT = (-2.0, -2.5, 0.0)
+"""In the camera's frame."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +62,16 @@ class Subject(NamedTuple):
     distance: PointFunction
     normals: Mapping[str, PointFunction]
     device: torch.device = torch.device("cpu")
+
+
+class _Hits(NamedTuple):
+    """What is shaded, in the camera's frame: x right, y down, z ahead."""
+
+    points: Tensor
+    normals: Tensor
+    """(N, 3) each."""
+    environment: Tensor
+    """(3, H, W) in 0..1, by latitude and longitude."""
 
 
 def field_subject(field: CubeField, normals: Mapping[str, PointFunction]) -> Subject:
@@ -108,14 +121,14 @@ def contact_sheet(subjects: Sequence[Subject], framed: np.ndarray, settings: Ren
     """
     world_from_camera, rays = _camera(framed, settings)
     turn, eye = world_from_camera[:3, :3], world_from_camera[:3, 3]
-    environment, columns = environment_map(settings.environment), []
+    environment, columns = _environment_map(settings.environment), []
     for subject in subjects:
         pixels, points = trace(subject.distance, eye.to(subject.device), (rays @ turn.T).to(subject.device))
         for name, find_normals in subject.normals.items():
-            seen = Surface((points.cpu() - eye) @ turn, find_normals(points).cpu() @ turn, environment)
+            seen = _Hits((points.cpu() - eye) @ turn, find_normals(points).cpu() @ turn, environment)
             panels = torch.ones(len(settings.shadings), len(rays), 3)
             for panel, shading in zip(panels, settings.shadings, strict=True):
-                panel[pixels.cpu()] = SHADINGS[shading](seen).clamp(0, 1)
+                panel[pixels.cpu()] = _SHADINGS[shading](seen).clamp(0, 1)
             image = Image.fromarray((255 * panels).round().byte().view(-1, settings.size, 3).numpy())
             ImageDraw.Draw(image).text((6, 4), name, fill=(0, 0, 0), font_size=max(11, settings.size // 24))
             columns.append(np.asarray(image))
@@ -133,3 +146,54 @@ def _camera(framed: np.ndarray, settings: RenderSettings) -> tuple[Tensor, Tenso
     down, across = torch.cartesian_prod(line, line).T
     rays = normalize(torch.stack([across, down, torch.ones_like(down)], dim=1), dim=1)
     return look_at(centre + (reach * direction).numpy(), centre, up).float(), rays
+
+
+def _environment_map(path: str | None) -> Tensor:
+    """An image's pixels, or a striped sky over a chequered floor, whose lines show every ripple in a mirror."""
+    if path is not None:
+        return torch.tensor(read_image(path)).permute(2, 0, 1) / 255
+    down, around = torch.linspace(0, 1, 256)[:, None], torch.linspace(0, 1, 512)
+    bands, sectors = (6 * math.pi * down).sin(), (8 * math.pi * around).sin()
+    sky = torch.tensor([0.45, 0.65, 0.95])[:, None, None] * (0.8 + 0.3 * (4 * bands).tanh())
+    floor = torch.tensor([0.6, 0.45, 0.3])[:, None, None] * (0.7 + 0.4 * (8 * bands * sectors).tanh())
+    return torch.where(down < 0.5, sky, floor)
+
+
+def _normal_map(seen: _Hits) -> Tensor:
+    return (seen.normals * torch.tensor([1, -1, -1]) + 1) / 2
+
+
+def _diffuse(seen: _Hits) -> Tensor:
+    return (0.15 + 0.85 * vecdot(seen.normals, _to_light(seen)).clamp(min=0))[:, None] * torch.tensor([0.9, 0.85, 0.8])
+
+
+def _specular(seen: _Hits) -> Tensor:
+    return _diffuse(seen) * torch.tensor([0.25, 0.4, 0.7]) + 0.8 * _highlight(seen, 30)
+
+
+def _mirror(seen: _Hits) -> Tensor:
+    x, y, z = _reflected(seen).T
+    places = torch.stack([torch.atan2(x, z) / math.pi, y.clamp(-1, 1).asin() * 2 / math.pi], dim=1)
+    colors = grid_sample(seen.environment[None], places[None, None], padding_mode="border", align_corners=False)
+    return colors[0, :, 0].T + 0.4 * _highlight(seen, 10)
+
+
+def _to_light(seen: _Hits) -> Tensor:
+    return normalize(torch.tensor(_LIGHT) - seen.points, dim=1)
+
+
+def _reflected(seen: _Hits) -> Tensor:
+    rays = normalize(seen.points, dim=1)
+    return rays - 2 * vecdot(rays, seen.normals)[:, None] * seen.normals
+
+
+def _highlight(seen: _Hits, exponent: float) -> Tensor:
+    return vecdot(_reflected(seen), _to_light(seen)).clamp(min=0)[:, None] ** exponent
+
+
+_SHADINGS: dict[str, Callable[[_Hits], Tensor]] = {
+    "normals": _normal_map,
+    "diffuse": _diffuse,
+    "specular": _specular,
+    "mirror": _mirror,
+}

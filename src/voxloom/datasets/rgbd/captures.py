@@ -157,7 +157,7 @@ def capture_of(scene: Scene) -> Capture:
     labels = "".join(file_digest(entry.labels) for entry in scene.entries if entry.labels)
     return Capture(
         scene.path.resolve().name,
-        functools.partial(_same, scene),
+        scene.with_color,
         digest.hexdigest()[:24],
         marks=tuple(marks[index] for index in spread(len(marks), _MARKS)),
         all_marks=frozenset(marks),
@@ -174,10 +174,6 @@ def _mark(depth_image: Path) -> str | None:
     if len(zlib.compress(middle, 1)) < _FEWEST_TELLING_BYTES:
         return None
     return hashlib.sha256(str(size).encode() + middle).hexdigest()[:12]
-
-
-def _same(scene: Scene) -> Scene:
-    return scene
 
 
 def _own_classes(root: Path, scenes: list[Scene]) -> Classes:

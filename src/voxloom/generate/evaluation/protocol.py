@@ -28,7 +28,7 @@ from voxloom.generate.model import (
     dataset_settings,
     restore,
 )
-from voxloom.metrics.frechet import frechet_distance
+from voxloom.metrics.images import frechet_distance
 from voxloom.metrics.layouts import nearest_distance
 from voxloom.progress import track
 

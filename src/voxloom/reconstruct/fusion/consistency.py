@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from voxloom.errors import NoResultError
 from voxloom.geometry.frame import Frame
@@ -14,54 +14,62 @@ _SAMPLES_ACROSS = 20
 _FEWEST_SHARED = 20
 """Samples, below which two frames say nothing of each other."""
 _LEAST_AGREEMENT = 0.4
-_MOST_CONTRADICTING = 0.4
-"""As a share of the neighbouring pairs."""
+_MOST_LEFT_OUT = 0.4
+"""As a share of the frames that could be judged."""
+
+
+def check_wide_baselines(frames: Sequence[Frame], name: object) -> None:
+    """Compare a few frames from all over a capture. A wrong scale or lens hardly shows between neighbours."""
+    pairs = itertools.combinations([DepthSamples(frame, _SAMPLES_ACROSS) for frame in frames], 2)
+    verdicts = list(itertools.starmap(_agree, pairs))
+    if (contradicting := verdicts.count(False)) > max(2, verdicts.count(True)):
+        raise _contradiction(name, f"{contradicting} of {contradicting + verdicts.count(True)} sampled pairs do")
+
+
+def consistent_frames(frames: Iterable[Frame], name: object) -> Iterator[Frame]:
+    """The frames, less those that contradict the last one kept, as after a jump in tracking. Many give no result."""
+    stream = (DepthSamples(frame, _SAMPLES_ACROSS) for frame in frames)
+    head, left_out, confirmed = list(itertools.islice(stream, 3)), [], 0
+    # The first frame has none before it, so the next two judge it.
+    if len(head) == 3 and _is_outlier(*head):
+        left_out.append(head.pop(0).frame.name)
+    kept = previous = head[0]
+    yield kept.frame
+    for current, following in itertools.pairwise(itertools.chain(head[1:], stream, [None])):
+        assert current is not None
+        agrees = _agree(kept, current)
+        # A frame that shares nothing with the last one kept is judged by its own neighbours.
+        continues_a_jump = agrees is None and previous is not kept and _agree(previous, current)
+        lone_outlier = agrees is None and following is not None and _is_outlier(current, following, kept)
+        if agrees is False or continues_a_jump or lone_outlier:
+            left_out.append(current.frame.name)
+        else:
+            kept, confirmed = current, confirmed + bool(agrees)
+            yield current.frame
+        previous = current
+    if len(left_out) > max(1, _MOST_LEFT_OUT * (confirmed + len(left_out))):
+        raise _contradiction(name, f"{len(left_out)} frames do, the first being {left_out[0]}")
+    if left_out:
+        _log.warning("Left out %d frames that contradict their neighbours, such as %s.", len(left_out), left_out[0])
 
 
 def _agree(first: DepthSamples, second: DepthSamples) -> bool | None:
-    """None if the two share too little to tell."""
-    on_surface, in_free_space = first.compare(second.points) + second.compare(first.points)
+    """None if the two share too little to tell. Free-space violations count twice, since one side's are hidden."""
+    on_surface, in_free_space = first.compare(second) + second.compare(first)
     if on_surface + in_free_space < _FEWEST_SHARED:
         return None
     return bool(on_surface > _LEAST_AGREEMENT * (on_surface + 2 * in_free_space))
 
 
-def _is_outlier(verdicts: tuple[bool | None, bool | None], first: DepthSamples, second: DepthSamples) -> bool:
-    """Whether a frame with these verdicts is at odds with two neighbours that agree with each other."""
+def _is_outlier(frame: DepthSamples, first: DepthSamples, second: DepthSamples) -> bool:
+    """Whether a frame is at odds with two others that agree with each other."""
+    verdicts = _agree(frame, first), _agree(frame, second)
     return False in verdicts and True not in verdicts and bool(_agree(first, second))
 
 
-def consistent_frames(frames: Iterable[Frame], name: object) -> Iterator[Frame]:
-    """The frames, without any that contradicts its neighbours. If many do, no reading of them is right."""
-    stream, left_out = (DepthSamples(frame, _SAMPLES_ACROSS) for frame in frames), []
-    # The first frame has no earlier neighbour, so the next two judge it.
-    head = list(itertools.islice(stream, 3))
-    if len(head) == 3 and _is_outlier((_agree(head[0], head[1]), _agree(head[0], head[2])), *head[1:]):
-        left_out.append(head.pop(0).frame.name)
-
-    verdicts: list[bool | None] = []
-    previous, current, with_previous = None, head[0], None
-    for following in itertools.chain(head[1:], stream):
-        with_following = _agree(current, following)
-        if previous is not None and _is_outlier((with_previous, with_following), previous, following):
-            left_out.append(current.frame.name)
-            with_following = True  # The frame before the outlier is the neighbour now, and agrees.
-        else:
-            previous = current
-            yield current.frame
-        verdicts.append(with_following)
-        current, with_previous = following, with_following
-
-    judged, contradicting = len(verdicts) - verdicts.count(None), verdicts.count(False)
-    if contradicting > _MOST_CONTRADICTING * judged:
-        raise NoResultError(
-            f"The views of {name} contradict each other: {contradicting} of {judged} neighbouring pairs do, so a mesh "
-            "would be wrong. Check that poses and images are in the same order, and --intrinsics, --depth-scale, "
-            "--axes and --poses. If things moved and the poses are right, add --exact-poses."
-        )
-    if with_previous is False:
-        left_out.append(current.frame.name)
-    else:
-        yield current.frame
-    if left_out:
-        _log.warning("Left out %d frames that contradict their neighbours, such as %s.", len(left_out), left_out[0])
+def _contradiction(name: object, evidence: str) -> NoResultError:
+    return NoResultError(
+        f"The views of {name} contradict each other: {evidence}, so a mesh would be wrong. Check that poses and images "
+        "are in the same order, and --intrinsics, --depth-scale, --axes and --poses. If things moved and the poses are "
+        "right, add --exact-poses."
+    )

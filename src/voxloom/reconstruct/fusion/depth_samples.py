@@ -1,5 +1,7 @@
 """What a few pixels of a depth image say: where its surface is, and how far its depths can be believed."""
 
+import math
+
 import numpy as np
 
 from voxloom.errors import InputError
@@ -9,8 +11,9 @@ FARTHEST = 200.0
 """Metres. Greater depths are far likelier to be in another unit."""
 _ALWAYS_BELIEVED = 10.0
 """Metres: the reach of the best depth cameras."""
-_TOLERANCE = 0.03
-"""How far two depths that agree may differ, as a share."""
+_LIMIT_SAMPLES_ACROSS = 40
+_DEPTH_TOLERANCE, _BASELINE_TOLERANCE = 0.03, 0.1
+"""How far two depths that agree may differ: shares of the depth, and of the way over which the poses have drifted."""
 
 
 class DepthSamples:
@@ -29,16 +32,18 @@ class DepthSamples:
         """(N, 3) in the world."""
         self.unit_area = stride**2 / (intrinsics[0, 0] * intrinsics[1, 1])
         """What a sample covers at a depth of one metre."""
-        self._pixel_from_world, self._tolerance = np.linalg.inv(world_from_pixel), _TOLERANCE + 1 / intrinsics[0, 0]
+        self._pixel_from_world, self._pixel_angle = np.linalg.inv(world_from_pixel), 1 / intrinsics[0, 0]
 
-    def compare(self, points: np.ndarray) -> np.ndarray:
-        """How many (N, 3) world points lie on this depth, and how many in its free space. Others may be hidden."""
-        x, y, z = self._pixel_from_world @ (points - self._position).T
+    def compare(self, other: "DepthSamples", which: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """How many of another's samples lie on this depth, and how many in its free space. The rest may be hidden."""
+        x, y, z = self._pixel_from_world @ (other.points[which] - self._position).T
         height, width = self._image.shape
         in_view = (x > -0.5 * z) & (x < (width - 0.51) * z) & (y > -0.5 * z) & (y < (height - 0.51) * z)
         x, y, z = x[in_view], y[in_view], z[in_view]
         measured = self._image[(y / z + 0.5).astype(int), (x / z + 0.5).astype(int)]
-        ahead, margin = measured - z, self._tolerance * measured
+        drift = _BASELINE_TOLERANCE * math.dist(self._position, other._position)
+        margin = (_DEPTH_TOLERANCE + self._pixel_angle) * measured + drift
+        ahead = np.where(measured > 0, measured - z, -np.inf)
         return np.array([np.count_nonzero(np.abs(ahead) < margin), np.count_nonzero(ahead >= margin)])
 
 
@@ -49,17 +54,23 @@ def depth_image(frame: Frame) -> np.ndarray:
     return frame.depth.numpy()
 
 
-def depth_limit(frame: Frame) -> float:
-    """How many metres of a frame are believed: past all but its stray depths, and short of a renderer's far plane."""
+def depth_limit(frame: Frame, previous: Frame | None = None) -> float:
+    """How many metres of a frame are believed: past the bulk of its depths, and short of a renderer's far plane.
+
+    Its farthest tenth may be stray returns, so that is believed only if the `previous` frame measured it too.
+    """
     image = depth_image(frame)
-    stride = max(1, max(image.shape) // 40)
-    lattice = image[::stride, ::stride]
-    largest = float(lattice.max())
-    if 1.5 * largest < _ALWAYS_BELIEVED:
+    stride = max(1, max(image.shape) // _LIMIT_SAMPLES_ACROSS)
+    if 1.5 * (largest := float(image[::stride, ::stride].max())) < _ALWAYS_BELIEVED:
         return _ALWAYS_BELIEVED
+    samples, ceiling = DepthSamples(frame, _LIMIT_SAMPLES_ACROSS), FARTHEST
+    depths, rest = samples.depths, samples.depths[samples.depths < largest]
     # A far plane is one depth that many pixels share, well beyond all the rest.
-    rest = lattice[(lattice > 0) & (lattice < largest)]
-    far = float(np.quantile(rest, 0.99)) if len(rest) else largest
-    if largest > 2 * far and np.count_nonzero(lattice == largest) > 0.01 * lattice.size:
-        return min(FARTHEST, max(min(_ALWAYS_BELIEVED, 0.99 * largest), 1.5 * far))
-    return float(np.clip(1.5 * np.quantile(lattice[lattice > 0], 0.99), _ALWAYS_BELIEVED, FARTHEST))
+    if 0 < len(rest) < 0.99 * len(depths) and largest > 2 * np.quantile(rest, 0.99):
+        depths, ceiling = rest, min(FARTHEST, 0.99 * largest)
+    bulk, tail = np.minimum(np.maximum(1.5 * np.quantile(depths, (0.9, 0.99)), _ALWAYS_BELIEVED), ceiling).tolist()
+    doubtful = (samples.depths > bulk) & (samples.depths <= tail)
+    if previous is None or not doubtful.any():
+        return bulk
+    confirmed, _ = DepthSamples(previous, 1).compare(samples, doubtful)
+    return tail if confirmed > doubtful.sum() / 4 else bulk

@@ -20,7 +20,7 @@ from voxloom.ops.isosurface import BlockSurface, mesh_blocks
 from voxloom.ops.tsdf import REACH, SIDE, BlockTable, View, Voxels, integrate, touched_boxes
 from voxloom.progress import progress
 from voxloom.reconstruct.fusion import budget
-from voxloom.reconstruct.fusion.consistency import consistent_frames
+from voxloom.reconstruct.fusion.consistency import check_wide_baselines, consistent_frames
 from voxloom.reconstruct.fusion.depth_samples import FARTHEST, depth_image, depth_limit
 
 _SAMPLED_FRAMES = 8
@@ -36,6 +36,7 @@ class Volume:
         self.frames = 0
         """How many frames have been added."""
         self._grid: Grid | None = None
+        self._previous: Frame | None = None
         self._table, self._voxels, self._most_blocks = BlockTable(), Voxels(), budget.most_blocks()
         self._nearest_depth = math.inf
 
@@ -45,7 +46,7 @@ class Volume:
         self._grid = self._grid or Grid(corner, self.voxel_size, (1, 1, 1))
         if (corner - self._grid.origin).abs().max() > REACH / 2 * SIDE * self.voxel_size:
             raise InputError(f"{frame.name} is millions of voxels from the first frame. Check its pose, and the unit.")
-        view = view_of(frame, self._grid, self.truncation, self.max_depth or depth_limit(frame))
+        view = view_of(frame, self._grid, self.truncation, self.max_depth or depth_limit(frame, self._previous))
         touched = self._table.touch(touched_boxes(view), self._most_blocks)
         if touched is None:
             fitting = round_size(2 * self.voxel_size, up=True)
@@ -54,7 +55,7 @@ class Volume:
             self._nearest_depth = min(self._nearest_depth, float(view.depth[view.depth > 0].min(initial=math.inf)))
         self._voxels.reserve(self._table.count, color=frame.color is not None, labels=frame.labels is not None)
         integrate(self._voxels, self._table.coords, touched, view)
-        self.frames += 1
+        self.frames, self._previous = self.frames + 1, frame
 
     def mesh(self, *, min_views: int = 1) -> Mesh:
         """The surface where at least `min_views` frames measured it, in metres in the poses' world frame.
@@ -116,24 +117,25 @@ def fuse(
         voxel_size: In metres. By default, about a hundredth of the typical depth.
         truncation: Half the width of the band around surfaces, in voxels.
         max_depth: Depths beyond this many metres are left out. By default each frame's own depths set the limit.
-        exact_poses: Fuse every frame as it is. Otherwise one that contradicts its neighbours is left out, and if many
-            do, there is no result.
+        exact_poses: Fuse every frame as it is. Otherwise those that contradict the frames before them are left out,
+            and if many do, there is no result.
     """
     _check(1.0 if voxel_size is None else voxel_size, truncation, max_depth)
-    total = len(frames) if isinstance(frames, Sequence) else None
     stream = read_ahead(frames)
     if isinstance(frames, Sequence):
         sample = [frames[index] for index in spread(len(frames), _SAMPLED_FRAMES)]
     else:
         sample = list(itertools.islice(stream, _SAMPLED_FRAMES))
         stream = itertools.chain(sample, stream)
-    if not sample:
-        raise InputError("There are no frames to fuse. Give at least one.")
+    require(len(sample) > 0, "There are no frames to fuse. Give at least one.")
     extent = budget.measure_extent(sample, max_depth or max(map(depth_limit, sample)))
     size = extent.choose_voxel_size(voxel_size) if extent else voxel_size or 0.02
     volume = Volume(size, truncation=truncation, max_depth=max_depth)
-    with progress("Fusing", total) as bar:
-        for frame in stream if exact_poses else consistent_frames(stream, getattr(frames, "path", "these frames")):
+    if not exact_poses:
+        check_wide_baselines(sample, name := getattr(frames, "path", "these frames"))
+        stream = consistent_frames(stream, name)
+    with progress("Fusing", len(frames) if isinstance(frames, Sequence) else None) as bar:
+        for frame in stream:
             volume.add(frame)
             bar.advance()
     return volume
