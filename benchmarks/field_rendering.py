@@ -9,7 +9,7 @@ import time
 import torch
 from harness import best_times, hardware, report
 
-from voxloom.generate.layout.camera import Framing
+from voxloom.generate.layout.framing import Framing
 from voxloom.generate.layout.network import LayoutGenerator, LayoutNetworkSettings
 from voxloom.generate.layout.rendering import render
 

@@ -15,9 +15,8 @@ from voxloom.generate import animations, losses
 from voxloom.generate.discriminators import augment
 from voxloom.generate.evaluation import truth
 from voxloom.generate.evaluation.scores import control_scores
-from voxloom.generate.layout.camera import DISTANCE, MARGIN, Framing
 from voxloom.generate.layout.field import FieldSettings
-from voxloom.generate.layout.framing import fit_framing
+from voxloom.generate.layout.framing import DISTANCE, MARGIN, Framing, fit_framing
 from voxloom.generate.layout.network import LayoutGenerator, LayoutNetworkSettings, to_labels
 from voxloom.generate.layout.rendering import render
 from voxloom.generate.layout.surface import depth_maps, figure_mesh, normal_maps

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from voxloom.generate.features import perceptual_distance
-from voxloom.generate.layout.camera import Viewpoint
-from voxloom.generate.layout.framing import place
+from voxloom.generate.layout.framing import Viewpoint, place
 from voxloom.generate.layout.rendering import Figures
 from voxloom.generate.model import LayoutModel, TextureModel
 from voxloom.metrics.images import masked_l1

@@ -13,7 +13,7 @@ from voxloom.datasets.labelled import Classes
 from voxloom.datasets.people.dataset import People, PeopleSettings, fit_to_frame, same_proportions
 from voxloom.datasets.people.parts import Parts
 from voxloom.errors import InputError
-from voxloom.generate.layout.camera import Framing
+from voxloom.generate.layout.framing import Framing
 from voxloom.generate.layout.network import LayoutGenerator, LayoutNetworkSettings, harden, to_labels
 from voxloom.generate.layout.rendering import Figures
 from voxloom.generate.texture.network import TextureNetwork, TextureNetworkSettings
@@ -30,13 +30,14 @@ def batches_of(count: int, frame: tuple[int, int]) -> Iterator[slice]:
     return (slice(start, min(count, start + size)) for start in range(0, count, size))
 
 
-def _generator(seed: int, stream: int, index: int) -> torch.Generator:
-    return torch.Generator().manual_seed(int(np.random.SeedSequence([seed, stream, index]).generate_state(1)[0]))
-
-
-def _check_draw(count: int, seed: int) -> None:
-    if count < 1 or seed < 0:
-        raise InputError(f"Drawing needs a count of at least 1 and a seed of at least 0, not {count} and {seed}.")
+def _generators(seed: int, stream: int, count: int) -> list[torch.Generator]:
+    """One for each sample, so that a sample does not depend on the count."""
+    require(
+        count >= 1 and seed >= 0,
+        f"Drawing needs a count of at least 1 and a seed of at least 0, not {count} and {seed}.",
+    )
+    states = (np.random.SeedSequence([seed, stream, index]).generate_state(1)[0] for index in range(count))
+    return [torch.Generator().manual_seed(int(state)) for state in states]
 
 
 def _pictures(values: Any, channels: int, frame: tuple[int, int], fill: Tensor | float, name: str) -> Tensor:
@@ -70,8 +71,7 @@ class LayoutModel:
 
     def draw(self, count: int, *, seed: int = 0) -> Figures:
         """Random codes and views. Figure i of a seed is the same whatever the count."""
-        _check_draw(count, seed)
-        return Figures.join([self.network.draw(1, _generator(seed, _FIGURE_STREAM, i)) for i in range(count)])
+        return Figures.join([self.network.draw(1, rng) for rng in _generators(seed, _FIGURE_STREAM, count)])
 
     @torch.no_grad()
     def planes(self, figures: Figures) -> Tensor:
@@ -105,9 +105,8 @@ class TextureModel:
 
     def draw(self, count: int, *, seed: int = 0) -> Tensor:
         """(count, code_size) random codes. Code i of a seed is the same whatever the count."""
-        _check_draw(count, seed)
         size = self.network.settings.code_size
-        return torch.stack([torch.randn(size, generator=_generator(seed, _TEXTURE_STREAM, i)) for i in range(count)])
+        return torch.stack([torch.randn(size, generator=rng) for rng in _generators(seed, _TEXTURE_STREAM, count)])
 
     @torch.no_grad()
     def encode(self, photos: Any) -> Tensor:

@@ -19,7 +19,7 @@ from voxloom.datasets.people.files import Pair
 from voxloom.generate import animations
 from voxloom.generate.features import pretrained_resnet
 from voxloom.generate.inversion import invert_layout, invert_texture
-from voxloom.generate.layout.camera import DISTANCE
+from voxloom.generate.layout.framing import DISTANCE
 from voxloom.generate.layout.network import to_labels
 from voxloom.generate.layout.rendering import Figures
 from voxloom.generate.layout.surface import depth_maps, figure_mesh, normal_maps
@@ -76,7 +76,9 @@ def generate(
     layout: LayoutModel, texture: TextureModel | None, out: Path, request: Request, palette: Sequence[str] = ()
 ) -> int:
     """Write what was asked for under `out`, and return the number of files. `palette` decodes colour-coded maps."""
-    _check(texture, request)
+    painting = {"--reference": request.reference, "--edit": request.edit, "--morph texture": "texture" in request.morph}
+    for flag, given in painting.items():
+        require(texture is not None or not given, f"{flag} needs a texture model. Add --texture MODEL.")
     figures, codes = _choose(layout, texture, request, palette)
     written = [out / CLASSES_FILE]
     for index in track(range(request.count), "Drawing"):
@@ -93,12 +95,6 @@ def people_outputs(out: Path, request: Request, model: Path, *, overwrite: bool)
     numbers = {f"{index:04d}" for index in range(request.count)}
     outputs.check(*(path for path in outputs.existing_others() if path.name.partition(".")[0] in numbers))
     return outputs
-
-
-def _check(texture: TextureModel | None, request: Request) -> None:
-    painting = {"--reference": request.reference, "--edit": request.edit, "--morph texture": "texture" in request.morph}
-    for flag, given in painting.items():
-        require(texture is not None or not given, f"{flag} needs a texture model. Add --texture MODEL.")
 
 
 def _choose(

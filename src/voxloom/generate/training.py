@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
+from voxloom.config import require
 from voxloom.datasets.people.dataset import Loaded, open_people
 from voxloom.datasets.sources import warn_no_validation
 from voxloom.engine.cursor import Cursor
 from voxloom.engine.task import Samples, Task
-from voxloom.errors import InputError
 from voxloom.report.sections import Section, Table
 
 _log = logging.getLogger(__name__)
@@ -26,10 +26,10 @@ class StageTask(Task):
     def __init__(self, settings: Any) -> None:
         super().__init__(settings)
         self.data = data = open_people(settings.data, settings.dataset, settings.model.resolution)
-        if not data.train:
-            raise InputError(
-                f"{settings.data} has no people to train on: all are in validation or test folders. Add a train one."
-            )
+        require(
+            len(data.train) > 0,
+            f"{settings.data} has no people to train on: all are in validation or test folders. Add a train one.",
+        )
         if not data.validation:
             warn_no_validation(settings.data, "people")
         _log.info("%d people train and %d validate.", len(data.train), len(data.validation))

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from voxloom.errors import InputError
+from voxloom.config import require
 from voxloom.geometry.curvature import area_vectors
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.mesh import Mesh
@@ -18,8 +18,8 @@ from voxloom.metrics.confusion import class_metrics, confusion_matrix
 from voxloom.metrics.depth import depth_metrics
 from voxloom.metrics.surface import match_points, nearest_points
 from voxloom.ops.raster import rasterize
-from voxloom.reconstruct.fusion.depth_samples import depth_limit
-from voxloom.reconstruct.fusion.volume import fuse, read_ahead
+from voxloom.reconstruct.fusion.depth_samples import depth_image, depth_limit
+from voxloom.reconstruct.fusion.volume import fuse, prefetched
 
 THRESHOLD = 0.05
 _SPACING = 0.02
@@ -44,16 +44,15 @@ def score_held_out(frames: Sequence[Frame], mesh_of: Callable[[Sequence[Frame]],
 
     Frames are held out in runs, since one frame of a video is nearly a copy of the next.
     """
-    if len(frames) < _HELD_OUT_EVERY:
-        raise InputError(f"Fusion is scored on frames that it did not use, which takes {_HELD_OUT_EVERY} or more.")
+    require(
+        len(frames) >= _HELD_OUT_EVERY,
+        f"Fusion is scored on frames that it did not use, which takes {_HELD_OUT_EVERY} or more.",
+    )
     run = np.arange(len(frames)) * min(_RUNS, len(frames)) // len(frames)
     held = run % _HELD_OUT_EVERY == 1
-    used, unseen = (_subset(frames, np.flatnonzero(mask).tolist()) for mask in (~held, held))
+    select = frames.select if isinstance(frames, Scene) else lambda indices: [frames[index] for index in indices]
+    used, unseen = select(np.flatnonzero(~held).tolist()), select(np.flatnonzero(held).tolist())
     return score_mesh(mesh_of(used), unseen, fuse(unseen, _SPACING, exact_poses=True).mesh())
-
-
-def _subset(frames: Sequence[Frame], indices: list[int]) -> Sequence[Frame]:
-    return frames.select(indices) if isinstance(frames, Scene) else [frames[index] for index in indices]
 
 
 def score_mesh(
@@ -70,15 +69,16 @@ def score_mesh(
     """
     points = _points(mesh)
     observed, by_frame = torch.zeros(len(points), dtype=torch.bool), []
-    for frame in read_ahead(frames):
-        assert frame.depth is not None
-        rendered, _ = rasterize(torch.from_numpy(mesh.xyz), torch.from_numpy(mesh.faces), frame.depth_camera)
-        reach = depth_limit(frame)
-        by_frame.append(depth_metrics(rendered, frame.depth, reach))
-        limit = (rendered.maximum(frame.depth) + threshold).where((frame.depth > 0) & (frame.depth < reach), 0)
-        waiting = (~observed).nonzero()[:, 0]
-        furthest, depth, seen = frame.depth_camera.look_up(limit, points[waiting])
-        observed[waiting] = seen & (depth <= furthest)
+    with prefetched(frames) as stream:
+        for frame in stream:
+            measured, reach = torch.from_numpy(depth_image(frame)), depth_limit(frame)
+            rendered, _ = rasterize(torch.from_numpy(mesh.xyz), torch.from_numpy(mesh.faces), frame.depth_camera)
+            by_frame.append(depth_metrics(rendered, measured, reach))
+            # A frame could have measured any point in front of the true surface, or of the predicted one.
+            visible_to = (rendered.maximum(measured) + threshold).where((measured > 0) & (measured < reach), 0)
+            waiting = (~observed).nonzero()[:, 0]
+            furthest, depth, in_view = frame.depth_camera.look_up(visible_to, points[waiting])
+            observed[waiting] = in_view & (depth <= furthest)
     whole = match_points(points, _points(reference))
     found = replace(whole, to_truth=whole.to_truth[observed.numpy()]).metrics(threshold)
     surface = {f"{name}_metres": found[name] for name in ("accuracy", "completeness")}

@@ -11,6 +11,7 @@ from scipy.sparse.linalg import splu
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from voxloom.config import require
 from voxloom.errors import InputError
 from voxloom.geometry.connectivity import pieces, weld
 from voxloom.geometry.curvature import laplacian, vertex_normals
@@ -121,8 +122,7 @@ def _diffused(surface: Mesh, time: complex) -> np.ndarray:
 def find_velocity(source: str) -> UserVelocity:
     """The function that `file.py:name` or `module:name` stands for."""
     place, _, name = source.rpartition(":")
-    if not place:
-        raise InputError(f"The velocity '{source}' names no function. Write file.py:function or module:function.")
+    require(bool(place), f"The velocity '{source}' names no function. Write file.py:function or module:function.")
     if place.endswith(".py"):
         existing_file(place)
     try:
@@ -142,10 +142,14 @@ def in_cube(function: UserVelocity, placement: Placement) -> Velocity:
             values = as_tensor(function(placement.from_cube(points), time), torch.float64).detach().cpu()
         except Exception as error:
             raise InputError(f"The velocity function failed: {error!r}. {_CONTRACT}") from error
-        if values.shape not in [(), (3,), points.shape[:1], points.shape]:
-            raise InputError(f"The velocity has shape {tuple(values.shape)} for {len(points)} points. {_CONTRACT}")
-        if not values.isfinite().all():
-            raise InputError(f"The velocity is not finite at time {time:g}. Define it all around the shape.")
+        require(
+            values.shape in [(), (3,), points.shape[:1], points.shape],
+            f"The velocity has shape {tuple(values.shape)} for {len(points)} points. {_CONTRACT}",
+        )
+        require(
+            bool(values.isfinite().all()),
+            f"The velocity is not finite at time {time:g}. Define it all around the shape.",
+        )
         return values.expand(points.shape if values.shape[-1:] == (3,) else len(points)) / placement.scale
 
     return velocity

@@ -10,7 +10,7 @@ from scipy.spatial import cKDTree
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from voxloom.errors import InputError
+from voxloom.config import require
 from voxloom.geometry.connectivity import patches, topology, weld
 from voxloom.geometry.curvature import face_normals
 from voxloom.geometry.mesh import Mesh, distinct_rows
@@ -74,11 +74,14 @@ class Solid:
 
 def as_solid(mesh: Mesh, placement: Placement | None = None) -> tuple[Solid, Placement]:
     """A user's mesh, moved into a cube, which by default is its own. What was wrong with it is logged."""
-    if not len(mesh.faces):
-        raise InputError(f"{mesh.name} has no faces, and a distance field needs a surface. Give a triangle mesh.")
+    require(
+        len(mesh.faces) > 0, f"{mesh.name} has no faces, and a distance field needs a surface. Give a triangle mesh."
+    )
     bare = weld(mesh)
-    if not face_normals(bare).any():
-        raise InputError(f"{mesh.name} has no extent: its faces lie on one point or line. Check how it was exported.")
+    require(
+        bool(face_normals(bare).any()),
+        f"{mesh.name} has no extent: its faces lie on one point or line. Check how it was exported.",
+    )
     bare = _without_stray_vertices(bare)
     placement = placement or place(bare)
     local = placement.mesh_to_cube(replace(bare, faces=_single_sided(bare)))

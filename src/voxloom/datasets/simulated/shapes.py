@@ -6,7 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from voxloom.errors import InputError, suggest
+from voxloom.config import require
+from voxloom.errors import suggest
 from voxloom.geometry.mesh import Mesh
 from voxloom.io.meshes import read_mesh
 
@@ -52,12 +53,10 @@ _SHAPES: dict[str, Callable[[], Mesh]] = {"knot": knot, "sphere": sphere, "torus
 def open_shape(data: str) -> Mesh:
     """The mesh in a file, or a generated one: `simulated`, or `simulated:` and its name."""
     kind, _, name = data.partition(":")
-    if not data:
-        raise InputError("There is no mesh to fit. Give --data MESH, or --data simulated.")
+    require(bool(data), "There is no mesh to fit. Give --data MESH, or --data simulated.")
     if kind != "simulated":
         return read_mesh(data)
-    if (name or "knot") not in _SHAPES:
-        raise InputError(f"There is no simulated shape '{name}'. {suggest(name, _SHAPES)}")
+    require((name or "knot") in _SHAPES, f"There is no simulated shape '{name}'. {suggest(name, _SHAPES)}")
     mesh = _SHAPES[name or "knot"]()
     return Mesh(mesh.xyz, mesh.faces, metadata={"source": f"the simulated {name or 'knot'}"})
 

@@ -50,12 +50,11 @@ def control_scores(model: LayoutModel, figures: Figures) -> dict[str, float]:
     figures = figures[:_CONTROLLED_FIGURES]
     reclothed = replace(figures, garment=figures.garment.roll(1, dims=0))
     kept, relabelled = layouts.change_scores(model.labels(figures), model.labels(reclothed))
-    few = figures[:_CARRIED_FIGURES]
     front, side = (layouts.mean_width(model.labels(figures.turned(turn))) for turn in (0.0, math.pi / 2))
     return {
         "garment_silhouette_iou": kept,
         "garment_relabelled": relabelled,
-        "view_consistency": view_consistency(model, few),
+        "view_consistency": view_consistency(model, figures[:_CARRIED_FIGURES]),
         "side_to_front_width": side / front if front else math.nan,
     }
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from voxloom.datasets.simulated import mannequins
-from voxloom.generate.layout.camera import DISTANCE
+from voxloom.generate.layout.framing import DISTANCE
 from voxloom.generate.layout.rendering import Figures
 from voxloom.generate.layout.surface import depth_maps
 from voxloom.generate.model import LayoutModel

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from voxloom.config import require
-from voxloom.generate.layout.camera import DISTANCE, MARGIN, Framing
+from voxloom.generate.layout.framing import DISTANCE, MARGIN, Framing
 
 _STARTING_DEPTH_OVER_WIDTH = 0.6
 _STEPS_BETWEEN_BANDS = 8

@@ -11,8 +11,8 @@ from torch.nn import functional
 
 from voxloom.config import require
 from voxloom.generate.layers import blur
-from voxloom.generate.layout.camera import Framing
 from voxloom.generate.layout.field import Field, FieldSettings
+from voxloom.generate.layout.framing import Framing
 from voxloom.generate.layout.rendering import Figures, render
 
 _SHARPNESS = 3.0

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxloom.errors import InputError
-from voxloom.generate.layout.camera import MARGIN, Rows, Viewpoint, unturn
+from voxloom.config import require
 from voxloom.generate.layout.field import Field
+from voxloom.generate.layout.framing import MARGIN, Rows, Viewpoint, unturn
 from voxloom.geometry.tensors import as_tensor
 
 _FAINTEST = 0.005
@@ -28,8 +28,10 @@ class Figures(Rows):
     def turned(self, turn: Any) -> "Figures":
         """The same figures at one angle, or at (B,) angles: radians anticlockwise from above, with 0 facing us."""
         turn = as_tensor(turn).to(self.view.turn)
-        if turn.shape not in ((), self.view.turn.shape):
-            raise InputError(f"{len(self)} figures need one angle or {len(self)}, not the shape {tuple(turn.shape)}.")
+        require(
+            turn.shape in ((), self.view.turn.shape),
+            f"{len(self)} figures need one angle or {len(self)}, not the shape {tuple(turn.shape)}.",
+        )
         return replace(self, view=replace(self.view, turn=turn.expand(len(self))))
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from voxloom.errors import NoResultError
-from voxloom.generate.layout.camera import DISTANCE, MARGIN
+from voxloom.generate.layout.framing import DISTANCE, MARGIN
 from voxloom.generate.layout.rendering import Figures, render
 from voxloom.generate.model import LayoutModel
 from voxloom.geometry.mesh import Mesh

@@ -19,9 +19,8 @@ from voxloom.generate import losses
 from voxloom.generate.animations import turntable
 from voxloom.generate.discriminators import LayoutDiscriminator
 from voxloom.generate.evaluation import scores
-from voxloom.generate.layout.camera import Framing
 from voxloom.generate.layout.encoder import LayoutEncoder
-from voxloom.generate.layout.framing import fit_framing
+from voxloom.generate.layout.framing import Framing, fit_framing
 from voxloom.generate.layout.network import LayoutGenerator, LayoutNetworkSettings
 from voxloom.generate.layout.rendering import Figures
 from voxloom.generate.losses import Adversary, DiscriminatorSettings, mean_of

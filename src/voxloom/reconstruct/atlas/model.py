@@ -53,7 +53,8 @@ class Preprocessing:
             return Frame(cameras[index], resized(frame, cameras[index].width, cameras[index].height).color)
 
         cameras = []
-        for camera in (_camera(frames, index) for index in chosen):
+        for index in chosen:
+            camera = frames.camera(index) if isinstance(frames, Scene) else frames[index].camera
             factor = math.sqrt(math.prod(self.image_size) / (camera.width * camera.height))
             cameras.append(camera.resized(round(camera.width * factor), round(camera.height * factor)).moved(upright))
         return PosedImages(cameras, read)
@@ -105,10 +106,6 @@ class Reconstructor:
                 "the right --up, and training on scenes like this one. Check those, or leave out --model."
             )
         return replace(mesh, xyz=move(invert(upright).numpy(), mesh.xyz), metadata={"legend": self.classes.legend})
-
-
-def _camera(frames: Sequence[Frame], index: int) -> Camera:
-    return frames.camera(index) if isinstance(frames, Scene) else frames[index].camera
 
 
 def _stated_scale(coarse: CoarseScene) -> float:

@@ -19,7 +19,6 @@ from voxloom.datasets.store import Store
 from voxloom.engine.cursor import Cursor
 from voxloom.engine.settings import Best, TrainSettings
 from voxloom.engine.task import Loss, Objective, Samples, Task
-from voxloom.errors import InputError
 from voxloom.geometry.arrays import spread
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.mesh import Mesh
@@ -90,8 +89,9 @@ class AtlasTask(Task):
     def __init__(self, settings: AtlasSettings) -> None:
         super().__init__(settings)
         self.data = open_captures(settings.data)
-        if not self.data.train:
-            raise InputError(f"{settings.data} has no training scenes. Check --data, and scannetv2_train.txt.")
+        require(
+            len(self.data.train) > 0, f"{settings.data} has no training scenes. Check --data, and scannetv2_train.txt."
+        )
         self.validation = [
             self.data.validation[i] for i in spread(len(self.data.validation), settings.validation_scenes)
         ]

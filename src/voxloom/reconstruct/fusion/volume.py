@@ -2,9 +2,8 @@
 
 import itertools
 import math
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
@@ -17,14 +16,14 @@ from voxloom.geometry.grid import Grid, round_size
 from voxloom.geometry.mesh import Mesh
 from voxloom.io.scenes.scene import Scene
 from voxloom.ops.isosurface import BlockSurface, mesh_blocks
+from voxloom.ops.runtime import prefetch
 from voxloom.ops.tsdf import REACH, SIDE, BlockTable, View, Voxels, integrate, touched_boxes
 from voxloom.progress import progress
 from voxloom.reconstruct.fusion import budget
 from voxloom.reconstruct.fusion.consistency import check_wide_baselines, consistent_frames
 from voxloom.reconstruct.fusion.depth_samples import FARTHEST, depth_image, depth_limit
 
-_SAMPLED_FRAMES = 8
-_MOST_READERS = 8
+_SAMPLED_FRAMES, _PREFETCHED_FRAMES = 8, 8
 
 
 class Volume:
@@ -121,40 +120,31 @@ def fuse(
             and if many do, there is no result.
     """
     _check(1.0 if voxel_size is None else voxel_size, truncation, max_depth)
-    stream = read_ahead(frames)
+    name, total = getattr(frames, "path", "these frames"), None
     if isinstance(frames, Sequence):
-        sample = [frames[index] for index in spread(len(frames), _SAMPLED_FRAMES)]
+        sample, total = [frames[index] for index in spread(len(frames), _SAMPLED_FRAMES)], len(frames)
     else:
-        sample = list(itertools.islice(stream, _SAMPLED_FRAMES))
-        stream = itertools.chain(sample, stream)
+        sample = list(itertools.islice(rest := iter(frames), _SAMPLED_FRAMES))
+        frames = itertools.chain(sample, rest)
     require(len(sample) > 0, "There are no frames to fuse. Give at least one.")
     extent = budget.measure_extent(sample, max_depth or max(map(depth_limit, sample)))
     size = extent.choose_voxel_size(voxel_size) if extent else voxel_size or 0.02
-    volume = Volume(size, truncation=truncation, max_depth=max_depth)
     if not exact_poses:
-        check_wide_baselines(sample, name := getattr(frames, "path", "these frames"))
-        stream = consistent_frames(stream, name)
-    with progress("Fusing", len(frames) if isinstance(frames, Sequence) else None) as bar:
-        for frame in stream:
+        check_wide_baselines(sample, name)
+    volume = Volume(size, truncation=truncation, max_depth=max_depth)
+    with prefetched(frames) as stream, progress("Fusing", total) as bar:
+        for frame in stream if exact_poses else consistent_frames(stream, name):
             volume.add(frame)
             bar.advance()
     return volume
 
 
-def read_ahead(frames: Iterable[Frame]) -> Iterator[Frame]:
-    """Iterate, while spare threads decode a scene's next few frames, which takes longer than fusing them."""
-    readers = min(torch.get_num_threads(), _MOST_READERS)
-    if not isinstance(frames, Scene) or readers < 2:
-        yield from frames
-        return
-    scene = frames.read_as(frames.conventions)
-    with ThreadPoolExecutor(readers) as pool:
-        pending: deque[Future[Frame]] = deque()
-        for index in range(len(scene)):
-            pending.append(pool.submit(scene.frame, index))
-            if len(pending) > readers:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
+def prefetched(frames: Iterable[Frame]) -> AbstractContextManager[Iterable[Frame]]:
+    """The frames. Spare threads decode a scene's next few, which takes longer than fusing them."""
+    if not isinstance(frames, Scene):
+        return nullcontext(frames)
+    # Its conventions are settled here, so that each thread does not check them again.
+    return prefetch(range(len(frames)), depth=_PREFETCHED_FRAMES, load=frames.read_as(frames.conventions).frame)
 
 
 def _check(voxel_size: float, truncation: float, max_depth: float | None) -> None:
