@@ -3,11 +3,11 @@
 import copy
 from typing import Any
 
-from voxloom.config import require, update
+from voxloom.config import update
 from voxloom.engine.model_file import open_as
 from voxloom.engine.settings import TrainSettings
 from voxloom.engine.task import Task
-from voxloom.errors import NoResultError
+from voxloom.errors import InputError, NoResultError
 from voxloom.geometry.mesh import Mesh
 from voxloom.shape.extraction import extract
 from voxloom.shape.model import CubeField, build, describe
@@ -21,7 +21,8 @@ class EditTask(Task):
 
     def __init__(self, settings: TrainSettings, resolution: int) -> None:
         super().__init__(settings)
-        require(bool(settings.init), "This task starts from a fitted field. Name one with --init MODEL.")
+        if not settings.init:
+            raise InputError("This task starts from a fitted field. Name one with --init MODEL.")
         (self.model, self.placement), card = open_as(settings.init, lambda *stored: build(*stored[:2]), "sdf")
         self.original = CubeField(copy.deepcopy(self.model).requires_grad_(False))
         self.original_surface: Mesh = extract(self.original, resolution)
