@@ -144,7 +144,7 @@ def test_mistakes_are_explained(layers, message):
 
 
 def test_indices_outside_the_grid_are_reported(caplog):
-    spconv.layout._warn_of_strays.cache_clear()
+    spconv.layout._warn_of_indices_out_of_bounds.cache_clear()
     x = tensor()
     x.spatial_shape = [8, 8, 4]
     spconv.SubMConv3d(3, 3, 3)(x)

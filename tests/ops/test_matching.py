@@ -10,7 +10,9 @@ from voxloom.ops.matching import cpu, reference
 @given(st.integers(0, 1000))
 def test_shape_histograms(seed):
     rng = generator(seed)
-    arguments = rng.normal(size=(400, 3)) + 1e6, directions(rng, 400), rng.permutation(400)[:150], 1.0
+    # On a lattice that the radius misses, float32 cannot move a neighbour across the edge of a neighbourhood.
+    xyz = (64 * rng.normal(size=(400, 3))).round() / 64 + 1e6
+    arguments = xyz, directions(rng, 400), rng.permutation(400)[:150], 1.00006
     assert_allclose(cpu.shape_histograms(*arguments), reference.shape_histograms(*arguments), atol=1e-3)
 
 

@@ -24,6 +24,15 @@ def triple(value: Size, name: str) -> Triple:
     return int(values[0]), int(values[1]), int(values[2])
 
 
+def centred_window(kernel_size: Size, dilation: Size) -> Window:
+    """The window of a submanifold layer, whose middle offset is the output cell itself."""
+    size, gap = triple(kernel_size, "kernel_size"), triple(dilation, "dilation")
+    if not all(k % 2 for k in size):
+        raise InputError(f"A submanifold kernel needs a centre, so kernel_size must be odd, not {kernel_size}.")
+    x, y, z = (k // 2 * d for k, d in zip(size, gap, strict=True))
+    return Window(size, padding=(x, y, z), dilation=gap)
+
+
 def strided_window(kernel_size: Size, stride: Size) -> Window:
     """A window that is centred, as nearly as it can be, on the cells that an output is the parent of."""
     size, step = triple(kernel_size, "kernel_size"), triple(stride, "stride")
@@ -76,11 +85,7 @@ class SubmanifoldConv3d(Convolution):
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: Size = 3, *, dilation: Size = 1, bias: bool = True
     ) -> None:
-        size, gap = triple(kernel_size, "kernel_size"), triple(dilation, "dilation")
-        if not all(k % 2 for k in size):
-            raise InputError(f"A submanifold kernel needs a centre, so kernel_size must be odd, not {kernel_size}.")
-        x, y, z = (k // 2 * d for k, d in zip(size, gap, strict=True))
-        super().__init__(in_channels, out_channels, Window(size, padding=(x, y, z), dilation=gap), bias)
+        super().__init__(in_channels, out_channels, centred_window(kernel_size, dilation), bias)
 
     def route(self, x: SparseVoxels) -> Route:
         if self.window.volume == 1:

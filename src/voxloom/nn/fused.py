@@ -63,9 +63,8 @@ def normalize(rows: Tensor, norm: nn.Module, *, residual: Tensor | None = None, 
 
 
 def _is_fusable(norm: nn.BatchNorm1d, channels: int) -> bool:
-    complete = all(each is not None for each in (norm.weight, norm.bias, norm.running_mean, norm.running_var))
     return (
-        complete
+        all(tensor is not None for tensor in (norm.weight, norm.bias, norm.running_mean, norm.running_var))
         and norm.track_running_stats
         and norm.num_features == channels
         and is_plain(norm, nn.BatchNorm1d, RowNorm)

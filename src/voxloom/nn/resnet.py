@@ -22,9 +22,6 @@ class ResNet(nn.Module):
     Feature (i, j) at stride s is centred on pixel (s * i, s * j). Weights are random until `load_pretrained`.
     """
 
-    mean: Tensor
-    deviation: Tensor
-
     def __init__(self, name: str = "resnet18", *, stages: int = 4) -> None:
         super().__init__()
         if name not in _BLOCKS:
@@ -37,8 +34,8 @@ class ResNet(nn.Module):
             blocks = [_Block(before, width, 2 if stage else 1, bottleneck)]
             blocks += [_Block(width, width, 1, bottleneck) for _ in range(_BLOCKS[name][stage] - 1)]
             self.add_module(f"layer{stage + 1}", nn.Sequential(*blocks))
-        for buffer, values in (("mean", _MEAN), ("deviation", _DEVIATION)):
-            self.register_buffer(buffer, torch.tensor(values)[:, None, None], persistent=False)
+        self.mean = nn.Buffer(torch.tensor(_MEAN)[:, None, None], persistent=False)
+        self.deviation = nn.Buffer(torch.tensor(_DEVIATION)[:, None, None], persistent=False)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         x = self.bn1(self.conv1((images - self.mean) / self.deviation))

@@ -16,7 +16,16 @@ _FAR = 2.0**32
 
 
 def points_to_voxels(features: Any, inverse: Any, count: int) -> Tensor:
-    """(count, C) means of (N, C) point features, given the (N,) voxel of each point. Empty voxels get zero."""
+    """Average point features in voxels. Gradients reach the features.
+
+    Args:
+        features: (N, C), a row for each point.
+        inverse: (N,) the voxel of each point, as `voxelize` gives it.
+        count: The number of voxels.
+
+    Returns:
+        (count, C) means. Empty voxels get zero.
+    """
     features, inverse = as_tensor(features), as_tensor(inverse, torch.int64)
     if features.ndim != 2:
         raise InputError(f"features must have shape (N, C), not {tuple(features.shape)}.")
@@ -47,6 +56,7 @@ def voxels_to_points(voxels: SparseVoxels, positions: Any, *, batch: Any = None)
         raise InputError("Some positions are not finite. Drop invalid points first.")
     if not len(voxels):
         return voxels.features.sum(dim=0).expand(len(centred), -1)
+    # The rows of the eight voxels around each point, or -1, and then their trilinear weights.
     cells = torch.cat([batch_indices(batch, centred)[:, None], centred.floor().clamp(-_FAR, _FAR).long()], dim=1)
     rows = rows_around(voxels.sites, cells, 2).T.to(torch.int64, memory_format=torch.contiguous_format)
     fraction = (centred - centred.floor()).T

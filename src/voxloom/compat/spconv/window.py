@@ -12,6 +12,7 @@ from voxloom.compat.spconv.layout import Layout, in_three_dimensions
 from voxloom.compat.spconv.ops import get_conv_output_size, get_deconv_output_size
 from voxloom.compat.spconv.unsupported import refuse
 from voxloom.errors import InputError
+from voxloom.nn.convolution import centred_window
 from voxloom.ops.kernel_map import Window, build_map, reached_sites, submanifold_map
 
 _VOXEL_COUNT = "max_num_voxels_during_training"
@@ -103,23 +104,16 @@ class WindowLayer(SparseModule):
                 raise InputError(f"{subject} has {what} {ours}, but the layer that stored the key had {stored}.")
         return data
 
-    def _window(self, stride: list[int], padding: list[int]) -> Window:
-        size, step, gap = (in_three_dimensions(each, 1) for each in (self.kernel_size, stride, self.dilation))
-        return Window(size, step, in_three_dimensions(padding, 0), gap)
-
     def _same_cells(self, x: SparseConvTensor) -> IndiceData:
         """As in spconv, the window is centred whatever `stride` and `padding` say."""
-        if not all(size % 2 for size in self.kernel_size):
-            raise InputError(
-                f"A submanifold kernel needs a centre, so kernel_size must be odd, not {self.kernel_size}."
-            )
-        padding = [size // 2 * gap for size, gap in zip(self.kernel_size, self.dilation, strict=True)]
+        window = centred_window(in_three_dimensions(self.kernel_size, 1), in_three_dimensions(self.dilation, 1))
         layout, shape = layout_of(x), list(x.spatial_shape)
-        kernel_map = submanifold_map(layout.sites, self._window([1] * self.ndim, padding))
-        return IndiceData(layout, layout, kernel_map, shape, shape, True, *self._geometry())
+        return IndiceData(layout, layout, submanifold_map(layout.sites, window), shape, shape, True, *self._geometry())
 
     def _new_cells(self, x: SparseConvTensor) -> IndiceData:
-        source, shape, window = layout_of(x), self._output_shape(x), self._window(self.stride, self.padding)
+        source, shape = layout_of(x), self._output_shape(x)
+        size, stride, gap = (in_three_dimensions(each, 1) for each in (self.kernel_size, self.stride, self.dilation))
+        window = Window(size, stride, in_three_dimensions(self.padding, 0), gap)
         sites = reached_sites(source.sites, window, in_three_dimensions(shape, 1), transposed=self.transposed)
         if self.transposed:
             kernel_map = build_map(sites, source.sites, window).transposed()

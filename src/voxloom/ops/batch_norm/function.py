@@ -20,12 +20,11 @@ class Normalize(torch.autograd.Function):
         values, out = _array(rows), empty_floats(*rows.shape)
         with np.errstate(all="ignore"):  # As in torch, values that are not finite pass through in silence.
             mean, variance = cpu.moments(values)
-            ctx.mean, ctx.precision, ctx.eps, ctx.relu = mean, (variance + eps) ** -0.5, eps, relu
-            cpu.forward(
-                values, [mean, ctx.precision * _array(weight), _array(bias)], _array(residual), relu, out.numpy()
-            )
+            ctx.mean, ctx.inverse_std = mean, (variance + eps) ** -0.5
+            scale = ctx.inverse_std * _array(weight)
+            cpu.forward(values, [mean, scale, _array(bias)], _array(residual), relu, out.numpy())
         ctx.save_for_backward(rows, weight, bias, out if relu else None)
-        ctx.has_residual = residual is not None
+        ctx.eps, ctx.relu, ctx.has_residual = eps, relu, residual is not None
         statistics = torch.from_numpy(mean).float(), torch.from_numpy(variance * len(rows) / (len(rows) - 1)).float()
         ctx.mark_non_differentiable(*statistics)
         return out, *statistics
@@ -40,13 +39,10 @@ class Normalize(torch.autograd.Function):
         masked = empty_floats(*rows.shape) if ctx.has_residual and ctx.relu else None
         with np.errstate(all="ignore"):
             of_bias, moment = cpu.gradient_sums(values, ctx.mean, outputs, incoming, ctx.relu)
-            of_weight = moment * ctx.precision
-            terms = [
-                ctx.mean,
-                ctx.precision * _array(weight),
-                of_bias / len(rows),
-                of_weight * ctx.precision / len(rows),
-            ]
+            of_weight = moment * ctx.inverse_std
+            scale = ctx.inverse_std * _array(weight)
+            offset, slope = of_bias / len(rows), of_weight * ctx.inverse_std / len(rows)
+            terms = [ctx.mean, scale, offset, slope]
             cpu.backward(values, terms, outputs, incoming, ctx.relu, of_rows.numpy(), _array(masked))
         of_residual = gradient if ctx.has_residual and not ctx.relu else masked
         return of_rows, torch.from_numpy(of_weight).float(), torch.from_numpy(of_bias).float(), of_residual, None, None

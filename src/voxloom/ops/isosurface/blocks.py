@@ -35,25 +35,39 @@ class BlockSurface:
 
 
 def mesh_blocks(coords: np.ndarray, values: np.ndarray) -> BlockSurface:
-    """The zero level of (B, 512) float32 values, NaN where unknown, in blocks at distinct (B, 3) whole coordinates."""
-    count, (counts, table) = len(coords), triangle_table()
-    neighbours = _neighbours(coords)
-    rows = [np.packbits(bits.reshape(-1), bitorder="little") for bits in (values < 0, values == values)]
-    inside, known = (each.reshape(count, SIDE, SIDE) for each in rows)
+    """The zero level of a field that is sampled in sparse blocks.
+
+    Args:
+        coords: (B, 3) distinct integer coordinates. Block c holds samples `8 * c` to `8 * c + 7`.
+        values: (B, 512) float32, with z fastest. NaN is unknown, and cells that touch it get no triangles.
+    """
+    count, neighbours = len(coords), _neighbours(coords)
+    counts, table = triangle_table()
+    inside, known = _row_bits(values < 0), _row_bits(values == values)
+
+    # Find the crossed edges and cells, which gives every vertex and face its number.
     signs, crossed = np.empty((count, 9, 9), np.int16), np.empty((count, SIDE, SIDE, 4), np.uint8)
     first_face = np.zeros(count + 1, np.int64)
     parallel_for(_classify, count, inside, known, neighbours, counts, signs, crossed, first_face[1:], grain=_GRAIN)
     first_vertex, first_face = _number_rows(crossed, _POPCOUNT), first_face.cumsum()
-    ends, along = np.empty((first_vertex[-1], 2), np.int64), np.empty(first_vertex[-1], np.float32)
-    vertices, faces = np.empty((len(ends), 3)), np.empty((first_face[-1], 3), np.int64)
-    used = np.zeros(len(ends), bool)
     numbering = neighbours, crossed, first_vertex
+
+    # Place a vertex on each crossed edge.
+    vertices = np.empty((first_vertex[-1], 3))
+    ends, along = np.empty((len(vertices), 2), np.int64), np.empty(len(vertices), np.float32)
     parallel_for(_place_vertices, count, coords, values.reshape(-1), *numbering, vertices, ends, along, grain=_GRAIN)
-    parallel_for(
-        _write_faces, count, signs, *numbering, first_face, counts, table, EDGES, _POPCOUNT, faces, used, grain=_GRAIN
-    )
+
+    # Connect them, and drop those whose cells are all unknown.
+    faces, used = np.empty((first_face[-1], 3), np.int64), np.zeros(len(vertices), bool)
+    tables = counts, table, EDGES, _POPCOUNT
+    parallel_for(_write_faces, count, signs, *numbering, first_face, *tables, faces, used, grain=_GRAIN)
     kept = np.flatnonzero(used)
     return BlockSurface(vertices.take(kept, 0), (used.cumsum() - 1).take(faces), ends.take(kept, 0), along[kept])
+
+
+def _row_bits(flags: np.ndarray) -> np.ndarray:
+    """(B, 8, 8) bytes from (B, 512) booleans. Bit z of byte (x, y) is the flag of sample (x, y, z)."""
+    return np.packbits(flags.reshape(-1), bitorder="little").reshape(-1, SIDE, SIDE)
 
 
 def _neighbours(coords: np.ndarray) -> np.ndarray:

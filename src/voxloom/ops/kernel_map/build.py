@@ -51,6 +51,7 @@ def rows_around(sites: Sites, cells: Tensor, size: int) -> Tensor:
 
 
 def _match(source: Sites, target: Sites, window: Window) -> tuple[Tensor, Tensor, Tensor]:
+    """Pack the sources and the lowest corner of each target's window into keys of one layout, and pair them up."""
     cells, reach = sorted_coords(source), (0, *window.reach)
     stride, padding = (1, *window.stride), (0, *window.padding)
     symmetric = source is target and window.centred

@@ -51,18 +51,22 @@ def has_native_bfloat16() -> bool:
 def _trial(
     kernels: Kernels | ModuleType, device: torch.device, dtype: torch.dtype, inputs: int, outputs: int
 ) -> Iterator[tuple[Tensor, Tensor]]:
+    """Results on a tiny input, each beside the float64 reference's."""
     cells = [(0, *cell) for cell in itertools.product(range(6), repeat=3) if sum(cell) % 4]
-    coords, window = torch.tensor(cells, dtype=torch.int32, device="cpu"), Window((1, 1, 3), padding=(0, 0, 1))
-    here, there = (submanifold_map(Sites(coords.to(place)), window) for place in ("cpu", device))
+    coords = torch.tensor(cells, dtype=torch.int32, device="cpu")
+    window = Window((1, 1, 3), padding=(0, 0, 1))
+    cpu_map, device_map = (submanifold_map(Sites(coords.to(place)), window) for place in ("cpu", device))
     random = torch.Generator().manual_seed(0)
-    features, weight, gradient = (
-        torch.randn(shape, generator=random, device="cpu").to(dtype)
-        for shape in [(len(cells), inputs), (window.volume, inputs, outputs), (len(cells), outputs)]
+    shapes = (len(cells), inputs), (window.volume, inputs, outputs), (len(cells), outputs)
+    features, weight, gradient = (torch.randn(shape, generator=random, device="cpu").to(dtype) for shape in shapes)
+    yield (
+        kernels.convolve(features.to(device), weight.to(device), device_map),
+        reference.convolve(features.double(), weight.double(), cpu_map),
     )
-    for tuned, plain, other in zip(
-        (kernels.convolve, kernels.weight_gradient), REFERENCE, (weight, gradient), strict=True
-    ):
-        yield tuned(features.to(device), other.to(device), there), plain(features.double(), other.double(), here)
+    yield (
+        kernels.weight_gradient(features.to(device), gradient.to(device), device_map),
+        reference.weight_gradient(features.double(), gradient.double(), cpu_map),
+    )
 
 
 gpu_kernels = selfcheck.gpu_kernels("voxloom.ops.sparse_conv.gpu", "sparse convolution", _trial)

@@ -37,7 +37,9 @@ def weight_gradient(features: Tensor, gradient: Tensor, kernel_map: KernelMap) -
     """
     starts = _tile_starts(kernel_map)
     volume, inputs, outputs = kernel_map.volume, features.shape[1], gradient.shape[1]
-    groups = max(1, min(_MOST_GROUPS, (len(starts) - 1) // 4, _MOST_PARTIAL_SUMS // (volume * inputs * outputs)))
+    affordable = _MOST_PARTIAL_SUMS // (volume * inputs * outputs)
+    groups = max(1, min(_MOST_GROUPS, (len(starts) - 1) // 4, affordable))
+    # Where the groups are too few to keep every thread busy, each is shared out by kernel offset.
     threads = torch.get_num_threads()
     shares = 1 if threads == 1 or groups >= 4 * threads else volume
     sums = empty_floats(groups, volume, -(-outputs // PANEL), inputs, PANEL).numpy()

@@ -66,9 +66,8 @@ def _check(features: Tensor, weight: Tensor, kernel_map: KernelMap) -> None:
 def _compute_type(features: Tensor, weight: Tensor) -> torch.dtype:
     """The weights' type, or that of autocast where the device computes in it natively."""
     device = features.device.type
-    if weight.dtype == torch.float64 or not (
-        torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
-    ):
+    autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    if weight.dtype == torch.float64 or not autocast:
         return weight.dtype
     wanted = torch.get_autocast_dtype(device)
     native = device != "cpu" or (wanted == torch.bfloat16 and choice.has_native_bfloat16())

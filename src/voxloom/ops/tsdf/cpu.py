@@ -13,13 +13,13 @@ def integrate(voxels: Voxels, coords: np.ndarray, blocks: np.ndarray, view: View
     """Add a view to the (B,) numbered blocks of `voxels`, in place. `coords[blocks]` are their (B, 3) coordinates."""
     color = np.empty((0, 3), np.uint8) if view.color is None else view.color.reshape(-1, 3)
     labels = np.empty(0, np.int16) if view.labels is None else view.labels.reshape(-1)
-    image = next((each for each in (view.color, view.labels) if each is not None), view.depth)
+    image_size = next(image.shape[:2] for image in (view.color, view.labels, view.depth) if image is not None)
+    # Entry 0 of each of these is for the depth camera, and entry 1 for the colour camera.
+    sizes = np.array([view.depth.shape, image_size], np.int32)
     projections = _TO_CORNER_ORIGIN @ np.stack([view.depth_projection, view.color_projection])
-    sizes = np.array([view.depth.shape, image.shape[:2]], np.int32)
-    two_cameras = not (
-        np.allclose(projections[0], projections[1], rtol=1e-12, atol=0) and view.depth.shape == image.shape[:2]
-    )
-    cameras = projections, (projections[..., :3] @ OFFSETS).astype(np.float32), sizes, two_cameras
+    projected_offsets = (projections[..., :3] @ OFFSETS).astype(np.float32)
+    one_camera = view.depth.shape == image_size and np.allclose(projections[0], projections[1], rtol=1e-12, atol=0)
+    cameras = projections, projected_offsets, sizes, not one_camera
     limits = np.array([1 / view.truncation, min(view.max_depth, _FAR / 2), view.free_weight], np.float32)
     images = view.depth.reshape(-1), color, labels
     sums = voxels.distance, voxels.weight, voxels.color, voxels.votes
@@ -59,11 +59,13 @@ def _update(
     weight: np.ndarray,
     near: np.ndarray,
 ) -> None:
+    """Add one block's truncated distances to its sums, and mark the voxels that lie in the band around the surface."""
     per_metre, max_depth, free_weight = limits[0], limits[1], limits[2]
     for voxel in range(VOXELS):
         depth = measured[voxel]
         in_front = (depth - depths[voxel]) * per_metre
-        valid, within = (depth > _ZERO) & (depth <= max_depth) & (in_front >= -_ONE), in_front < _ONE
+        valid = (depth > _ZERO) & (depth <= max_depth) & (in_front >= -_ONE)
+        within = in_front < _ONE
         gain = (_ONE if within else free_weight) if valid else _ZERO
         distance[voxel] += gain * (in_front if valid & within else _ONE)
         weight[voxel] += gain
@@ -89,6 +91,7 @@ def _integrate(
     colors: np.ndarray,
     votes: np.ndarray,
 ) -> None:
+    """For each block: project its voxels, look up their depths, update the TSDF, then colour and label its band."""
     pixels, near, chosen = np.empty(VOXELS, np.uint32), np.empty(VOXELS, np.uint32), np.empty(VOXELS, np.uint32)
     depths, measured = np.empty(VOXELS, np.float32), np.empty(VOXELS, np.float32)
     for index in range(start, stop):
@@ -116,6 +119,6 @@ def _integrate(
         for place in range(np.int64(count) if len(labels) else 0):
             cell = chosen[place]
             vote, lead = labels[pixels[cell]] + 1, votes[block, cell, 1]
-            if vote > 0:
+            if vote > 0:  # Boyer and Moore's majority vote.
                 votes[block, cell, 0] = votes[block, cell, 0] if lead else vote
                 votes[block, cell, 1] = min(lead + 1, 32767) if votes[block, cell, 0] == vote else lead - 1
