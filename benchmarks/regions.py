@@ -17,10 +17,10 @@ from scipy.spatial import KDTree
 from voxloom.datasets.segmentation.semantickitti import open_semantickitti
 from voxloom.engine.cursor import Cursor
 from voxloom.geometry.cloud import PointCloud
-from voxloom.label.acquisition.scores import Surveyor
+from voxloom.label.acquisition.scores import AcquisitionScorer
 from voxloom.label.acquisition.selection import Units
 from voxloom.label.acquisition.strategies import SelectionSettings, parse_strategy
-from voxloom.label.acquisition.supervoxels import RegionSettings, compute_regions, fit_regions, spread_out, valid_metres
+from voxloom.label.acquisition.supervoxels import RegionSettings, compute_supervoxels, fit_regions, spread_out, valid_metres
 from voxloom.ops.spatial.surface_cues.function import surface_cues
 from voxloom.segment.backbones.minkunet import NetworkSettings, build_network
 from voxloom.segment.prediction.segmenter import Segmenter
@@ -50,13 +50,13 @@ def speed(cloud: PointCloud, sizes: RegionSettings) -> None:
     points = model.preprocessing.points(cloud)
     calls = {
         "network": lambda: model._run(points),
-        "chosen": lambda: compute_regions(cloud, sizes, True),
-        "published": lambda: compute_regions(cloud, PUBLISHED, True),
+        "chosen": lambda: compute_supervoxels(cloud, sizes, True),
+        "published": lambda: compute_supervoxels(cloud, PUBLISHED, True),
     }
     times = best_times(calls, repeats=2, clock=time.process_time)
     report("one full-size MinkUNet pass, s", times["network"], note=f"{len(cloud)} points")
     for name, settings in [("chosen", sizes), ("published", PUBLISHED)]:
-        ids = compute_regions(cloud, settings, True).ids
+        ids = compute_supervoxels(cloud, settings, True).ids
         note = f"{times[name]:.3f} s; {ids.max()} regions at {settings.seed_spacing} m hold {(ids > 0).mean():.0%}"
         report(
             f"regions and cues over that, {name} sizes", times[name] / times["network"], 0.3, at_most=True, note=note
@@ -66,11 +66,11 @@ def speed(cloud: PointCloud, sizes: RegionSettings) -> None:
 def memory(cloud: PointCloud, sizes: RegionSettings) -> None:
     """The same four scans, read afresh each time, so that the largest scan is the same in both pools."""
     model = untrained(PRESETS["minkunet-small"][1].model, cloud, 0.1)
-    surveyor = Surveyor(parse_strategy("redal"), sizes, SelectionSettings(), True, model)
+    scorer = AcquisitionScorer(parse_strategy("redal"), sizes, SelectionSettings(), True, model)
 
     def survey(index: int) -> Units:
         scan = KITTI.train[index % 4 * 10].read().cloud
-        return surveyor.units(index, scan, np.zeros(int(scan.valid.sum()), bool))
+        return scorer.units(index, scan, np.zeros(int(scan.valid.sum()), bool))
 
     peaks, kept, resident = [], [], []
     for count in (4, 4, 40):  # The first fills the cache.

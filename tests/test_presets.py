@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import voxloom
-from voxloom.config import parse_flags, to_plain, update
+from voxloom.config import parse_flags
 from voxloom.engine.model_file import read_model
 from voxloom.errors import InputError
 from voxloom.io import hub
@@ -22,9 +22,13 @@ def changed(*words):
 
 
 @pytest.mark.parametrize("name", PRESET_NAMES)
-def test_presets_survive_plain_data(name):
-    settings = find_recipe(name).settings
-    assert update(settings, to_plain(settings)) == settings
+def test_a_presets_yaml_rebuilds_it_from_other_values(name, tmp_path):
+    recipe = find_recipe(name)
+    other = name.removesuffix("-small") if name.endswith("-small") else f"{name}-small"
+    assert find_recipe(other).settings != recipe.settings
+    (tmp_path / "all.yaml").write_text(recipe.as_yaml().replace(f"preset: {name}\n", f"preset: {other}\n"))
+    rebuilt = find_recipe(str(tmp_path / "all.yaml"))
+    assert (rebuilt.origin, rebuilt.settings) == ({"preset": other}, recipe.settings)
 
 
 def test_flags_reach_any_nested_value():
@@ -74,6 +78,7 @@ def test_files_inherit_and_find_data_beside_them(tmp_path):
     [
         ("base: a.yaml", "inherits from itself"),
         ("preset: minkunet\nsettings_format: 2", "format 2, and this version reads up to 1"),
+        ("preset: minkunet\nsettings_format: one", "no number"),
         ("steps: 3", "must start from"),
         ("preset: minkunett", "Did you mean 'minkunet'"),
         ("preset: minkunet\nsed: 1", r"a\.yaml: Unknown setting 'sed'"),

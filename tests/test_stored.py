@@ -8,12 +8,12 @@ import pytest
 import torch
 
 import voxloom
-from voxloom.datasets.fingerprints import upgraded
 from voxloom.datasets.labelled import DatasetSettings
 from voxloom.datasets.people.dataset import PeopleSettings, open_people
 from voxloom.datasets.rgbd.captures import open_captures
 from voxloom.datasets.segmentation.layouts import open_segmentation
 from voxloom.engine.checkpoints import read_checkpoint
+from voxloom.engine.upgrades import upgrade_fingerprint
 from voxloom.io.scenes.write import write_scene
 
 STORED = Path(__file__).parent / "stored" / "segment-1"
@@ -93,7 +93,7 @@ def test_fingerprints_stay_those_that_cards_hold(tmp_path):
         open_people(str(tmp_path / "people"), PeopleSettings(), 32).train[0],
     ]
     assert [each.fingerprint for each in found] == [
-        upgraded("5666e49789689c48/x<4.442162418365479"),
+        upgrade_fingerprint("5666e49789689c48/x<4.442162418365479"),
         "35d81c16802e7947-2f7124cc",
         "d8957f3729c36061d7dc5acc",
         "bcb91713a1ec",

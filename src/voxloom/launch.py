@@ -3,6 +3,10 @@
 import os
 
 
+def under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ
+
+
 def under_srun() -> bool:
     """A batch script has SLURM_NTASKS too, but only srun starts that many processes.
 
@@ -13,6 +17,7 @@ def under_srun() -> bool:
 
 
 def launched_ranks() -> int:
+    """How many processes a launcher has started, on all nodes."""
     return int(os.environ.get("WORLD_SIZE") or (os.environ["SLURM_NTASKS"] if under_srun() else 1))
 
 

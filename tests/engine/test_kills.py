@@ -55,6 +55,18 @@ def test_a_signal_to_the_whole_group_saves_and_exits_75(toy, tmp_path, cli, numb
     assert "Another process is training" in second.err
 
 
+def test_loader_workers_that_outlive_a_run_do_not_hold_its_folder(toy, tmp_path, cli):
+    with Process(*toy, *ENDLESS, "--workers", 1, "--out", tmp_path) as process:
+        assert process.wait_until((tmp_path / "checkpoint.pt").exists), process.errors
+        (worker,) = psutil.Process(process.popen.pid).children()
+        worker.suspend()
+        process.popen.kill()
+        process.wait()
+        result = cli(*toy, "--steps", saved_step(tmp_path) + 1, "--out", tmp_path)
+        assert result.code == 0, result.err
+        assert worker.status() == psutil.STATUS_STOPPED
+
+
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_killed_rank_ends_the_job_with_an_error(toy, tmp_path, victim):
     with Process(*toy, *ENDLESS, "--devices", 2, "--workers", 1, "--out", tmp_path) as process:

@@ -40,7 +40,7 @@ def test_raising_steps_extends_a_run_and_a_finished_one_does_nothing(fit):
 
 def test_exit_after_saves_and_the_same_command_continues(toy, cli, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("voxloom.engine.run.time", SimpleNamespace(monotonic=itertools.count().__next__))
+        patch.setattr("voxloom.engine.stopping.time", SimpleNamespace(monotonic=itertools.count().__next__))
         assert cli(*toy, "--out", tmp_path / "stopped", "--exit-after", 5).code == 75
     assert read_checkpoint(tmp_path / "stopped/checkpoint.pt")["progress"]["step"] == 4
     assert [cli(*toy, "--out", tmp_path / name).code for name in ("stopped", "whole")] == [0, 0]

@@ -25,6 +25,13 @@ def test_another_programs_files_are_refused_and_edited_ones_kept(fit, tmp_path):
     assert (run / "report.edited-1.html").read_text() == "with my notes" and len(list(run.glob("*edited*"))) == 1
 
 
+def test_overwrite_deletes_nothing_until_the_new_run_can_start(fit, tmp_path):
+    other, before = fit("other").folder, contents(fit().folder)
+    with pytest.raises(InputError, match=r"model\.width: 8 -> 9"):
+        fit(changes={"model.width": 9}, resume=other / "checkpoint.pt", overwrite=True)
+    assert contents(tmp_path / "run") == before
+
+
 @pytest.mark.parametrize("keep", [{"keep.all": True}, {"keep.last": 9}])
 def test_kept_checkpoints_outlive_a_start_without_the_flag(fit, tmp_path, keep):
     fit(changes={"steps": 4, "every.save": 1, **keep})

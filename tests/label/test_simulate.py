@@ -12,7 +12,7 @@ from voxloom.config import update
 from voxloom.datasets.segmentation.layouts import open_segmentation
 from voxloom.engine.checkpoints import read_checkpoint
 from voxloom.label import results
-from voxloom.label.acquisition.supervoxels import RegionSettings, compute_regions
+from voxloom.label.acquisition.supervoxels import RegionSettings, compute_supervoxels
 from voxloom.label.demo import demo
 
 
@@ -30,7 +30,7 @@ def revealed(run, data):
     picked = np.concatenate([each["picked"] for each in state["rounds"]])
     assert len(np.unique(picked, axis=0)) == len(picked)
     for index, scan in enumerate(open_segmentation(str(data)).train):
-        ids = compute_regions(scan.read().cloud, update(RegionSettings(), state["regions"]), True).ids
+        ids = compute_supervoxels(scan.read().cloud, update(RegionSettings(), state["regions"]), True).ids
         masks.append(np.isin(ids, picked[picked[:, 0] == index, 1]))
     return masks
 

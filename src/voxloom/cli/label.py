@@ -1,20 +1,14 @@
 """Label few points and still train well: propose regions, merge the edited files, or simulate that loop."""
 
 import argparse
-import sys
-import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from voxloom.cli.flags import MODEL_HELP, add_overwrite_flag, given
+from voxloom.cli.output import print_result
 from voxloom.cli.scan_flags import add_scan_flags, open_segmenter
-from voxloom.cli.training import add_training_flags, run_training
-from voxloom.errors import InputError
-from voxloom.launch import launched_ranks
-
-if TYPE_CHECKING:
-    from voxloom.engine.summary import Outcome
-    from voxloom.presets import Recipe
+from voxloom.cli.training import STOPPED_EARLY, add_training_flags, run_training
+from voxloom.config import parse_flags, require, update
+from voxloom.tuning import tune_process
 
 _STRATEGIES = (
     "redal, random, confidence, margin, entropy, mc-dropout, segment-entropy, core-set or diversity; "
@@ -75,127 +69,50 @@ def _simulate_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> int | None:
     return {"propose": _propose, "merge": _merge, "simulate": _simulate}[arguments.action](arguments)
 
 
-def _propose(arguments: argparse.Namespace) -> int:
-    from voxloom.cli.output import print_result
-    from voxloom.config import parse_flags, update
+def _propose(arguments: argparse.Namespace) -> None:
     from voxloom.label.exchange.classes import parse_classes
     from voxloom.label.exchange.propose import ProposeSettings, propose
 
     changes = given(arguments, "budget", "strategy", "format") | parse_flags(arguments.flags)
-    settings, classes = update(ProposeSettings(), changes), parse_classes(arguments.classes)
-    model = open_segmenter(arguments)
-    earlier = {"after": arguments.after, "afresh": arguments.afresh, "overwrite": arguments.overwrite}
-    print_result(
-        propose(arguments.pool, arguments.out, settings, model=model, classes=classes, **earlier), arguments.json
+    result = propose(
+        arguments.pool,
+        arguments.out,
+        update(ProposeSettings(), changes),
+        classes=parse_classes(arguments.classes),
+        model=open_segmenter(arguments),
+        **given(arguments, "after", "afresh", "overwrite"),
     )
-    return 0
+    print_result(result, arguments.json)
 
 
-def _merge(arguments: argparse.Namespace) -> int:
-    from voxloom.cli.output import print_result
+def _merge(arguments: argparse.Namespace) -> None:
     from voxloom.label.exchange.merge import merge
 
     options = {"pool": arguments.pool, "overrule": arguments.replace, "context": arguments.context}
     print_result(merge(arguments.round, arguments.into, fields=arguments.label_field, **options), arguments.json)
-    return 0
 
 
 def _simulate(arguments: argparse.Namespace) -> int:
-    from voxloom.cli.output import print_result
-    from voxloom.config import parse_flags
-    from voxloom.label.simulate import EVERY_LABEL
+    from voxloom.label.compare import compare, simulation_recipe, sweep
+    from voxloom.label.results import compared, figures
 
-    base = _recipe(arguments.recipe).changed(given(arguments, "data", "budget") | parse_flags(arguments.flags))
-    arguments.flags = []
-    runs: dict[str, Recipe] = {}
-    for seed in (arguments.seed or str(base.settings.seed)).strip(", ").split(","):
-        for strategy in (arguments.strategy or "").strip(", ").split(","):
-            everything = strategy.strip().lower() == "supervised"
-            changes = EVERY_LABEL if everything else {"strategy": strategy} if strategy else {}
-            recipe: Any = base.changed({**changes, "seed": seed})
-            runs[f"{'supervised' if everything else recipe.settings.strategy}-seed{recipe.settings.seed}"] = recipe
-    if len(runs) > 1 and not (arguments.show_settings or arguments.dry_run):
-        return _compare(runs, arguments)
-    first = next(iter(runs.values()))
-    return run_training(
-        first, arguments, lambda outcome: print_result(_result(outcome, arguments.json), arguments.json)
+    changes = given(arguments, "data", "budget") | parse_flags(arguments.flags)
+    runs = sweep(simulation_recipe(arguments.recipe).changed(changes), arguments.strategy, arguments.seed)
+    if len(runs) == 1 or arguments.show_settings or arguments.dry_run:
+        arguments.flags = []
+        first = next(iter(runs.values()))
+        return run_training(first, arguments, lambda run: print_result(figures(run, arguments.json), arguments.json))
+    require(
+        arguments.out and not arguments.resume,
+        "Several strategies or seeds need a folder of their own as --out, and take no --resume.",
     )
-
-
-def _recipe(source: str) -> "Recipe":
-    from voxloom.label.simulate import SimulateTask, for_simulation
-    from voxloom.presets import Recipe, find_recipe
-    from voxloom.segment.training.task import SegmentTask
-
-    recipe: Any = find_recipe(source)
-    if issubclass(recipe.task, SimulateTask):
-        return recipe
-    if recipe.task is not SegmentTask:
-        raise InputError(f"'{source}' does not train a segmenter. Use a preset such as minkunet-small or spvcnn.")
-    origin = {"task": "label-simulate"}
-    return Recipe(SimulateTask, for_simulation(recipe.settings, recipe.defaults), SimulateTask.defaults, origin)
-
-
-def _result(outcome: "Outcome", full: bool) -> dict[str, Any]:
-    from voxloom.label.results import labelled_share, rounds_of
-
-    result = {"run": outcome.folder, "finished": outcome.finished, "steps": outcome.step}
-    result |= {"labelled_share": labelled_share(outcome.state), "metrics": outcome.metrics}
-    return result | ({"rounds": rounds_of(outcome.state)} if full else {})
-
-
-def _compare(runs: "dict[str, Recipe]", arguments: argparse.Namespace) -> int:
-    """Train one run after another, each in a folder of its own, and draw them together."""
-    from voxloom.cli.output import print_result
-    from voxloom.io.outputs import Outputs
-    from voxloom.label.results import summary
-    from voxloom.report.page import write_page
-
-    _check_comparable(runs, arguments)
-    page_output = Outputs("label simulate", [arguments.out / "report.html"], overwrite=arguments.overwrite)
-    page_output.check()
-    outcomes: list[Outcome] = []
-    started, code = time.monotonic(), 0
-    for name, recipe in runs.items():
-        print(f"Run {len(outcomes) + 1} of {len(runs)}: {name}.", file=sys.stderr)
-        left = None if arguments.exit_after is None else max(0.0, arguments.exit_after - (time.monotonic() - started))
-        one = argparse.Namespace(**{**vars(arguments), "out": arguments.out / name, "exit_after": left})
-        if code := run_training(recipe, one, outcomes.append):
-            break
-    results = {name: _result(outcome, arguments.json) for name, outcome in zip(runs, outcomes, strict=False)}
-    page = {} if code else {"report": arguments.out / "report.html"}
-    if page:
-        with page_output:
-            write_page(page["report"], "Labelling strategies compared", summary([each.state for each in outcomes]))
-    if arguments.json:
-        by_run = {
-            key: {name: each[key] for name, each in results.items()} for key in ("labelled_share", "metrics", "rounds")
-        }
-        print_result({"finished": not code, **by_run, **page}, True)
-    else:
-        rows = {
-            name: {"labelled_share": r["labelled_share"], "miou": r["metrics"].get("miou")}
-            for name, r in results.items()
-        }
-        print_result({**rows, **page}, False)
-    return code
-
-
-def _check_comparable(runs: "dict[str, Recipe]", arguments: argparse.Namespace) -> None:
-
-    from voxloom.label.acquisition.strategies import check_dropout, parse_strategy
-
-    if arguments.out is None or arguments.resume or (arguments.out / "config.yaml").exists():
-        raise InputError("Several strategies or seeds need a folder of their own as --out, and take no --resume.")
-    for name, recipe in runs.items():
-        settings: Any = recipe.settings
-        check_dropout(parse_strategy(settings.strategy), settings.model.dropout)
-        if max(launched_ranks(), settings.local_ranks * settings.nodes) > 1:
-            raise InputError(
-                f"On several ranks, run each strategy and seed by itself, as with --out {arguments.out / name}. "
-                "This command, on one rank, then draws the finished runs together."
-            )
+    tune_process()
+    outcomes = compare(runs, arguments.out, exit_after=arguments.exit_after, overwrite=arguments.overwrite)
+    finished = all(outcome.finished for outcome in outcomes.values())
+    report = {"report": arguments.out / "report.html"} if finished else {}
+    print_result(compared(outcomes, arguments.json) | report, arguments.json)
+    return 0 if finished else STOPPED_EARLY

@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -13,6 +12,7 @@ from voxloom.errors import InputError, VoxloomError, suggest
 from voxloom.launch import is_first_here
 from voxloom.lazy import resolve
 from voxloom.progress import show_progress
+from voxloom.tuning import limit_spinning
 
 # Each has a module in this package with `configure(parser)` and `run(arguments)`, which import nothing heavy until
 # `run` is called.
@@ -62,10 +62,7 @@ class _Messages(logging.Handler):
 def main(words: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
     words = list(sys.argv[1:] if words is None else words)
-    # Idle OpenMP threads spin for milliseconds by default. On a busy machine two of them share a core, and each wait
-    # then costs a time slice: training runs 30 times slower. torch reads this when it is imported.
-    if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+    limit_spinning()
     logger = logging.getLogger("voxloom")
     if not any(isinstance(handler, _Messages) for handler in logger.handlers):
         logger.addHandler(_Messages())

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from voxloom.cli.flags import add_overwrite_flag
+from voxloom.cli.flags import add_overwrite_flag, given
 from voxloom.launch import is_first
+from voxloom.tuning import tune_process
 
 if TYPE_CHECKING:
+    from voxloom.engine.recipe import Recipe
     from voxloom.engine.summary import Outcome
-    from voxloom.presets import Recipe
 
 STOPPED_EARLY = 75
 
@@ -32,19 +33,16 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
 def run_training(recipe: "Recipe", arguments: argparse.Namespace, show: Callable[["Outcome"], None] = print) -> int:
     """Apply the flags, train, and let the first rank `show` the outcome. Returns the exit code."""
     from voxloom.config import parse_flags
-    from voxloom.engine.folder import default_folder, settings_yaml
-    from voxloom.engine.run import train
-    from voxloom.ops.runtime import keep_freed_memory
+    from voxloom.engine.folder import default_folder
+    from voxloom.engine.run import train_recipe
 
     recipe = recipe.changed(parse_flags(arguments.flags)).inheriting()
     if arguments.show_settings:
-        print(settings_yaml(recipe.origin, recipe.settings), end="")
+        print(recipe.as_yaml(), end="")
         return 0
-    (name,) = recipe.origin.values()
-    out = arguments.out or default_folder(name.rpartition(":")[2], recipe.defaults, recipe.settings)
-    keep_freed_memory()
-    options = {name: getattr(arguments, name) for name in ("resume", "exit_after", "dry_run", "overwrite")}
-    outcome = train(recipe.task, recipe.settings, out, _origin=recipe.origin, **options)
+    tune_process()
+    options = given(arguments, "resume", "exit_after", "dry_run", "overwrite")
+    outcome = train_recipe(recipe, arguments.out or default_folder(recipe), **options)
     if is_first():
         show(outcome)
     return 0 if outcome.finished else STOPPED_EARLY

@@ -29,9 +29,3 @@ def cloud_fingerprint(cloud: PointCloud) -> str:
 def side_mark(axis: str, side: str, at: float) -> str:
     """Names one side of a cut through a cloud. It keeps 16 bits of the cut's place: too few to locate the site."""
     return f"{axis}{side}#{hashlib.sha256(repr(at).encode()).hexdigest()[:4]}"
-
-
-def upgraded(fingerprint: str) -> str:
-    """A stored fingerprint. Those of voxloom 0.1 give a cut's coordinate, as in `1f…/x<12.5`."""
-    content, _, side = fingerprint.partition("/")
-    return fingerprint if not side or "#" in side else f"{content}/{side_mark(side[0], side[1], float(side[2:]))}"

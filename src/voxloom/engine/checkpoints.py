@@ -1,5 +1,6 @@
 """Checkpoints: written whole or not at all, checked when read, and pruned by policy."""
 
+import contextlib
 import io
 import logging
 import os
@@ -15,8 +16,11 @@ import numpy as np
 import torch
 
 from voxloom.config import to_plain
+from voxloom.engine.upgrades import upgrade_card, upgrade_origin
 from voxloom.errors import InputError
 from voxloom.io.files import atomic_path, existing_file, write_atomically, write_failure
+from voxloom.io.stored import check_format
+from voxloom.io.text.yaml_file import read_yaml
 
 _log = logging.getLogger(__name__)
 
@@ -103,9 +107,18 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         version = int(state["format"])
     except Exception:  # A damaged archive or pickle can raise nearly anything.
         raise DamagedCheckpointError(f"{path} is damaged or is not a voxloom checkpoint. Name another.") from None
-    if version > CHECKPOINT_FORMAT:
-        raise InputError(f"{path} has format {version}, and this version reads up to {CHECKPOINT_FORMAT}. Upgrade.")
-    return state
+    check_format(path, version, CHECKPOINT_FORMAT)
+    return _upgraded(state, path)
+
+
+def _upgraded(state: dict[str, Any], path: Path) -> dict[str, Any]:
+    """The checkpoint's upgrade step. Its settings have theirs once their class is known."""
+    origin = state.get("recipe", {})
+    if not origin:  # voxloom 0.1 named the preset in config.yaml alone.
+        folder = path.parent.parent if path.parent.name == "checkpoints" else path.parent
+        with contextlib.suppress(InputError):
+            origin = read_yaml(folder / "config.yaml")
+    return state | {"recipe": upgrade_origin(origin), "card": upgrade_card(state.get("card", {}))}
 
 
 def _loadable(value: Any) -> Any:

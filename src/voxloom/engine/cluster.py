@@ -1,4 +1,4 @@
-"""Devices, processes and collectives. This is the only module that talks to Lightning Fabric."""
+"""Runs of several ranks: their processes and collectives. This is the only module that talks to Lightning Fabric."""
 
 import inspect
 import logging
@@ -10,7 +10,7 @@ import threading
 import time
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -21,9 +21,8 @@ from lightning_fabric.strategies import DDPStrategy
 from torch import Tensor, nn
 
 from voxloom.engine.ranks import Ranks, Value
-from voxloom.engine.settings import TrainSettings
 from voxloom.errors import InputError, VoxloomError
-from voxloom.launch import is_first_here, under_srun
+from voxloom.launch import is_first_here, under_srun, under_torchrun
 
 _PARENT = "VOXLOOM_PARENT_PID"
 _LOOPBACK = "127.0.0.1"
@@ -40,17 +39,16 @@ class Cluster(Ranks):
         self._fabric = fabric
         self.rank, self.size = fabric.global_rank, fabric.world_size
         # Small Python values travel between hosts' memory, so that agreeing on them never waits for a GPU.
-        self._host_group = dist.new_group(backend="gloo") if self.size > 1 and self.device.type == "cuda" else None
+        self._host_group = dist.new_group(backend="gloo") if self.device.type == "cuda" else None
 
     def gather(self, value: Value) -> list[Value]:
         values = [value] * self.size
-        if self.size > 1:
-            dist.all_gather_object(values, value, group=self._host_group)
+        dist.all_gather_object(values, value, group=self._host_group)
         return values
 
     def copy_from_first(self, tensors: Iterable[Tensor]) -> None:
         by_type: dict[torch.dtype, list[Tensor]] = {}
-        for tensor in tensors if self.size > 1 else ():
+        for tensor in tensors:
             by_type.setdefault(tensor.dtype, []).append(tensor.data)
         for group in by_type.values():
             flat = torch.cat([tensor.flatten() for tensor in group])
@@ -60,44 +58,28 @@ class Cluster(Ranks):
 
     def wrap(self, module: nn.Module) -> Any:
         # The strategy's wrapper, not Fabric's: Fabric's would walk and cast every batch.
-        return self._fabric.strategy.setup_module(module) if self.size > 1 else module
+        return self._fabric.strategy.setup_module(module)
 
     def holding_gradients(self, wrapped: Any, hold: bool) -> AbstractContextManager[Any]:
-        return wrapped.no_sync() if hold and self.size > 1 else super().holding_gradients(wrapped, hold)
+        return wrapped.no_sync() if hold else super().holding_gradients(wrapped, hold)
 
 
 @contextmanager
-def launch(settings: TrainSettings) -> Iterator[Ranks]:
-    """Join the ranks that `torchrun` or SLURM started, or start the others by running this command again."""
-    logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
-    accelerator = _accelerator(settings)
-    environment, devices, nodes = _layout(settings)
-    local_ranks = devices if isinstance(devices, int) else len(devices)
-    if accelerator == "cuda":
-        _check_gpus(devices)
-        torch.backends.cudnn.benchmark = settings.cudnn_benchmark
-    elif not isinstance(devices, int):
-        raise InputError(f"devices lists the GPUs {devices}, but this run is on the CPU. Give a number of processes.")
-    before = dict(os.environ)
+def join(accelerator: str, devices: list[int], nodes: int) -> Iterator[Ranks]:
+    """Join the ranks that `torchrun` or SLURM started, or start the others by running this command again.
+
+    It changes the environment and torch's thread count, which the caller restores.
+    """
     children: list[subprocess.Popen[bytes]] = []
     joined, orderly = threading.Event(), False
     try:
-        if local_ranks * nodes > 1:
-            listener = _keep_to_loopback(environment) if nodes == 1 else None
-            children = _start_ranks(environment, local_ranks, nodes, joined)
-            if nodes == 1 and not isinstance(environment, TorchElasticEnvironment):
-                _meet_on_loopback(listener, local_ranks, accelerator)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="lightning_fabric")
-            many = local_ranks * nodes > 1
-            # Buffers are copied once a step by the engine, since an objective's module may not hold them all.
-            options: dict[str, Any] = {"find_unused_parameters": True, _buffer_flag(): False}
-            strategy: Any = DDPStrategy(**options) if many else "auto"
-            fabric = Fabric(
-                accelerator=accelerator, devices=devices, num_nodes=nodes, strategy=strategy, plugins=[environment]
-            )
-            fabric.strategy.setup_environment()
-        ranks = Cluster(fabric)
+        environment = _environment(len(devices))
+        listener = _keep_to_loopback(environment) if nodes == 1 else None
+        if isinstance(environment, LightningEnvironment):
+            children = _start_ranks(len(devices), nodes, joined)
+        if nodes == 1 and not under_torchrun():
+            _meet_on_loopback(listener, len(devices), accelerator)
+        ranks = Cluster(_set_up_fabric(environment, accelerator, devices, nodes))
         joined.set()
         yield ranks
         orderly = True
@@ -118,61 +100,47 @@ def launch(settings: TrainSettings) -> Iterator[Ranks]:
             if orderly:  # Otherwise NCCL would wait for ranks that are inside a collective.
                 dist.destroy_process_group()
         _wait_for(children, _SECONDS_TO_FOLLOW if orderly else 1)
-        if local_ranks * nodes > 1:
-            os.environ.clear()
-            os.environ.update(before)
 
 
-def _buffer_flag() -> Any:
-    """The DDP argument that copies buffers in every forward pass, whose name depends on torch's version."""
-    newer = "forward_sync_buffers"
-    return newer if newer in inspect.signature(nn.parallel.DistributedDataParallel).parameters else "broadcast_buffers"
+def _environment(local_ranks: int) -> Any:
+    if under_torchrun():
+        return TorchElasticEnvironment()
+    if under_srun():
+        os.environ.setdefault("SLURM_NTASKS_PER_NODE", str(local_ranks))  # Fabric insists on it.
+        return SLURMEnvironment(auto_requeue=False)
+    return LightningEnvironment()
 
 
-def _accelerator(settings: TrainSettings) -> str:
-    if settings.accelerator == "cuda" and not torch.cuda.is_available():
-        raise InputError("accelerator is cuda, but torch sees no GPU. Install a CUDA build of torch, or use cpu.")
-    return "cuda" if settings.accelerator != "cpu" and torch.cuda.is_available() else "cpu"
-
-
-def _check_gpus(devices: int | list[int]) -> None:
-    indices, present = list(range(devices)) if isinstance(devices, int) else devices, torch.cuda.device_count()
-    if len(set(indices)) != len(indices) or not all(0 <= index < present for index in indices):
-        raise InputError(
-            f"This run needs the GPUs {indices}, but this process sees {present}, numbered from 0. "
-            "Change --devices; under SLURM, ask for --gpus-per-node, not --gpus-per-task."
+def _set_up_fabric(environment: Any, accelerator: str, devices: list[int], nodes: int) -> Fabric:
+    # Buffers are copied once a step by the engine, since an objective's module may not hold them all.
+    # The argument that would copy them in every forward pass has a name that depends on torch's version.
+    known = inspect.signature(nn.parallel.DistributedDataParallel).parameters
+    options: dict[str, Any] = {
+        "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers": False
+    }
+    logger = logging.getLogger("lightning_fabric")
+    with warnings.catch_warnings(action="ignore"), ExitStack() as stack:
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.WARNING)
+        fabric = Fabric(
+            accelerator=accelerator,
+            devices=devices if accelerator == "cuda" else len(devices),
+            num_nodes=nodes,
+            strategy=DDPStrategy(find_unused_parameters=True, **options),
+            plugins=[environment],
         )
-
-
-def _layout(settings: TrainSettings) -> tuple[Any, int | list[int], int]:
-    """The kind of launcher, the devices on each node, and the number of nodes. A launcher's counts win."""
-    devices = settings.devices if isinstance(settings.devices, int) else list(settings.devices)
-    environment: Any
-    if TorchElasticEnvironment.detect():
-        environment, world = TorchElasticEnvironment(), int(os.environ["WORLD_SIZE"])
-        nodes = world // int(os.environ["LOCAL_WORLD_SIZE"])
-    elif under_srun():
-        world, nodes = int(os.environ["SLURM_NTASKS"]), int(os.environ["SLURM_NNODES"])
-        os.environ.setdefault("SLURM_NTASKS_PER_NODE", str(world // nodes))  # Fabric insists on it.
-        environment = SLURMEnvironment(auto_requeue=False)
-    else:
-        return LightningEnvironment(), devices, settings.nodes
-    if world % nodes or settings.local_ranks not in (1, world // nodes) or settings.nodes not in (1, nodes):
-        raise InputError(
-            f"The launcher started {world} processes on {nodes} nodes, but the settings ask for "
-            f"{settings.local_ranks} on each of {settings.nodes}. Leave out --devices and --nodes, or make them agree."
-        )
-    return environment, devices if settings.local_ranks == world // nodes else world // nodes, nodes
+        fabric.strategy.setup_environment()
+    return fabric
 
 
 def _keep_to_loopback(environment: Any) -> socket.socket | None:
     """Keep the ranks of one machine off the network. The first gets the socket on which they will meet."""
-    loopback = next((name for _, name in socket.if_nameindex() if name in ("lo", "lo0")), None)
-    for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if loopback else ():
-        os.environ.setdefault(variable, str(loopback))
-    if isinstance(environment, TorchElasticEnvironment):  # torchrun holds the meeting point itself.
+    for loopback in {"lo", "lo0"} & {name for _, name in socket.if_nameindex()}:
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", loopback)
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", loopback)
+    if under_torchrun():  # torchrun holds the meeting point itself.
         return None
-    port = environment.main_port if isinstance(environment, SLURMEnvironment) else os.environ.get("MASTER_PORT", 0)
+    port = environment.main_port if under_srun() else os.environ.get("MASTER_PORT", 0)
     listener = socket.create_server((_LOOPBACK, int(port))) if is_first_here() else None
     port = listener.getsockname()[1] if listener else port
     os.environ.update(MASTER_ADDR=_LOOPBACK, MASTER_PORT=str(port), NODE_RANK="0")
@@ -187,10 +155,8 @@ def _meet_on_loopback(listener: socket.socket | None, size: int, accelerator: st
     dist.init_process_group("nccl" if accelerator == "cuda" else "gloo", store=store, rank=rank, world_size=size)
 
 
-def _start_ranks(environment: Any, local_ranks: int, nodes: int, joined: threading.Event) -> list[Any]:
+def _start_ranks(local_ranks: int, nodes: int, joined: threading.Event) -> list[Any]:
     """Fabric's own launcher is not used: it kills every rank, mid-save, once any exits with a code such as 75."""
-    if not isinstance(environment, LightningEnvironment):
-        return []
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(1, torch.get_num_threads() // local_ranks))
     if "LOCAL_RANK" in os.environ:

@@ -3,24 +3,22 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
 
 from voxloom.engine import seeds
-from voxloom.engine.ranks import Ranks
+from voxloom.engine.guest import borrowed_process
+from voxloom.engine.ranks import Ranks, Value
 from voxloom.errors import VoxloomError
 from voxloom.progress import track
 
-Value = TypeVar("Value")
-
 
 class Stopped(VoxloomError):
-    """A signal arrived during work that follows a checkpoint, and that the next start will do again."""
+    """A run was asked to stop. It has saved, and the next start does again whatever followed the checkpoint."""
 
 
 class Stopwatch:
@@ -55,13 +53,14 @@ class Cursor:
     """Steps finished so far in this round."""
     folder: Path | None = None
     """The run folder. Write to it inside `on_first`."""
-    _ranks: Ranks = field(default_factory=Ranks, repr=False)
-    _stopwatch: Stopwatch = field(default_factory=Stopwatch, repr=False)
-    _signalled: Callable[[], bool] = field(default=lambda: False, repr=False)
+    ranks: Ranks = field(default_factory=Ranks, repr=False)
+    """This and the fields after it are the engine's own."""
+    stopwatch: Stopwatch = field(default_factory=Stopwatch, repr=False)
+    signalled: Callable[[], bool] = field(default=lambda: False, repr=False)
 
     @property
     def device(self) -> torch.device:
-        return self._ranks.device
+        return self.ranks.device
 
     def rng(self, *keys: int) -> np.random.Generator:
         """A generator that is the same on every rank, and depends only on the seed, the round and `keys`."""
@@ -73,28 +72,27 @@ class Cursor:
         Nothing is padded or repeated and each call is seeded by its index, so the list is the same at any world size.
         Results travel by pickle: return small values on the CPU.
         """
-        ranks = self._ranks
+        ranks = self.ranks
 
         def call(index: int) -> Value:
-            if self._signalled():
+            if self.signalled():
                 raise Stopped
             seeds.reseed(self.seed, seeds.Stream.ITEM, index)
             return function(index)
 
         mine = range(ranks.rank, count, ranks.size)
-        shards = ranks.together(lambda: [call(index) for index in track(mine, title, quiet=ranks.rank > 0)])
-        seeds.reseed(self.seed, seeds.Stream.ITEM, count)
+        with borrowed_process():
+            shards = ranks.together(lambda: [call(index) for index in track(mine, title, quiet=ranks.rank > 0)])
+            seeds.reseed(self.seed, seeds.Stream.ITEM, count)
         return [shards[index % ranks.size][index // ranks.size] for index in range(count)]
 
     def on_first(self, work: Callable[[], Value]) -> Value:
         """Do some work, such as writing a file, on one rank. All ranks call this, and all get its result."""
         try:
-            return self._ranks.on_first(work)
+            return self.ranks.on_first(work)
         finally:
             seeds.reseed(self.seed, seeds.Stream.HOOK, self.round, self.step, 1)
 
-    @contextmanager
-    def phase(self, name: str) -> Iterator[None]:
+    def phase(self, name: str) -> AbstractContextManager[None]:
         """Book the time of a block under its own name in the run's summary."""
-        with self._stopwatch.phase(name):
-            yield
+        return self.stopwatch.phase(name)

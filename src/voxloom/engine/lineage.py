@@ -3,16 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from voxloom.datasets.fingerprints import upgraded
-
 Card = Mapping[str, Any]
 
 
 def trained_on(card: Card, key: str) -> list[Any]:
     """All the `fingerprints` or `sketches` that a card records."""
     data = card.get("training_data", {})
-    recorded = [*data.get(key, ()), *data.get("earlier", {}).get(key, ())]
-    return list(dict.fromkeys(map(upgraded, recorded) if key == "fingerprints" else recorded))
+    return list(dict.fromkeys([*data.get(key, ()), *data.get("earlier", {}).get(key, ())]))
 
 
 def as_earlier_data(card: Card) -> dict[str, list[Any]]:
@@ -25,7 +22,7 @@ def same_data(saved: Card, now: Card) -> bool:
     before, after = saved.get("training_data", {}), now.get("training_data", {})
     if "digest" in before:
         return bool(before["digest"] == after.get("digest"))
-    contents = [{each.partition("/")[0] for each in data.get("fingerprints", ())} for data in (before, after)]
-    return contents[0] == contents[1] or (
-        "digest" in after and contents[0] <= contents[1] | set(after.get("held_out", ()))
-    )
+    then, present = ({each.partition("/")[0] for each in data.get("fingerprints", ())} for data in (before, after))
+    if "digest" in after:  # A card that lists what it holds out may have split the same files in another way.
+        return then <= present | set(after.get("held_out", ()))
+    return then == present

@@ -59,7 +59,7 @@ def _order(seed: int, round_: int, epoch: int, count: int) -> np.ndarray:
 
 def load_steps(samples: Samples, settings: TrainSettings, cursor: Cursor, position: int, steps: int) -> Iterator[Any]:
     """This rank's list of batches for each of `steps` steps, after `position` samples of the round have been used."""
-    ranks, size = cursor._ranks, settings.batch_size
+    ranks, size = cursor.ranks, settings.batch_size
     stride = size * ranks.size
     starts = range(position + ranks.rank * size, position + steps * settings.accumulate * stride, stride)
     loader = DataLoader(

@@ -2,27 +2,33 @@
 
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from voxloom.config import to_plain
 from voxloom.engine import seeds
 from voxloom.engine.checkpoints import Checkpoints
 from voxloom.engine.cursor import Cursor, Stopped, Stopwatch
-from voxloom.engine.folder import own_file
+from voxloom.engine.folder import is_blank, own_file, write_settings
 from voxloom.engine.loader import Batch, load_steps
-from voxloom.engine.metrics_logger import Journal
-from voxloom.engine.model_file import MODEL_NAME, write_model
-from voxloom.engine.optimizers import Average, evaluating, learning_rate
+from voxloom.engine.metrics_logger import MetricsLogger
+from voxloom.engine.model_file import write_model
+from voxloom.engine.optimizers import EMA, evaluating, learning_rate
 from voxloom.engine.ranks import Ranks
+from voxloom.engine.recipe import Recipe
 from voxloom.engine.settings import OptimizerSettings, TrainSettings
 from voxloom.engine.stepper import Stepper
 from voxloom.engine.stopping import StopRequests
 from voxloom.engine.task import Samples, Task
 from voxloom.errors import InputError, NoResultError, suggest
+from voxloom.io.files import without_folders
+from voxloom.io.hub import MODEL_NAME
 from voxloom.progress import progress
 
 _log = logging.getLogger(__name__)
@@ -59,31 +65,31 @@ class Progress:
 class Loop:
     """Drives one task on one rank. Every rank takes the same path through it."""
 
-    def __init__(self, task: Task, ranks: Ranks, folder: Path, stop: StopRequests, recipe: Mapping[str, str]) -> None:
+    _metrics: MetricsLogger
+    """Rank 0 alone has one, from `open_records`."""
+
+    def __init__(self, task: Task, ranks: Ranks, folder: Path, stop: StopRequests, recipe: Recipe) -> None:
         self.task, self.ranks, self.folder, self.stop = task, ranks, folder, stop
         self.recipe = recipe
-        """The line that `config.yaml` starts from."""
         self.settings: TrainSettings = task.settings
         self.stepper = Stepper(task, ranks)
-        self.average = Average(task.model, self.settings.average)
+        self.ema = EMA(task.model, self.settings.average)
         self.checkpoints = Checkpoints(folder)
         self.stopwatch = Stopwatch()
         self.at = Progress()
-        self.journal: Journal | None = None
-        """Set on rank 0 alone."""
-        self.before_training: Callable[[], None] = lambda: None
-        """Called when a round has steps left to take."""
-        self._unlogged: dict[str, list[float]] = {}
+        self._unlogged: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
+        """Each figure's sum and count since the last record."""
 
     def cursor(self) -> Cursor:
-        at = self.at
-        place: dict[str, Any] = {
-            "seed": self.settings.seed,
-            "round": at.round,
-            "step": at.step,
-            "round_step": at.round_step,
-        }
-        return Cursor(**place, folder=self.folder, _ranks=self.ranks, _stopwatch=self.stopwatch)
+        return Cursor(
+            seed=self.settings.seed,
+            round=self.at.round,
+            step=self.at.step,
+            round_step=self.at.round_step,
+            folder=self.folder,
+            ranks=self.ranks,
+            stopwatch=self.stopwatch,
+        )
 
     def seeded_cursor(self) -> Cursor:
         """The cursor for a call into the task outside a step, with the same randomness on every rank."""
@@ -91,7 +97,7 @@ class Loop:
         return self.cursor()
 
     def _stoppable_cursor(self) -> Cursor:
-        return replace(self.seeded_cursor(), _signalled=self.stop.signalled)
+        return replace(self.seeded_cursor(), signalled=self.stop.signalled)
 
     def card(self) -> dict[str, Any]:
         model = getattr(self.settings, "model", {})
@@ -103,36 +109,39 @@ class Loop:
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self.stepper.load_state_dict(state["learning"])
-        self.average.restart()
-        if self.average.decay and state["average"]:
-            self.average.weights = {name: value.to(self.ranks.device) for name, value in state["average"].items()}
+        self.ema.restart()
+        if self.ema.decay and state["average"]:
+            self.ema.weights = {name: value.to(self.ranks.device) for name, value in state["average"].items()}
         self.task.state.clear()
         self.task.state.update(state["task"])
         self.at = Progress(**state["progress"])
         self.stopwatch.seconds.update(self.at.seconds)
         before, now = state["settings"]["keep"], self.settings.keep
-        if not now.all and (
-            before["all"] or before["last"] > now.last
-        ):  # What an earlier start was told to keep stays.
+        # What an earlier start was told to keep stays.
+        if not now.all and (before["all"] or before["last"] > now.last):
             self.at.milestones = sorted({*self.at.milestones, *self.checkpoints.numbered()})
+
+    def open_records(self) -> None:
+        """Begin the run's logs at the present step. Called on rank 0 alone."""
+        config = self.folder / "config.yaml"
+        if not config.exists() or is_blank(config):
+            write_settings(self.folder, self.recipe.as_yaml())
+        self._metrics = MetricsLogger(self.folder, self.at.step)
+        self._metrics.note_settings(self.at.step, without_folders(self.recipe.as_yaml()))
 
     def run(self, *, dry: bool = False) -> bool:
         """Train to the end and return True, or stop early at a saved step boundary and return False."""
         try:
-            return self._run_rounds(dry)
+            while not self.at.ended:
+                if not self.at.started:
+                    self._start_round()
+                    continue
+                self._train_round(dry)
+                if dry or self.at.round + 1 >= self.task.rounds:
+                    break
+                self.at = replace(self.at, round=self.at.round + 1, round_step=0, position=0, started=False)
         except Stopped:
             return False
-
-    def _run_rounds(self, dry: bool) -> bool:
-        while not self.at.ended:
-            if not self.at.started:
-                self._start_round()
-                continue
-            if not self._train_round(dry):
-                return False
-            if dry or self.at.round + 1 >= self.task.rounds:
-                break
-            self.at.round, self.at.round_step, self.at.position, self.at.started = self.at.round + 1, 0, 0, False
         return True
 
     def _start_round(self) -> None:
@@ -141,11 +150,11 @@ class Loop:
         self.at.started = True
         if not self.at.ended:
             self.at.best = {}
-            self.average.restart()
+            self.ema.restart()
         if self.at.round:  # What `advance` did may have been costly.
             self.save()
 
-    def _train_round(self, dry: bool) -> bool:
+    def _train_round(self, dry: bool) -> None:
         at, settings = self.at, self.settings
         samples = self.task.batches(self.seeded_cursor())
         if samples.count < 1:
@@ -162,7 +171,7 @@ class Loop:
 
         end = at.round_step + 1 if dry else length - lead
         if at.round_step < end:
-            self.before_training()
+            self.ranks.on_first(lambda: write_settings(self.folder, self.recipe.as_yaml()))
         if at.round_step:  # The run may have been killed between saving and validating.
             self._validate_if_due(per_epoch, at.round_step >= end)
         title = f"Round {at.round + 1} of {self.task.rounds}" if self.task.rounds > 1 else "Training"
@@ -174,13 +183,12 @@ class Loop:
                     stop = any(self.ranks.together(lambda: self._check(batches)))  # noqa: B023
                 if stop:
                     self.save()
-                    return False
+                    raise Stopped
                 with self.stopwatch.phase("stepping"):
                     figures = self._step(batches, samples, rate_of)
                 at.position += per_step
                 self._between_steps(per_epoch, at.round_step >= end)
                 bar.advance(note=", ".join(f"{k} {v:.3g}" for k, v in figures.items() if k.split("/")[-1] == "loss"))
-        return True
 
     def _check(self, batches: list[Batch]) -> bool:
         """Raise what loading raised; otherwise say whether this rank has been asked to stop."""
@@ -200,9 +208,9 @@ class Loop:
             self._note_bad_step([samples.name(index) for batch in batches for index in batch.indices])
             return {}
         at.bad_steps = 0
-        self.average.update(at.round_step)
+        self.ema.update(at.round_step)
         for name, value in figures.items():
-            self._unlogged.setdefault(name, []).append(value)
+            self._unlogged[name] += value, 1
         return figures
 
     def _note_bad_step(self, names: list[str]) -> None:
@@ -218,47 +226,41 @@ class Loop:
             "Check the samples that train.log names, or lower the learning rate."
         )
 
-    def _due(self, name: str, per_epoch: float) -> bool:
+    def _due(self, name: str, per_epoch: float, last: bool = False) -> bool:
+        """Whether one of `every`'s intervals ends at this step. Unless it is 0, the `last` step of a round ends it."""
         interval, step = self.settings.every.steps(name, per_epoch), self.at.round_step
-        return interval > 0 and int(step / interval + 1e-9) > int((step - 1) / interval + 1e-9)
+        return interval > 0 and (last or int(step / interval + 1e-9) > int((step - 1) / interval + 1e-9))
 
     def _between_steps(self, per_epoch: float, last: bool) -> None:
-        if self._due("log", per_epoch) or (last and self.settings.every.steps("log", per_epoch)):
-            figures = {name: sum(values) / len(values) for name, values in self._unlogged.items()}
-            self._record("train", figures)
+        at, settings = self.at, self.settings
+        if self._due("log", per_epoch, last):
+            self._record("train", {name: float(total / count) for name, (total, count) in self._unlogged.items()})
             self._unlogged.clear()
-        elif not self.settings.every.steps("log", per_epoch):
-            self._unlogged.clear()
-        if last and self.at.bad_steps >= min(self.at.round_step, max(2, self.settings.max_bad_steps // 2)):
-            raise self._diverged(f"its last {self.at.bad_steps} steps were not finite")
-        keep = self.settings.keep.every_steps
-        due = self._due("save", per_epoch) or self._due("validate", per_epoch) or (keep and self.at.step % keep == 0)
-        if last or (due and not self.at.bad_steps):
+        if last and at.bad_steps >= min(at.round_step, max(2, settings.max_bad_steps // 2)):
+            raise self._diverged(f"its last {at.bad_steps} steps were not finite")
+        milestone = settings.keep.every_steps and at.step % settings.keep.every_steps == 0
+        due = milestone or self._due("save", per_epoch) or self._due("validate", per_epoch)
+        if last or (due and not at.bad_steps):
             self.save()
-        if self._due("preview", per_epoch) or (last and self.settings.every.steps("preview", per_epoch)):
+        if self._due("preview", per_epoch, last):
             with self.stopwatch.phase("previewing"):
                 self.ranks.on_first(self._preview)
         self._validate_if_due(per_epoch, last)
 
     def _record(self, phase: str, figures: Mapping[str, float]) -> None:
-        def write() -> None:
-            assert self.journal is not None
-            seconds = round(sum(self.stopwatch.seconds.values()), 3)
-            self.journal.record(phase, self.at.step, figures, round=self.at.round, seconds=seconds)
-
+        at, seconds = self.at, round(sum(self.stopwatch.seconds.values()), 3)
         with self.stopwatch.phase("logging"):
-            self.ranks.on_first(write)
+            self.ranks.on_first(lambda: self._metrics.record(phase, at.step, figures, round=at.round, seconds=seconds))
 
     def _preview(self) -> None:
-        assert self.journal is not None
-        with evaluating(self.task.model, self.average.weights):
-            self.journal.add_previews(self.at.step, self.task.preview(self.seeded_cursor()))
+        with evaluating(self.task.model, self.ema.weights):
+            self._metrics.add_previews(self.at.step, self.task.preview(self.seeded_cursor()))
 
     def _validate_if_due(self, per_epoch: float, last: bool) -> None:
         at = self.at
         if at.validated == at.step or not (last or (self._due("validate", per_epoch) and not at.bad_steps)):
             return
-        with self.stopwatch.phase("validating"), evaluating(self.task.model, self.average.weights):
+        with self.stopwatch.phase("validating"), evaluating(self.task.model, self.ema.weights):
             scores = self.task.evaluate(self._stoppable_cursor())
             metrics = self.ranks.gather({name: float(value) for name, value in scores.items()})[0]
         self._record("validation", metrics)
@@ -268,14 +270,13 @@ class Loop:
         at.validated = at.step
         if best:
             at.best = {name: value for name, value in metrics.items() if math.isfinite(value)}
-            card, weights = {**self.card(), "metrics": at.best}, self.average.shared_weights()
             with self.stopwatch.phase("saving"):
-                self.ranks.on_first(lambda: self._write_model(weights, card))
+                self.ranks.on_first(self._write_model)
         self.save(best=best)
 
-    def _write_model(self, weights: Mapping[str, Any], card: Mapping[str, Any]) -> None:
+    def _write_model(self) -> None:
         with own_file(self.folder, MODEL_NAME) as path:
-            write_model(path, weights, card)
+            write_model(path, self.ema.weights or self.task.model.state_dict(), self.card() | {"metrics": self.at.best})
 
     def _is_best(self, metrics: Mapping[str, float]) -> bool:
         name, sign = self.settings.best.metric, 1 if self.settings.best.mode == "max" else -1
@@ -302,12 +303,12 @@ class Loop:
             at.milestones.append(at.step)
             at.milestone_hours = hours
         state = {
-            "recipe": dict(self.recipe),
+            "recipe": dict(self.recipe.origin),
             "settings": to_plain(self.settings),
             "card": self.card(),
             "progress": asdict(at),
             "learning": self.stepper.state_dict(),
-            "average": self.average.weights,
+            "average": self.ema.weights,
             "task": self.task.state,
         }
         self.checkpoints.save(state, at.step, best=best)

@@ -21,8 +21,11 @@ from torch.utils.tensorboard import summary
 from voxloom.io.files import write_atomically, write_failure
 
 
-class Journal:
+class MetricsLogger:
     """A run's records. Writes are immediate, so that a full disk is an error here and not in some other thread.
+
+    So events go through TensorBoard's `RecordWriter`. Its `SummaryWriter` writes from a thread, which ends in a
+    traceback on a full disk, and it names files after the host.
 
     Args:
         folder: The run folder.
@@ -98,18 +101,16 @@ class _QuietFileHandler(logging.FileHandler):
 
 @contextmanager
 def text_log(folder: Path) -> Iterator[None]:
-    """Copy the package's messages into the run's `train.log`."""
-    handler = _QuietFileHandler(folder / "train.log", encoding="utf-8", delay=True)
+    """Copy the package's messages into the run's `train.log`. It lowers the logger's level: see `borrowed_process`."""
     with _appending(folder / "train.log"):
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        handler = _QuietFileHandler(folder / "train.log", encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     logger = logging.getLogger("voxloom")
-    level = logger.level
     logger.addHandler(handler)
     logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
     try:
         yield
     finally:
-        logger.setLevel(level)
         logger.removeHandler(handler)
         with suppress(OSError):
             handler.close()

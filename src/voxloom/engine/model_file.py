@@ -14,11 +14,13 @@ from torch import Tensor, nn
 
 import voxloom
 from voxloom.config import to_plain
+from voxloom.engine.guest import OwnGenerator
 from voxloom.engine.ranks import usable_device
+from voxloom.engine.upgrades import upgrade_card
 from voxloom.errors import InputError, VoxloomError
 from voxloom.io.files import PathLike, existing_file, write_atomically
-from voxloom.io.hub import BUILT_IN, fetch_model, is_built_in, is_hub_address
-from voxloom.io.hub import MODEL_NAME as MODEL_NAME
+from voxloom.io.hub import BUILT_IN, MODEL_NAME, fetch_model, is_built_in, is_hub_address
+from voxloom.io.stored import check_format, needs_restoring
 
 _log = logging.getLogger(__name__)
 
@@ -74,15 +76,17 @@ def read_model(model: PathLike) -> tuple[dict[str, Any], dict[str, Tensor]]:
         raise InputError(f"{path} is damaged or is not a model ({error}). Name a run's {MODEL_NAME}.") from None
     if not isinstance(card, dict) or not isinstance(card.get("format"), int):
         raise InputError(f"{path} has no voxloom card. Name the {MODEL_NAME} that `voxloom train` wrote.")
-    if card["format"] > MODEL_FORMAT:
-        raise InputError(f"{path} has format {card['format']}, and this version reads up to {MODEL_FORMAT}. Upgrade.")
+    check_format(path, card["format"], MODEL_FORMAT)
     if _CHECKSUM_KEY in header:
         sound = header[_CHECKSUM_KEY] == checksum(weights)
     else:
         sound = all(bool(each.isfinite().all()) for each in weights.values())
     if not sound:
         raise InputError(f"{path} is damaged: its weights are not those that were written. Copy the file again.")
-    return card, weights
+    try:
+        return upgrade_card(card), weights
+    except (TypeError, ValueError, AttributeError, IndexError) as error:
+        raise needs_restoring(local, error) from None
 
 
 def open_as(
@@ -94,7 +98,7 @@ def open_as(
     if architectures and (name := card.get("architecture")) not in architectures:
         raise InputError(f"{model} holds a {name} model, but this needs {' or '.join(architectures)}. Name another.")
     try:
-        with torch.random.fork_rng(devices=[]):  # Building a network draws weights, which is not the caller's business.
+        with OwnGenerator():
             return restore(card, weights, place), card
     except (torch.OutOfMemoryError, UnknownArchitectureError):
         raise

@@ -1,8 +1,9 @@
-"""Optimisers, learning-rate schedules and weight averaging."""
+"""Optimisers, learning-rate schedules and the EMA of the weights."""
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,11 +20,12 @@ def build_optimizer(objective: Objective) -> torch.optim.Optimizer:
             factor = next((rate for prefix, rate in objective.rates.items() if name.startswith(prefix)), 1.0)
             by_factor.setdefault(float(factor), []).append(parameter)
     groups = [{"params": parameters, "factor": factor} for factor, parameters in by_factor.items()]
-    s = objective.optimizer
-    if s.name == "rmsprop":
-        return torch.optim.RMSprop(groups, s.lr, s.alpha, s.eps, s.weight_decay, s.momentum)
-    kind = torch.optim.AdamW if s.name == "adamw" else torch.optim.Adam
-    return kind(groups, s.lr, s.betas, s.eps, s.weight_decay, fused=True)
+    settings = objective.optimizer
+    shared: dict[str, Any] = {"lr": settings.lr, "eps": settings.eps, "weight_decay": settings.weight_decay}
+    if settings.name == "rmsprop":
+        return torch.optim.RMSprop(groups, alpha=settings.alpha, momentum=settings.momentum, **shared)
+    kind = torch.optim.AdamW if settings.name == "adamw" else torch.optim.Adam
+    return kind(groups, betas=settings.betas, fused=True, **shared)
 
 
 def learning_rate(settings: OptimizerSettings, step: int, length: int, steps_per_epoch: float) -> float:
@@ -38,8 +40,8 @@ def learning_rate(settings: OptimizerSettings, step: int, length: int, steps_per
     return settings.lr * factor
 
 
-class Average:
-    """A running average of a model's weights and statistics. With a decay of 0 it is the model itself."""
+class EMA:
+    """An exponential moving average of a model's weights and statistics. With a decay of 0 it is the model itself."""
 
     def __init__(self, model: nn.Module, decay: float) -> None:
         self.model, self.decay = model, decay
@@ -61,9 +63,6 @@ class Average:
                 self.weights[name].lerp_(value, 1 - decay)
             else:
                 self.weights[name].copy_(value)
-
-    def shared_weights(self) -> dict[str, Tensor]:
-        return self.weights or self.model.state_dict()
 
 
 @contextmanager

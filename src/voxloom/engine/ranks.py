@@ -16,7 +16,7 @@ class Ranks:
     """One process on one device. `cluster.Cluster` is the same for many."""
 
     def __init__(self, device: torch.device | None = None) -> None:
-        self.device = device or default_device()
+        self.device = usable_device(device)
         self.rank, self.size = 0, 1
 
     def gather(self, value: Value) -> list[Value]:
@@ -48,20 +48,23 @@ class Ranks:
             results.append(result)
         return results
 
+    def on_each(self, work: Callable[[], Value]) -> Value:
+        """Do some work on every rank. Each keeps its own result, and errors are shared as by `together`."""
+        results: list[Value] = []
+        self.together(lambda: results.append(work()))
+        return results[0]
+
     def on_first(self, work: Callable[[], Value]) -> Value:
         """Do some work on rank 0 alone, and tell every rank its result or its error."""
         return self.together(lambda: work() if self.rank == 0 else None)[0]  # type: ignore[return-value]
 
 
-def default_device() -> torch.device:
-    """The first GPU if there is one; otherwise the CPU."""
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
 def usable_device(device: torch.device | str | None) -> torch.device:
-    """The device that a user named, once it is known to work; or the default."""
+    """The device that a user named, once it is known to work. By default the first GPU, if there is one."""
+    if device is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        return default_device() if device is None else torch.empty(0, device=device).device
+        return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:  # Torch has one for each way to lack it.
         cause = str(error).partition("\n")[0][:200]
         raise InputError(f"The device '{device}' cannot be used ({cause}). Name another, such as 'cpu'.") from None

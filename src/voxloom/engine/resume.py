@@ -3,18 +3,24 @@
 import logging
 import math
 from collections.abc import Mapping
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from voxloom.config import to_plain
+from voxloom.config import differences, to_plain
+from voxloom.engine import seeds
 from voxloom.engine.checkpoints import Checkpoints, read_checkpoint
-from voxloom.engine.folder import OtherRunError, check_continuable
+from voxloom.engine.folder import OtherRunError
 from voxloom.engine.lineage import as_earlier_data, same_data
 from voxloom.engine.loop import Loop
-from voxloom.engine.model_file import MODEL_NAME, initialise, read_model
+from voxloom.engine.model_file import initialise, read_model
 from voxloom.engine.ranks import Ranks
+from voxloom.engine.recipe import Recipe
+from voxloom.engine.settings import TrainSettings, is_operational
 from voxloom.engine.task import Task
+from voxloom.engine.upgrades import upgrade_settings
 from voxloom.errors import InputError
+from voxloom.io.hub import MODEL_NAME
 
 _log = logging.getLogger(__name__)
 
@@ -30,17 +36,16 @@ class Start(NamedTuple):
     """Whether the user asked for it."""
 
 
-def prepare(task: Task, ranks: Ranks, folder: Path, named: Path | None) -> Start | None:
-    """Find where the run stands, check that this task may continue it, and tell the task what it inherits."""
-    source = ranks.on_first(lambda: _choose_checkpoint(folder, named))
+def prepare(recipe: Recipe, ranks: Ranks, source: Path | None, named: Path | None) -> tuple[Task, Start | None]:
+    """Build the task, with what it inherits from the checkpoint `source` or else from the `init` model.
+
+    Raises:
+        OtherRunError: If the recipe may not continue that checkpoint. One that the user `named` allows more changes.
+    """
     if source is None:
-        if task.settings.init:
-            ranks.together(lambda: _inherit_from_model(task))
-        return None
-    starts: list[Start] = []
-    ranks.together(lambda: starts.append(Start(source, read_checkpoint(source), source.resolve() == named)))
-    ranks.together(lambda: _inherit_from_checkpoint(task, starts[0]))
-    return starts[0]
+        return ranks.on_each(lambda: _new_task(recipe)), None
+    start = Start(source, ranks.on_each(lambda: read_checkpoint(source)), source.resolve() == named)
+    return ranks.on_each(lambda: _continued_task(recipe, start)), start
 
 
 def position(loop: Loop, start: Start | None) -> None:
@@ -58,7 +63,8 @@ def position(loop: Loop, start: Start | None) -> None:
     _log.info("Continuing from %s, at step %d.", start.source, loop.at.step)
 
 
-def _choose_checkpoint(folder: Path, named: Path | None) -> Path | None:
+def choose_checkpoint(folder: Path, named: Path | None) -> Path | None:
+    """The checkpoint to continue from: the one that the user named, or the folder's newest. None for a new run."""
     own = named is not None and named.is_relative_to(folder.resolve())
     try:
         newest = Checkpoints(folder).newest()
@@ -78,16 +84,27 @@ def _choose_checkpoint(folder: Path, named: Path | None) -> Path | None:
     return named or newest
 
 
-def _inherit_from_model(task: Task) -> None:
-    card, _ = read_model(task.settings.init)
-    if card.get("architecture") == task.card().get("architecture", "custom"):  # `initialise` refuses any other.
+def _build(recipe: Recipe) -> Task:
+    seeds.reseed(recipe.settings.seed, seeds.Stream.SETUP)
+    return recipe.task(recipe.settings)
+
+
+def _new_task(recipe: Recipe) -> Task:
+    task = _build(recipe)
+    card = read_model(task.settings.init)[0] if task.settings.init else None
+    if card and card.get("architecture") == task.card().get("architecture", "custom"):  # `initialise` refuses others.
         task.earlier_data = as_earlier_data(card)
         task.inherit(card, continuing=False)
+    return task
 
 
-def _inherit_from_checkpoint(task: Task, start: Start) -> None:
-    saved = start.state["card"]
-    check_continuable(start.state["settings"], task.settings, start.source, named=start.named)
+def _continued_task(recipe: Recipe, start: Start) -> Task:
+    stored = upgrade_settings(start.state["settings"], type(recipe.settings))
+    continued = recipe.continuing(start.state["recipe"], stored)
+    _check_settings(stored, continued.settings, start)
+    if kept := differences(to_plain(recipe.settings), to_plain(continued.settings)):
+        _log.info("The run keeps its own %s.", ", ".join(f"{key} {value}" for key, (_, value) in kept.items()))
+    task, saved = _build(continued), start.state["card"]
     _check_card(saved, task, "architecture", start.source)
     if same_data(saved, to_plain(task.card())):
         task.earlier_data = saved.get("training_data", {}).get("earlier", {})
@@ -101,6 +118,38 @@ def _inherit_from_checkpoint(task: Task, start: Start) -> None:
     _check_card(saved, task, "classes", start.source)
     if not start.named:
         _check_card(saved, task, "preprocessing", start.source)
+    return task
+
+
+def _check_settings(stored: Mapping[str, Any], settings: TrainSettings, start: Start) -> None:
+    """Refuse settings that would make a run something other than what its folder says.
+
+    A checkpoint that the user has named may continue under other settings, but never with another model.
+    """
+    refused = []
+    for key, (old, new) in differences(stored, to_plain(settings)).items():
+        if is_operational(key) or _is_newer(key, stored, settings) or (key == "init" and new is None):
+            continue
+        moved = key in ("data", "init") and old and new and Path(old).name == Path(new).name
+        shapes_the_state = key.partition(".")[0] == "model" or key.endswith("optimizer.name")
+        if moved or (start.named and not shapes_the_state):
+            _log.warning("Continuing with %s changed from %s to %s.", key, old, new)
+        else:
+            refused.append(f"\n  {key}: {old} -> {new}")
+    if refused:
+        raise OtherRunError(
+            f"{start.source} was trained with other settings:{''.join(refused)}\n"
+            "Repeat those, choose another --out, or add --overwrite to start anew. "
+            "To change settings other than the model's, add --resume CHECKPOINT."
+        )
+
+
+def _is_newer(key: str, stored: Any, settings: Any) -> bool:
+    """Whether a user's own task has gained a dotted setting since its checkpoint. No upgrade step knows of those."""
+    name, _, rest = key.partition(".")
+    if not (is_dataclass(settings) and isinstance(stored, Mapping) and hasattr(settings, name)):
+        return False
+    return name not in stored or _is_newer(rest, stored[name], getattr(settings, name))
 
 
 def _restore(loop: Loop, start: Start) -> None:

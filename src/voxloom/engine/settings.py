@@ -114,7 +114,7 @@ class TrainSettings:
     """A model whose weights start the run."""
     optimizer: OptimizerSettings = OptimizerSettings()
     average: float = 0.0
-    """Decay of a running average of the weights, which is what is validated and shared. 0 for none."""
+    """Decay of an exponential moving average (EMA) of the weights, which is then validated and shared. 0 for none."""
     precision: Literal["full", "mixed"] = "full"
     """`mixed` uses 16-bit arithmetic where the hardware has it, and is `full` elsewhere."""
     accelerator: Literal["auto", "cpu", "cuda"] = "auto"
@@ -144,8 +144,9 @@ class TrainSettings:
         return self.devices if isinstance(self.devices, int) else len(self.devices)
 
 
-_OPERATIONAL = {"steps", "epochs", "accelerator", "devices", "nodes", "workers", "cudnn_benchmark", "pin_memory"}
-_OPERATIONAL |= {"max_bad_steps", "every", "keep", "best"}
+HARDWARE = ("accelerator", "devices", "nodes", "workers", "cudnn_benchmark", "pin_memory")
+"""The settings that belong to the machine, and so to one start of a run."""
+_OPERATIONAL = (*HARDWARE, "steps", "epochs", "max_bad_steps", "every", "keep", "best")
 
 
 def is_operational(name: str) -> bool:

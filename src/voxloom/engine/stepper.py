@@ -21,6 +21,9 @@ _log = logging.getLogger(__name__)
 _FIRST_LOSS_SCALE = 2.0**14
 _STEPS_TO_DOUBLE_THE_SCALE = 2000
 
+_Sums = dict[str, tuple[float, float, float]]
+"""The total, count and weight of each term of a loss."""
+
 
 def mixed_type(device: torch.device) -> torch.dtype | None:
     """The 16-bit type that a device computes in natively. Emulated, bfloat16 is 10 to 40 times slower than float32."""
@@ -41,13 +44,13 @@ class _LossModule(nn.Module):
         # Gives a rank with nothing to learn from a graph, so that it still joins the exchange of gradients.
         self.anchor = nn.Parameter(torch.zeros((), device=ranks.device))
         self.pending: tuple[Any, Cursor] | None = None
-        self.sums: dict[str, tuple[float, float, float]] = {}
+        self.sums: _Sums = {}
         """Each term's total, count and weight over all ranks, in the latest pass."""
 
     def forward(self, _: Tensor) -> Tensor:
         terms: dict[str, Loss] = {}
 
-        def measure() -> dict[str, tuple[float, float, float]]:
+        def measure() -> _Sums:
             assert self.pending is not None
             with self.autocast():
                 result = self.loss(*self.pending)
@@ -69,7 +72,7 @@ class _LossModule(nn.Module):
         return total
 
 
-def _add_sums(sums: dict[str, tuple[float, float, float]], more: Mapping[str, tuple[float, float, float]]) -> None:
+def _add_sums(sums: _Sums, more: _Sums) -> None:
     for name, (total, count, weight) in more.items():
         before = sums.get(name, (0.0, 0.0, 0.0))
         sums[name] = (before[0] + total, before[1] + count, weight)
@@ -87,10 +90,10 @@ class _Learner:
         self.scaled = half == torch.float16
         self.scale = _FIRST_LOSS_SCALE if self.scaled else 1.0
 
-    def backward(self, batches: Sequence[Any], cursor: Cursor) -> tuple[dict[str, tuple[float, float, float]], float]:
+    def backward(self, batches: Sequence[Any], cursor: Cursor) -> tuple[_Sums, float]:
         """Fill the gradients. Returns the sums of the terms, and the factor that the gradients are too large by."""
         self.loss.zero_grad()
-        sums: dict[str, tuple[float, float, float]] = {}
+        sums: _Sums = {}
         unit = shares = 0.0
         for index, batch in enumerate(batches):
             with self.ranks.holding_gradients(self.wrapped, index + 1 < len(batches)):
@@ -105,14 +108,12 @@ class _Learner:
             _add_sums(sums, self.loss.sums)
         return sums, shares * self.scale
 
-    def gradient_norm(self) -> float:
-        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
-        return float(torch.nn.utils.get_total_norm(gradients))
+    def gradients(self) -> list[Tensor]:
+        return [parameter.grad for parameter in self.parameters if parameter.grad is not None]
 
     def apply(self, factor: float, rate: float) -> None:
         """Step, with the gradients multiplied by `factor`."""
-        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
-        if factor != 1 and gradients:
+        if factor != 1 and (gradients := self.gradients()):
             torch._foreach_mul_(gradients, factor)
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["factor"]
@@ -144,21 +145,22 @@ class Stepper:
         """
         figures: dict[str, float] = {}
         for learner in self.learners:
-            rate = rate_of(learner.objective.optimizer)
-            result = self._update(learner, batches, cursor, rate)
+            result = self._update(learner, batches, cursor, rate_of(learner.objective.optimizer))
             if result is None:
                 return None
             prefix = f"{learner.objective.name}/" if len(self.learners) > 1 else ""
             figures |= {prefix + name: value for name, value in result.items()}
         return figures
 
-    def _update(self, learner: _Learner, batches: Sequence[Any], cursor: Cursor, rate: float) -> Any:
+    def _update(
+        self, learner: _Learner, batches: Sequence[Any], cursor: Cursor, rate: float
+    ) -> dict[str, float] | None:
         before = [buffer.clone() for buffer in self._buffers()]
         with self._only(learner):
             sums, excess = learner.backward(batches, cursor)
         self.ranks.copy_from_first(self._buffers())
         # Sums, gradients and buffers are now the same on every rank, so all decide alike.
-        norm = learner.gradient_norm() / (excess or 1.0)
+        norm = float(torch.nn.utils.get_total_norm(learner.gradients())) / (excess or 1.0)
         means = {name: total / count for name, (total, count, _) in sums.items()}
         loss = sum(means[name] * weight for name, (_, _, weight) in sums.items() if weight)
         if not (math.isfinite(loss) and math.isfinite(norm) and self._buffers_stayed_finite(before)):
@@ -177,7 +179,7 @@ class Stepper:
         return {**means, "loss": loss, "lr": rate, "gradient_norm": norm}
 
     def _buffers(self) -> list[Tensor]:
-        return [buffer for module in self._owners for buffer in module._buffers.values() if buffer is not None]
+        return [buffer for module in self._owners for buffer in module.buffers(recurse=False)]
 
     def _buffers_stayed_finite(self, before: list[Tensor]) -> bool:
         def count_bad(buffers: list[Tensor]) -> int:
@@ -189,8 +191,9 @@ class Stepper:
 
     @contextmanager
     def _only(self, learner: _Learner) -> Iterator[None]:
-        own = set(map(id, learner.parameters)) if len(self.learners) > 1 else None
-        others = [p for other in self.learners for p in other.parameters if id(p) not in own] if own else []
+        """A block in which the parameters of the other objectives are frozen."""
+        others = {each for other in self.learners if other is not learner for each in other.parameters}
+        others.difference_update(learner.parameters)
         for parameter in others:
             parameter.requires_grad_(False)
         try:

@@ -78,6 +78,5 @@ def _lines(records: list[dict[str, Any]], phase: str) -> list[Line]:
     names = dict.fromkeys(name for record in records for name in record)
     hidden = ("phase", "step", "round", "seconds", "lr", "gradient_norm")
     shown = [name for name in names if name.rpartition("/")[2] not in hidden and (phase == "train" or "/" not in name)]
-    return [
-        Line(name, [r["step"] for r in records if name in r], [r[name] for r in records if name in r]) for name in shown
-    ]
+    having = {name: [record for record in records if name in record] for name in shown}
+    return [Line(name, [each["step"] for each in some], [each[name] for each in some]) for name, some in having.items()]

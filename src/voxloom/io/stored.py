@@ -1,15 +1,17 @@
 """Reading the manifests and arrays that voxloom itself stored."""
 
+import functools
+import io
 import zipfile
 import zlib
-from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from voxloom.errors import InputError
-from voxloom.io.files import PathLike, existing_file
+from voxloom.io.files import PathLike
 from voxloom.io.text.json_file import read_json
 
 
@@ -30,14 +32,29 @@ def read_manifest(path: Path, newest: int) -> dict[str, Any]:
     return entries
 
 
-def read_arrays(path: Path, keys: Iterable[str]) -> list[np.ndarray]:
-    """Some arrays of an `.npz` file, whose checksums are verified."""
-    with existing_file(path).open("rb") as file:
+@dataclass(frozen=True)
+class Archive:
+    """An `.npz` file. It is opened on first use and then held, compressed, so a read costs the same at any size."""
+
+    path: Path
+
+    def read(self, *keys: str) -> list[np.ndarray]:
+        """Some arrays, whose checksums are verified."""
         try:
-            archive = np.lib.npyio.NpzFile(file)
-            return [archive[key] for key in keys]
+            return [np.load(io.BytesIO(self._zip.read(f"{key}.npy"))) for key in keys]
         except (KeyError, ValueError, EOFError, OSError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
-            raise needs_restoring(path, error) from None
+            raise needs_restoring(self.path, error) from None
+
+    def __contains__(self, key: str) -> bool:
+        return f"{key}.npy" in self._zip.NameToInfo
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return Archive, (self.path,)
+
+    @functools.cached_property
+    def _zip(self) -> zipfile.ZipFile:
+        # In memory, because forked loader workers would share an open file's position.
+        return zipfile.ZipFile(io.BytesIO(self.path.read_bytes()))
 
 
 def needs_restoring(path: Path, cause: Exception) -> InputError:

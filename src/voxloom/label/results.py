@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from voxloom.datasets.labelled import Scan, SegmentationData
+from voxloom.engine.summary import Outcome
 from voxloom.geometry.cloud import PointCloud
-from voxloom.label.acquisition.scores import Surveyor
-from voxloom.label.exchange.exported_regions import EARLIER, GREY, thinned
+from voxloom.label.acquisition.scores import AcquisitionScorer
+from voxloom.label.exchange.exported_regions import picked_layers, thinned
 from voxloom.report.sections import Curves, Layer, Line, Scene, Section, Table, Text
 from voxloom.segment.prediction.segmenter import Segmenter
 
@@ -38,6 +39,30 @@ def rounds_of(state: State) -> list[dict[str, Any]]:
     ]
 
 
+def figures(outcome: Outcome, full: bool) -> dict[str, Any]:
+    """What a simulation reports: where it stands, and its last scores; with `full`, those of each round too."""
+    return {
+        "run": outcome.folder,
+        "finished": outcome.finished,
+        "steps": outcome.step,
+        "labelled_share": labelled_share(outcome.state),
+        "metrics": outcome.metrics,
+        **({"rounds": rounds_of(outcome.state)} if full else {}),
+    }
+
+
+def compared(outcomes: Mapping[str, Outcome], full: bool) -> dict[str, Any]:
+    """What a comparison reports: each run's share and mean IoU; or, with `full`, all their figures by kind."""
+    runs = {name: figures(outcome, full) for name, outcome in outcomes.items()}
+    if not full:
+        return {
+            name: {"labelled_share": run["labelled_share"], "miou": run["metrics"].get("miou")}
+            for name, run in runs.items()
+        }
+    by_kind = {key: {name: run[key] for name, run in runs.items()} for key in ("labelled_share", "metrics", "rounds")}
+    return {"finished": all(run["finished"] for run in runs.values()), **by_kind}
+
+
 def mean_iou(metrics: Mapping[str, float]) -> float:
     return metrics["miou"]
 
@@ -60,8 +85,10 @@ def summary(states: Sequence[State], score: Score = mean_iou, title: str = "mean
     ceiling = next((row[4] for row in rows if row[0] == SUPERVISED), None)
     if ceiling is None and states[0].get(SUPERVISED):
         ceiling = score(states[0][SUPERVISED])
-    note = "Later rounds have also trained for longer, so compare strategies with each other, not rounds. "
-    note += "Each score is that of a round's last step."
+    note = (
+        "Later rounds have also trained for longer, so compare strategies with each other, not rounds. "
+        "Each score is that of a round's last step."
+    )
     seeded = any(len(group) > 1 for group in groups.values())
     note += " A band runs from the worst seed to the best." if seeded else ""
     if ceiling is None:
@@ -87,14 +114,14 @@ def round_table(state: State) -> Table:
 def sample_prediction(model: Segmenter, scan: Scan) -> Tensor:
     """The prediction for those points of a scan that the report shows."""
     cloud = scan.read().cloud
-    return model.predict_as_given(cloud)[_shown(cloud)].to(torch.int16)
+    return torch.as_tensor(model.predict_as_given(cloud)[_shown(cloud)], dtype=torch.int16)
 
 
 def _shown(cloud: PointCloud) -> np.ndarray:
     return thinned(np.flatnonzero(cloud.valid))
 
 
-def round_views(state: State, data: SegmentationData, surveyor: Surveyor) -> list[Section]:
+def round_views(state: State, data: SegmentationData, scorer: AcquisitionScorer) -> list[Section]:
     """For each round, the scan that it picked most from, and the errors on a held-out scan after it."""
     views: list[Section] = []
     held_out = data.validation[0].read() if data.validation else None
@@ -102,7 +129,7 @@ def round_views(state: State, data: SegmentationData, surveyor: Surveyor) -> lis
     for number, each in enumerate(state["rounds"], start=1):
         picked = each["picked"].numpy()
         if len(picked):
-            views.append(_picks(number, picked, earlier, data, surveyor))
+            views.append(_picks(number, picked, earlier, data, scorer))
         earlier = np.concatenate([earlier, picked])
         if held_out is not None and "prediction" in each:
             rows, name = _shown(held_out.cloud), data.validation[0].name
@@ -116,19 +143,16 @@ def round_views(state: State, data: SegmentationData, surveyor: Surveyor) -> lis
     return views
 
 
-def _picks(number: int, picked: np.ndarray, earlier: np.ndarray, data: SegmentationData, surveyor: Surveyor) -> Scene:
+def _picks(
+    number: int, picked: np.ndarray, earlier: np.ndarray, data: SegmentationData, scorer: AcquisitionScorer
+) -> Scene:
     index = int(np.bincount(picked[:, 0]).argmax())
     scan, name = data.train[index].read(), data.train[index].name
-    new, old = (surveyor.members(scan.cloud, units[units[:, 0] == index, 1]) for units in (picked, earlier))
-    valid, xyz = np.flatnonzero(scan.cloud.valid), scan.cloud.xyz
-    added = thinned(valid[new & ~old])
-    layers = [
-        Layer("picked", xyz[added], labels=scan.labels[added]),
-        Layer("earlier rounds", xyz[thinned(valid[old])], color=EARLIER),
-        Layer("not labelled", xyz[thinned(valid[~new & ~old])], color=GREY),
-    ]
+    new, old = (scorer.members(scan.cloud, units[units[:, 0] == index, 1]) for units in (picked, earlier))
+    valid = np.flatnonzero(scan.cloud.valid)
+    added = valid[new & ~old]
+    layers = picked_layers(scan.cloud, added, scan.labels[added], valid[old])
     caption = (
         f"{int((picked[:, 0] == index).sum())} of this round's {len(picked)} units, coloured by their true classes."
     )
-    layers = [layer for layer in layers if len(layer.xyz)]
     return Scene(f"Round {number}: picked in {name}", layers, data.classes.names, data.classes.palette, caption=caption)

@@ -18,7 +18,7 @@ from voxloom.engine.settings import Best
 from voxloom.engine.task import Samples
 from voxloom.errors import InputError
 from voxloom.label import results
-from voxloom.label.acquisition.scores import Surveyor
+from voxloom.label.acquisition.scores import AcquisitionScorer
 from voxloom.label.acquisition.selection import Units, check_budget, select
 from voxloom.label.acquisition.strategies import SelectionSettings, Strategy, check_dropout, parse_strategy
 from voxloom.label.acquisition.supervoxels import RegionSettings, fit_regions, spread_out
@@ -144,14 +144,14 @@ class SimulateTask(SegmentTask):
         if cursor.round and self._allowance(cursor.round) <= before:
             return np.zeros((0, 2), np.int64), 0
         strategy, picked = self._strategy(cursor), self.picked()
-        surveyor = replace(self.surveyor(), strategy=strategy, model=self.segmenter)
+        scorer = replace(self.scorer(), strategy=strategy, model=self.segmenter)
 
-        def survey(index: int) -> tuple[Units, int]:
+        def units_of(index: int) -> tuple[Units, int]:
             cloud = self.data.train[index].read().cloud
-            used = surveyor.members(cloud, picked[picked[:, 0] == index, 1])
-            return surveyor.units(index, cloud, used), len(used)
+            used = scorer.members(cloud, picked[picked[:, 0] == index, 1])
+            return scorer.units(index, cloud, used), len(used)
 
-        parts, counts = zip(*cursor.map(survey, len(self.data.train), "Scoring"), strict=True)
+        parts, counts = zip(*cursor.map(units_of, len(self.data.train), "Scoring"), strict=True)
         units, self.state["total"] = Units.join(parts), sum(counts)
 
         def choose(budget: int) -> np.ndarray:
@@ -177,8 +177,8 @@ class SimulateTask(SegmentTask):
             f"which is over the budget of {self.settings.budget:g}. Raise --budget, or choose smaller units."
         )
 
-    def surveyor(self) -> Surveyor:
-        return surveyor_of(self.state, self.settings, self.data)
+    def scorer(self) -> AcquisitionScorer:
+        return scorer_of(self.state, self.settings, self.data)
 
     def picked(self) -> np.ndarray:
         """(K, 2) the scan and region of every unit chosen so far."""
@@ -186,9 +186,9 @@ class SimulateTask(SegmentTask):
 
     def labelled_scans(self) -> list[Scan]:
         """The scans that have a chosen unit, with all their other labels hidden."""
-        picked, surveyor = self.picked(), self.surveyor()
+        picked, scorer = self.picked(), self.scorer()
         scans = [(self.data.train[index], picked[picked[:, 0] == index, 1]) for index in np.unique(picked[:, 0])]
-        return [replace(scan, read=functools.partial(_reveal, scan, surveyor, units)) for scan, units in scans]
+        return [replace(scan, read=functools.partial(_reveal, scan, scorer, units)) for scan, units in scans]
 
     def _class_counts(self, scan: Scan) -> np.ndarray:
         labels = scan.read().labels
@@ -220,19 +220,19 @@ class SimulateTask(SegmentTask):
         return {**card, "training_data": {**card["training_data"], **labelling}}
 
     def report(self, cursor: Cursor) -> list[Section]:
-        views = results.round_views(self.state, self.data, self.surveyor())
+        views = results.round_views(self.state, self.data, self.scorer())
         last = [section for section in super().report(cursor) if not isinstance(section, Scene)]
         return [*results.summary([self.state]), results.round_table(self.state), *views, *last]
 
 
-def surveyor_of(state: Mapping[str, Any], settings: SimulateSettings, data: SegmentationData) -> Surveyor:
+def scorer_of(state: Mapping[str, Any], settings: SimulateSettings, data: SegmentationData) -> AcquisitionScorer:
     """What finds the regions of a run that has begun."""
     sizes = update(RegionSettings(), state["regions"])
-    return Surveyor(parse_strategy(settings.strategy), sizes, settings.selection, data.sensor_frame)
+    return AcquisitionScorer(parse_strategy(settings.strategy), sizes, settings.selection, data.sensor_frame)
 
 
-def _reveal(scan: Scan, surveyor: Surveyor, units: np.ndarray) -> LabelledCloud:
+def _reveal(scan: Scan, scorer: AcquisitionScorer, units: np.ndarray) -> LabelledCloud:
     full = scan.read()
     revealed = np.zeros(len(full.cloud), bool)
-    revealed[full.cloud.valid] = surveyor.members(full.cloud, units)
+    revealed[full.cloud.valid] = scorer.members(full.cloud, units)
     return LabelledCloud(full.cloud, np.where(revealed, full.labels, IGNORED))

@@ -5,17 +5,18 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from scipy.cluster.vq import kmeans2
 from torch import nn
 
 import voxloom
 from tests.segment.fixtures import small_scan
 from voxloom import PointCloud
 from voxloom.cache import cache_folder
-from voxloom.label.acquisition import supervoxels as regions_module
-from voxloom.label.acquisition.scores import Surveyor
-from voxloom.label.acquisition.selection import Units, select
+from voxloom.label.acquisition import supervoxels
+from voxloom.label.acquisition.scores import AcquisitionScorer
+from voxloom.label.acquisition.selection import Units, k_means, select
 from voxloom.label.acquisition.strategies import SelectionSettings, entropy, parse_strategy
-from voxloom.label.acquisition.supervoxels import RegionSettings, compute_regions, find_regions, fit_regions
+from voxloom.label.acquisition.supervoxels import RegionSettings, compute_supervoxels, find_supervoxels, fit_regions
 from voxloom.segment.backbones.minkunet import Output
 from voxloom.segment.prediction.tiles import cut_into_tiles
 from voxloom.segment.preprocessing import Preprocessing
@@ -26,7 +27,7 @@ SURE, EVEN = [1, 0, 0, 0], [0.25] * 4
 
 
 class Scripted(nn.Module):
-    """A segmenter that reads each point's chances, its feature, and how much dropout sways it from the cloud."""
+    """A segmenter that reads each point's probabilities, its feature, and how much dropout sways it from the cloud."""
 
     preprocessing = Preprocessing(voxel_size=0.1, features=("p0", "p1", "p2", "p3", "feature", "sway"))
 
@@ -39,10 +40,10 @@ class Scripted(nn.Module):
     def network(self):
         return self
 
-    def _tiles(self, points):
+    def tiles(self, points):
         return cut_into_tiles(points.xyz, 0.1, self.tile_voxels, 64)
 
-    def _run(self, points):
+    def run(self, points):
         assert not self.norm.training
         values = torch.from_numpy(points.values)
         logits, features = (values[:, :4] + 1e-9).log(), values[:, 4:5]
@@ -52,9 +53,9 @@ class Scripted(nn.Module):
 
 def patches(*described):
     """A cloud of flat patches, far apart, that each become one region."""
-    rows = [{"chances": SURE, "feature": 0, "sway": 0, "xyz": PATCH, "colors": 0, **each} for each in described]
-    chances = np.concatenate([np.resize(np.array(row["chances"], float), (100, 4)) for row in rows])
-    fields = {f"p{index}": chances[:, index] for index in range(4)}
+    rows = [{"probabilities": SURE, "feature": 0, "sway": 0, "xyz": PATCH, "colors": 0, **each} for each in described]
+    probabilities = np.concatenate([np.resize(np.array(row["probabilities"], float), (100, 4)) for row in rows])
+    fields = {f"p{index}": probabilities[:, index] for index in range(4)}
     fields |= {name: np.repeat([float(row[name]) for row in rows], 100) for name in ("feature", "sway")}
     xyz = np.concatenate([row["xyz"] + np.array([3.3 * index, 0, 0]) for index, row in enumerate(rows)])
     return PointCloud(xyz, np.concatenate([np.broadcast_to(row["colors"], (100, 3)) for row in rows]), fields)
@@ -63,13 +64,14 @@ def patches(*described):
 def choose(name, described, count=1, labelled=(), seed=0, **selection):
     """The indices of the chosen patches, which are the regions of one scan, or each a scan."""
     strategy, settings = parse_strategy(name), SelectionSettings(**selection)
-    surveyor, used = Surveyor(strategy, SIZES, settings, False, Scripted()), np.isin(range(len(described)), labelled)
+    scorer, used = (
+        AcquisitionScorer(strategy, SIZES, settings, False, Scripted()),
+        np.isin(range(len(described)), labelled),
+    )
     if strategy.unit == "regions":
-        units = surveyor.units(0, patches(*described), used.repeat(100))
+        units = scorer.units(0, patches(*described), used.repeat(100))
     else:
-        units = Units.join(
-            [surveyor.units(i, patches(each), np.full(100, used[i])) for i, each in enumerate(described)]
-        )
+        units = Units.join([scorer.units(i, patches(each), np.full(100, used[i])) for i, each in enumerate(described)])
     assert units.cost.tolist() == np.where(used, 0, 100).tolist()
     return select(strategy.method, units, 100 * count + 99, settings, False, np.random.default_rng(seed)).tolist()
 
@@ -77,18 +79,18 @@ def choose(name, described, count=1, labelled=(), seed=0, **selection):
 @pytest.mark.parametrize("unit", ["regions", "scans"])
 class TestEitherUnit:
     def test_confidence_margin_and_entropy_each_have_their_own_favourite(self, unit):
-        chances = [SURE, [0.36, 0.33, 0.31, 0], [0.5, 0.5, 0, 0], [0.4, 0.2, 0.2, 0.2]]
-        described = [{"chances": each} for each in chances]
+        probabilities = [SURE, [0.36, 0.33, 0.31, 0], [0.5, 0.5, 0, 0], [0.4, 0.2, 0.2, 0.2]]
+        described = [{"probabilities": each} for each in probabilities]
         picks = [choose(f"{method}-{unit}", described) for method in ("confidence", "margin", "entropy")]
         assert picks == [[1], [2], [3]]
         assert choose(f"entropy-{unit}", described, 2, labelled=[3]) == [1, 2]
 
     def test_mc_dropout_finds_what_only_dropout_reveals(self, unit):
-        described = [{"chances": [0.9, 0.1, 0, 0]}, {"chances": [0.99, 0.01, 0, 0], "sway": 30}]
+        described = [{"probabilities": [0.9, 0.1, 0, 0]}, {"probabilities": [0.99, 0.01, 0, 0], "sway": 30}]
         assert (choose(f"entropy-{unit}", described), choose(f"mc_dropout-{unit}", described)) == ([0], [1])
 
     def test_segment_entropy_wants_mixed_predictions_however_sure(self, unit):
-        described = [{"chances": [0.3, 0.25, 0.25, 0.2]}, {"chances": [SURE, SURE[::-1]]}, {}]
+        described = [{"probabilities": [0.3, 0.25, 0.25, 0.2]}, {"probabilities": [SURE, SURE[::-1]]}, {}]
         assert choose(f"segment-entropy-{unit}", described) == [1]
 
     def test_core_set_goes_farthest_from_the_labelled_and_the_taken(self, unit):
@@ -101,7 +103,12 @@ class TestEitherUnit:
 
     def test_redal_passes_over_the_second_of_a_kind(self, unit):
         nearly = [0.31, 0.23, 0.23, 0.23]
-        described = [{}, {"chances": nearly, "feature": 9}, {"chances": EVEN}, {"chances": [0.26, 0.25, 0.25, 0.24]}]
+        described = [
+            {},
+            {"probabilities": nearly, "feature": 9},
+            {"probabilities": EVEN},
+            {"probabilities": [0.26, 0.25, 0.25, 0.24]},
+        ]
         assert choose(f"redal-{unit}", described, 2, clusters=2, decay=1) == [2, 3]
         assert choose(f"redal-{unit}", described, 2, clusters=2) == [2, 1]
         assert choose(f"redal-{unit}", described, 4, clusters=2, shortlist=0.5) == [2, 3, 1, 0]
@@ -118,19 +125,19 @@ class TestEitherUnit:
 
 
 def test_segment_entropy_of_a_scan_is_within_regions_not_across_them():
-    surveyor = Surveyor(parse_strategy("segment-entropy"), SIZES, SelectionSettings(), False, Scripted())
-    clouds = patches({}, {"chances": SURE[::-1]}), patches({}, {"chances": [SURE, SURE[::-1]]})
-    scores = [surveyor.units(0, cloud, np.zeros(200, bool)).score[0] for cloud in clouds]
+    scorer = AcquisitionScorer(parse_strategy("segment-entropy"), SIZES, SelectionSettings(), False, Scripted())
+    clouds = patches({}, {"probabilities": SURE[::-1]}), patches({}, {"probabilities": [SURE, SURE[::-1]]})
+    scores = [scorer.units(0, cloud, np.zeros(200, bool)).score[0] for cloud in clouds]
     assert scores == pytest.approx([0, (0 + 1 / 4) / 2], abs=1e-6)
 
 
 def test_a_scan_too_large_for_one_pass_is_scored_in_tiles(monkeypatch):
-    model, cloud = Scripted(), patches(*({"chances": [1, n, 2, 0], "feature": n} for n in range(9)))
-    surveyor = Surveyor(parse_strategy("redal"), SIZES, SelectionSettings(), False, model)
-    whole, sizes = surveyor.units(0, cloud, np.zeros(900, bool)), []
+    model, cloud = Scripted(), patches(*({"probabilities": [1, n, 2, 0], "feature": n} for n in range(9)))
+    scorer = AcquisitionScorer(parse_strategy("redal"), SIZES, SelectionSettings(), False, model)
+    whole, sizes = scorer.units(0, cloud, np.zeros(900, bool)), []
     model.tile_voxels = 200
-    monkeypatch.setattr(model, "_run", lambda points: sizes.append(len(points.xyz)) or Scripted._run(model, points))
-    tiled = surveyor.units(0, cloud, np.zeros(900, bool))
+    monkeypatch.setattr(model, "run", lambda points: sizes.append(len(points.xyz)) or Scripted.run(model, points))
+    tiled = scorer.units(0, cloud, np.zeros(900, bool))
     assert max(sizes) < 900 < sum(sizes)
     np.testing.assert_allclose(tiled.score, whole.score, rtol=1e-5)
     np.testing.assert_allclose(tiled.descriptor[:, 0], range(9), rtol=1e-5)
@@ -152,20 +159,28 @@ def test_a_budget_is_filled_and_never_exceeded(method):
         assert 0 <= left < others[others > 0].min(initial=10**9)
 
 
+def test_k_means_is_scipys_from_the_same_start():
+    rows, starts = np.random.default_rng(0).normal(size=(500, 7)).astype(np.float32), iter(range(30))
+    rng = SimpleNamespace(choice=lambda count, p: next(starts))
+    np.testing.assert_equal(k_means(rows, 30, rng), kmeans2(rows, rows[:30], iter=20, minit="matrix"))
+
+
 def test_scoring_keeps_nothing_of_a_scans_points(street_model):
     cloud = small_scan(0).cloud
     sizes, used = fit_regions(RegionSettings(), [cloud]), np.zeros(int(cloud.valid.sum()), bool)
-    surveyor = Surveyor(parse_strategy("redal"), sizes, SelectionSettings(), True, voxloom.load(street_model))
-    units = surveyor.units(0, cloud, used)
+    scorer = AcquisitionScorer(parse_strategy("redal"), sizes, SelectionSettings(), True, voxloom.load(street_model))
+    units = scorer.units(0, cloud, used)
     assert all(each.base is None or each.base.size < 2 * each.size for each in vars(units).values())
-    assert units.descriptor.shape == (surveyor.ids(cloud).max(), 16)
+    assert units.descriptor.shape == (scorer.ids(cloud).max(), 16)
 
 
 def test_dropout_sways_a_real_network_only_for_mc_dropout(street_model):
     cloud, model = small_scan(0).cloud, voxloom.load(street_model)
     sizes, used = fit_regions(RegionSettings(), [cloud]), np.zeros(int(cloud.valid.sum()), bool)
     before, swayed, after = (
-        Surveyor(parse_strategy(name), sizes, SelectionSettings(passes=2), True, model).units(0, cloud, used).score
+        AcquisitionScorer(parse_strategy(name), sizes, SelectionSettings(passes=2), True, model)
+        .units(0, cloud, used)
+        .score
         for name in ("entropy", "mc-dropout", "entropy")
     )
     np.testing.assert_array_equal(before, after)
@@ -176,17 +191,19 @@ def test_sizes_follow_the_datas_scale():
     cloud = small_scan(0).cloud
     metres, small = (fit_regions(RegionSettings(), [PointCloud(cloud.xyz * scale)]) for scale in (1, 0.01))
     assert small.voxel_size == pytest.approx(metres.voxel_size / 100)
-    ids = compute_regions(cloud, metres, True).ids
+    ids = compute_supervoxels(cloud, metres, True).ids
     assert ids.max() > 10
     assert (ids > 0).mean() > 0.8
 
 
 def test_regions_are_cached_by_content_and_a_damaged_cache_mends(monkeypatch):
-    first, calls = find_regions(patches({}, {}), SIZES, False), []
-    monkeypatch.setattr(regions_module, "compute_regions", lambda *given: calls.append(1) or compute_regions(*given))
-    np.testing.assert_equal(vars(find_regions(patches({}, {}), SIZES, False)), vars(first))
+    first, calls = find_supervoxels(patches({}, {}), SIZES, False), []
+    monkeypatch.setattr(
+        supervoxels, "compute_supervoxels", lambda *given: calls.append(1) or compute_supervoxels(*given)
+    )
+    np.testing.assert_equal(vars(find_supervoxels(patches({}, {}), SIZES, False)), vars(first))
     assert not calls
     next(cache_folder("regions").iterdir()).write_bytes(b"PK")
-    np.testing.assert_equal(vars(find_regions(patches({}, {}), SIZES, False)), vars(first))
-    find_regions(patches({}, {"colors": 1}), SIZES, False)
+    np.testing.assert_equal(vars(find_supervoxels(patches({}, {}), SIZES, False)), vars(first))
+    find_supervoxels(patches({}, {"colors": 1}), SIZES, False)
     assert len(calls) == 2

@@ -1,5 +1,6 @@
 import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from voxloom.datasets.fingerprints import cloud_fingerprint
 from voxloom.datasets.labelled import Classes, DatasetSettings
 from voxloom.datasets.segmentation.layouts import open_segmentation
 from voxloom.datasets.segmentation.partial import open_partial
-from voxloom.label.exchange import exported_regions as handout
+from voxloom.label.exchange import exported_regions
 from voxloom.label.exchange.classes import adopt, read_classes
 from voxloom.label.exchange.rounds import read_round
 
@@ -151,7 +152,7 @@ def test_las_goes_out_as_las_without_its_old_classes_and_comes_back(tmp_path, cl
 
 
 def test_a_whole_scan_goes_out_in_parts_when_it_is_large(project, monkeypatch):
-    monkeypatch.setattr(handout, "_MOST_POINTS", 1000)
+    monkeypatch.setattr(exported_regions, "_MOST_POINTS", 1000)
     result = propose(project, "scans", "--afresh", "--budget", 0.5, "--strategy", "core-set")
     ((name, count),) = zip(*np.unique([name for name, _ in targets(project)], return_counts=True), strict=True)
     assert count == len(project.truth[name][0]) - 1 == len(set(targets(project)))
@@ -217,6 +218,32 @@ def test_a_format_1_dataset_and_round_open_whole(tmp_path, cli):
         assert known.sum() == 178
         assert data.train[0].fingerprint == cloud_fingerprint(scan.cloud)
         np.testing.assert_array_equal(scan.labels[known], scan.cloud.xyz[known, 2] > 1)
+
+
+def test_archives_are_opened_as_often_for_many_scans_as_for_few(tmp_path, cli, monkeypatch):
+    """Opening one reads its whole directory, so opening it for each scan takes quadratic time."""
+    opened, counts, open_zip = [], [], zipfile.ZipFile.__init__
+
+    def counting(archive, file, mode="r", *more, **options):
+        open_zip(archive, file, mode, *more, **options)
+        opened.extend(name for name in archive.namelist()[:1] if name.endswith(("/rows.npy", "/proposed.npy")))
+
+    monkeypatch.setattr(zipfile.ZipFile, "__init__", counting)
+    for scans in (2, 6):
+        folder = tmp_path / str(scans)
+        for index in range(scans):
+            voxloom.write_points(folder / f"pool/{index}.ply", np.random.default_rng(index).random((60, 3)))
+        words = ["label", "propose", folder / "pool", "--strategy", "random-scans", "--budget", 0.5, "--out"]
+        assert cli(*words, folder / "first").code == 0
+        for file in map(Opened, (folder / "first/regions").iterdir()):
+            file.fields["label"][:] = 1
+            file.save()
+        opened.clear()
+        for _ in range(2):
+            assert cli("label", "merge", folder / "first", "--into", folder / "labels").code == 0
+        assert cli(*words, folder / "second").code == 0
+        counts.append(len(opened))
+    assert 0 < counts[0] == counts[1]
 
 
 def test_two_proposals_at_once_get_different_regions(tmp_path):

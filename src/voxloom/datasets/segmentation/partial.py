@@ -9,6 +9,7 @@ Only the manifest is ever replaced, so a merge happens in one step.
 
 import functools
 import json
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from voxloom.datasets.segmentation.own_labels import Value, find_classes
 from voxloom.errors import InputError
 from voxloom.io.files import PathLike, write_atomically
 from voxloom.io.points import read_points
-from voxloom.io.stored import needs_restoring, read_arrays, read_manifest
+from voxloom.io.stored import Archive, needs_restoring, read_manifest
 
 DATASET_FORMAT = 1
 MANIFEST = "partial-labels.json"
@@ -67,17 +68,31 @@ class PartialDataset:
     def labels(self, fingerprint: str, points: int) -> np.ndarray:
         """(points,) the class number of each row of a scan, or `IGNORED`. A later merge corrects an earlier one."""
         ids = np.full(points, IGNORED)
+        for _, rows, values in self.changes(fingerprint):
+            ids[rows] = values
+        return ids
+
+    def changes(self, fingerprint: str) -> Iterator[tuple[Merge, np.ndarray, np.ndarray]]:
+        """Each merge that changed a scan, in order, with the (K,) rows and the (K,) class numbers that it gave them."""
         for merge in self.merges:
             if merge.labelled.get(fingerprint):
-                rows, values = read_arrays(self.folder / merge.file, [f"{fingerprint}/rows", f"{fingerprint}/ids"])
-                ids[rows] = values
-        return ids
+                rows, ids = self._archives[merge.file].read(f"{fingerprint}/rows", f"{fingerprint}/ids")
+                yield merge, rows, ids
+
+    def files(self, merge: Merge, fingerprint: str) -> np.ndarray | None:
+        """(K,) the file in the round that each of those rows came from. None where voxloom 0.1 recorded none."""
+        archive, key = self._archives[merge.file], f"{fingerprint}/files"
+        return archive.read(key)[0] if key in archive else None
 
     def used_rows(self, fingerprint: str) -> list[np.ndarray]:
         """The rows of a scan that have been proposed or labelled, in pieces."""
         keys = [f"{fingerprint}/proposed", f"{fingerprint}/rows"]
         merges = (merge for merge in self.merges if fingerprint in merge.labelled)
-        return [rows for merge in merges for rows in read_arrays(self.folder / merge.file, keys)]
+        return [rows for merge in merges for rows in self._archives[merge.file].read(*keys)]
+
+    @functools.cached_property
+    def _archives(self) -> dict[str, Archive]:
+        return {merge.file: Archive(self.folder / merge.file) for merge in self.merges}
 
     def save(self) -> None:
         entries = {name: value for name, value in asdict(self).items() if name != "folder"}
@@ -89,6 +104,7 @@ def is_partial(path: PathLike) -> bool:
 
 
 def read_partial(folder: Path) -> PartialDataset:
+    """Every format so far has these keys. One that is added needs its old value filled in here."""
     entries = read_manifest(folder / MANIFEST, DATASET_FORMAT)
     try:
         classes = {int(number): str(name) for number, name in entries["classes"].items()}
@@ -119,8 +135,10 @@ def open_partial(path: PathLike, settings: DatasetSettings | None = None) -> Seg
         if not present:  # Its labels have all been withdrawn.
             continue
         due = validation if len(validation) + 1 <= count * settings.holdout + 1e-9 and present <= learnt else train
-        learnt |= present if sides.get(stored.content, due) is train else set()
-        sides.setdefault(stored.content, due).append(scan)
+        side = sides.setdefault(stored.content, due)
+        side.append(scan)
+        if side is train:
+            learnt |= present
     data = SegmentationData(dataset.folder.resolve().name, classes, train, validation, official_split=False)
     return replace(data, sensor_frame=True, voxel_size=0.05) if dataset.sensor_frame else data
 

@@ -1,9 +1,7 @@
-"""Scoring one scan. Only a score and a descriptor for each of its units outlive the call."""
+"""Acquisition scores: how much labelling each unit of a scan would teach. Nothing of its points outlives the call."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,14 +12,29 @@ from voxloom.engine.optimizers import evaluating
 from voxloom.geometry.cloud import PointCloud
 from voxloom.label.acquisition.descriptors import describe_shapes
 from voxloom.label.acquisition.selection import WHOLE, Units
-from voxloom.label.acquisition.strategies import SelectionSettings, Strategy, entropy, point_scores
-from voxloom.label.acquisition.supervoxels import Regions, RegionSettings, find_regions
+from voxloom.label.acquisition.strategies import SelectionSettings, Strategy, entropy, uncertainty
+from voxloom.label.acquisition.supervoxels import RegionSettings, Supervoxels, find_supervoxels
 from voxloom.segment.prediction.segmenter import Segmenter
 from voxloom.segment.preprocessing import Points
 
 
+class _Means(NamedTuple):
+    """What a network says of a scan, averaged over each of its R + 1 supervoxels."""
+
+    uncertainty: np.ndarray
+    """(R + 1,)."""
+    votes: np.ndarray
+    """(R + 1, classes) the share of the points that each class is predicted for."""
+    features: np.ndarray
+    """(R + 1, F) those before the classifier."""
+    bottleneck: np.ndarray
+    """(B,) the coarsest features, averaged over the whole scan."""
+
+
 @dataclass(frozen=True)
-class Surveyor:
+class AcquisitionScorer:
+    """Cuts scans into units, which are supervoxels or whole scans, and scores them by one strategy."""
+
     strategy: Strategy
     regions: RegionSettings
     selection: SelectionSettings
@@ -34,19 +47,20 @@ class Surveyor:
 
         A unit costs its unused points, and counts as chosen once more than half are used.
         """
-        if self.strategy.unit == "regions" or self.strategy.method in ("redal", "segment-entropy", "diversity"):
-            regions = find_regions(cloud, self.regions, self.sweep)
+        if not len(used):
+            return Units(*np.zeros((3, 0), np.int64), np.zeros(0), np.zeros((0, 0), np.float32))
+        whole = self.strategy.unit == "scans"
+        if whole and self.strategy.method not in ("redal", "segment-entropy", "diversity"):
+            regions = Supervoxels(np.zeros(len(used), np.int32), np.zeros(1), np.zeros(1))
         else:
-            regions = Regions(np.zeros(len(used), np.int32), np.zeros(1), np.zeros(1))
+            regions = find_supervoxels(cloud, self.regions, self.sweep)
         sizes = np.bincount(regions.ids, minlength=len(regions))
         unused = np.bincount(regions.ids[~used], minlength=len(regions))
-        if len(used):
-            score, descriptor = self._measure(cloud, regions, sizes)
-        else:
-            score, descriptor = np.zeros(0), np.zeros((0, 0))
-        if self.strategy.unit == "scans" and len(used):
+        score, descriptor = self._measure(cloud, regions, sizes)
+
+        if whole:
             numbers, sizes, unused = np.array([WHOLE]), sizes.sum(keepdims=True), unused.sum(keepdims=True)
-        else:
+        else:  # Region 0 is the points that are in no supervoxel.
             numbers, sizes, unused = np.arange(1, len(regions)), sizes[1:], unused[1:]
             score, descriptor = score[1:], descriptor[1:]
         cost = np.where(2 * unused >= sizes, unused, 0)
@@ -54,73 +68,68 @@ class Surveyor:
 
     def members(self, cloud: PointCloud, numbers: np.ndarray) -> np.ndarray:
         """(N,) for each valid point, whether it is in one of some units."""
-        if WHOLE in numbers:
-            return np.ones(int(cloud.valid.sum()), bool)
-        return np.isin(self.ids(cloud), numbers) if len(numbers) else np.zeros(int(cloud.valid.sum()), bool)
+        if WHOLE in numbers or not len(numbers):
+            return np.full(int(cloud.valid.sum()), WHOLE in numbers)
+        return np.isin(self.ids(cloud), numbers)
 
     def ids(self, cloud: PointCloud) -> np.ndarray:
-        """(N,) the region of each valid point."""
-        return find_regions(cloud, self.regions, self.sweep).ids
+        """(N,) the supervoxel of each valid point."""
+        return find_supervoxels(cloud, self.regions, self.sweep).ids
 
-    def _measure(self, cloud: PointCloud, regions: Regions, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The score and descriptor of each region, region 0 included, or of the whole scan."""
+    def _measure(self, cloud: PointCloud, regions: Supervoxels, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The (R + 1,) scores and (R + 1, D) descriptors of the supervoxels, or one row of each for a whole scan."""
         method, whole = self.strategy.method, self.strategy.unit == "scans"
-        score, descriptor, bottleneck = np.zeros(len(regions)), np.zeros((len(regions), 0)), None
+        score, descriptor = np.zeros(len(regions)), np.zeros((len(regions), 0))
         if method == "diversity":
             descriptor = describe_shapes(cloud, regions, self.regions.seed_spacing or 1.0)
         elif self.strategy.needs_model:
-            score, votes, features, bottleneck = self._network_means(cloud, regions.ids, sizes)
-            if method == "segment-entropy":
-                score = entropy(torch.from_numpy(votes)).numpy()
-                sizes = np.arange(len(regions)) > 0 if len(regions) > 1 else sizes  # Regions weigh alike.
-            if method == "redal":
-                score = (
-                    score + self.selection.contrast * regions.contrast + self.selection.variation * regions.variation
-                )
-            if method in ("redal", "core-set"):
-                descriptor = features
-        if not whole:
-            return score, descriptor
+            means = self._network_means(cloud, regions.ids, sizes)
+            score = means.uncertainty
+        if method == "redal":
+            score = score + self.selection.contrast * regions.contrast + self.selection.variation * regions.variation
+        elif method == "segment-entropy":
+            score = entropy(torch.from_numpy(means.votes)).numpy()
+            if len(regions) > 1:  # Supervoxels weigh alike, whatever their size.
+                sizes = np.arange(len(regions)) > 0
+
         shares = sizes[None] / sizes.sum()
-        return shares @ score, bottleneck[None] if bottleneck is not None and descriptor.size else shares @ descriptor
+        if method in ("redal", "core-set"):
+            descriptor = means.bottleneck[None] if whole else means.features
+        elif whole:
+            descriptor = shares @ descriptor
+        return shares @ score if whole else score, descriptor
 
-    def _network_means(self, cloud: PointCloud, ids: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Each region's mean uncertainty, predicted classes and features; and the scan's mean bottleneck feature."""
+    def _network_means(self, cloud: PointCloud, ids: np.ndarray, sizes: np.ndarray) -> _Means:
         assert self.model is not None
-        points, weights = self.model.preprocessing.points(cloud), (1 / sizes.clip(min=1)).astype(np.float32)
-        means: list[Any] = [0.0] * 4
+        points = self.model.preprocessing.points(cloud)
+        weights = (1 / sizes.clip(min=1)).astype(np.float32)
+        total = _Means(*np.zeros((4, 1), np.float32))
         for rows, own in self.model.tiles(points):
-            with evaluating(self.model.network, {}):
-                chances, features, bottleneck, voxels = self._run(Points(points.xyz[rows], points.values[rows]))
-            votes, regions = nn.functional.one_hot(chances.argmax(dim=1), chances.shape[1]).float(), ids[rows[own]]
-            averaging = sparse.csr_array((weights[regions], (regions, voxels.numpy()[own])), (len(sizes), len(chances)))
-            parts = [
-                averaging @ each.cpu().numpy()
-                for each in (point_scores(self.strategy.method, chances), votes, features)
-            ]
-            parts.append(bottleneck.mean(dim=0).cpu().numpy() * (len(regions) / len(ids)))
-            means = [mean + part for mean, part in zip(means, parts, strict=True)]
-        return tuple(means)
+            tile = Points(points.xyz[rows], points.values[rows])
+            probabilities, features, bottleneck, voxel_of_point = self._predict(self.model, tile)
+            votes = nn.functional.one_hot(probabilities.argmax(dim=1), probabilities.shape[1]).float()
 
-    def _run(self, points: Points) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        assert self.model is not None
+            # Row r takes the mean over supervoxel r, of those of its points that this tile owns.
+            regions, voxels = ids[rows[own]], voxel_of_point.numpy()[own]
+            averaging = sparse.csr_array((weights[regions], (regions, voxels)), (len(sizes), len(probabilities)))
+            part = _Means(
+                uncertainty=averaging @ uncertainty(self.strategy.method, probabilities).cpu().numpy(),
+                votes=averaging @ votes.cpu().numpy(),
+                features=averaging @ features.cpu().numpy(),
+                bottleneck=bottleneck.mean(dim=0).cpu().numpy() * (len(regions) / len(ids)),
+            )
+            total = _Means(*map(np.add, total, part))
+        return total
+
+    def _predict(self, model: Segmenter, points: Points) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """A tile's (M, classes) probabilities, (M, F) features and bottleneck by voxel, and each point's voxel."""
         passes = self.selection.passes if self.strategy.method == "mc-dropout" else 1
-        chances = torch.zeros(())
-        with _dropout(self.model.network, passes > 1):
+        probabilities = torch.zeros(())
+        with evaluating(model.network, {}):
+            for module in model.network.modules():
+                if isinstance(module, nn.Dropout):  # As in training, while batch normalisation stays frozen.
+                    module.train(passes > 1)
             for _ in range(passes):
-                output, voxel_of_point = self.model.run(points)
-                chances = chances + output.logits.float().softmax(dim=1) / passes
-        return chances, output.features.float(), output.bottleneck.features.float(), voxel_of_point
-
-
-@contextmanager
-def _dropout(network: nn.Module, on: bool) -> Iterator[None]:
-    """Dropout alone as in training, with batch normalisation still frozen."""
-    layers = [module for module in network.modules() if isinstance(module, nn.Dropout)]
-    for layer in layers:
-        layer.train(on)
-    try:
-        yield
-    finally:
-        for layer in layers:
-            layer.eval()
+                output, voxel_of_point = model.run(points)
+                probabilities = probabilities + output.logits.float().softmax(dim=1) / passes
+        return probabilities, output.features.float(), output.bottleneck.features.float(), voxel_of_point

@@ -1,12 +1,12 @@
 """From the scores and descriptors of a pool's units, to those that a budget buys."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
-from scipy.cluster.vq import kmeans2
+from scipy import sparse
+from scipy.cluster.vq import vq
 
 from voxloom.config import require
 from voxloom.label.acquisition.strategies import SelectionSettings
@@ -15,6 +15,8 @@ WHOLE = -1
 """The region of a unit that is a whole scan."""
 _SHORTLISTED = 50_000
 """The shortlist only saves time. In a small pool, its best tenth would leave whole classes out."""
+_MOST_CLUSTERS, _MOST_CLUSTERS_OF_SWEEPS = 400, 150
+_K_MEANS_ITERATIONS = 20
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,19 @@ def check_budget(name: str, share: float) -> None:
 def select(
     method: str, units: Units, budget: int, settings: SelectionSettings, sweep: bool, rng: np.random.Generator
 ) -> np.ndarray:
-    """The rows of the chosen units, best first. Together they never cost more than `budget` points."""
+    """Rank the units that have not been chosen before, and take them in that order while the budget lasts.
+
+    Args:
+        method: A strategy's.
+        units: Those of the whole pool.
+        budget: In points. The chosen units never cost more.
+        settings: For ReDAL.
+        sweep: Whether the scans are single LiDAR sweeps.
+        rng: For the strategies that draw.
+
+    Returns:
+        (K,) the rows of the chosen units, best first.
+    """
     rows = np.flatnonzero(units.cost > 0)
     if not (units.cost[rows] <= budget).any():
         return rows[:0]
@@ -51,7 +65,8 @@ def select(
     if method == "random":
         order = rng.permutation(len(rows))
     elif method == "diversity":
-        order = spread_order(units.descriptor[rows], math.ceil(budget / units.cost[rows].mean()), rng)
+        affordable = math.ceil(budget / units.cost[rows].mean())
+        order = spread_order(units.descriptor[rows], affordable, rng)
     elif method == "redal":
         order = redal_order(units.score[rows], units.descriptor[rows], settings, sweep)
     else:
@@ -70,12 +85,20 @@ def spend(ranked: np.ndarray, cost: np.ndarray, budget: int) -> np.ndarray:
 
 
 def redal_order(score: np.ndarray, descriptor: np.ndarray, settings: SelectionSettings, sweep: bool) -> np.ndarray:
-    """By score, after that of each cluster's j-th best unit is multiplied by `decay` j - 1 times."""
+    """ReDAL's diversity-aware ranking of units with (U,) scores and (U, D) descriptors.
+
+    The best units are clustered by their descriptors, and the score of each cluster's j-th best is multiplied by
+    `decay` j - 1 times, so that no kind of region takes the whole budget.
+    """
     order = np.argsort(-score, kind="stable")
-    usual = max(len(order) / 10, _SHORTLISTED) if sweep else len(order)
-    shortlist, rest = np.split(order, [math.ceil(len(order) * settings.shortlist if settings.shortlist else usual)])
-    count = settings.clusters or min(150 if sweep else 400, math.ceil(len(shortlist) / 10))
-    _, cluster = k_means(descriptor[shortlist], count, np.random.default_rng(0))
+    usual_length = max(len(order) / 10, _SHORTLISTED) if sweep else len(order)
+    length = len(order) * settings.shortlist if settings.shortlist else usual_length
+    shortlist, rest = np.split(order, [math.ceil(length)])
+
+    most_clusters = _MOST_CLUSTERS_OF_SWEEPS if sweep else _MOST_CLUSTERS
+    clusters = settings.clusters or min(most_clusters, math.ceil(len(shortlist) / 10))
+    _, cluster = k_means(descriptor[shortlist], clusters, np.random.default_rng(0))
+
     decayed = score[shortlist] * settings.decay ** _place_in_cluster(cluster)
     return np.concatenate([shortlist[np.argsort(-decayed, kind="stable")], rest])
 
@@ -83,7 +106,7 @@ def redal_order(score: np.ndarray, descriptor: np.ndarray, settings: SelectionSe
 def spread_order(descriptor: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """The most typical unit of each of `count` kinds, then the second most typical of each, and so on."""
     standard = (descriptor - descriptor.mean(axis=0)) / descriptor.std(axis=0).clip(min=1e-4)
-    centres, cluster = k_means(standard, min(count, 400), rng)
+    centres, cluster = k_means(standard, min(count, _MOST_CLUSTERS), rng)
     order = np.argsort(((standard - centres[cluster]) ** 2).sum(axis=1), kind="stable")
     turn = rng.permutation(len(centres))[cluster[order]]
     return order[np.lexsort((turn, _place_in_cluster(cluster[order])))]
@@ -98,7 +121,8 @@ def core_set(descriptor: np.ndarray, cost: np.ndarray, budget: int) -> np.ndarra
     affordable = (cost > 0) & (cost <= budget)
     while affordable.any():
         far = _squared(descriptor, descriptor.mean(axis=0)) if np.isinf(gap[0]) else gap
-        chosen.append(row := int(np.where(affordable, far, -1).argmax()))
+        row = int(np.where(affordable, far, -1).argmax())
+        chosen.append(row)
         gap = np.minimum(gap, _squared(descriptor, descriptor[row]))
         budget -= cost[row]
         affordable[row] = False
@@ -107,15 +131,22 @@ def core_set(descriptor: np.ndarray, cost: np.ndarray, budget: int) -> np.ndarra
 
 
 def k_means(rows: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """At most `count` centres, and each row's. They start from k-means++, which in SciPy fails on repeated rows."""
+    """At most `count` centres of (U, D) rows, and each row's cluster, by Lloyd's algorithm from k-means++.
+
+    SciPy's `kmeans2` fails on repeated rows, and only a process-wide filter silences its warning of an empty cluster.
+    """
     starts: list[int] = []
     gap = np.full(len(rows), np.inf)
     while len(starts) < count and gap.any():
         starts.append(rng.choice(len(rows), p=gap / gap.sum() if starts else None))
         gap = np.minimum(gap, _squared(rows, rows[starts[-1]]))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "One of the clusters is empty")
-        return kmeans2(rows, rows[starts], iter=20, minit="matrix")
+    centres, ones = rows[starts], np.ones(len(rows), rows.dtype)
+    for _ in range(_K_MEANS_ITERATIONS):
+        cluster = vq(rows, centres)[0]
+        members = sparse.csr_array((ones, (cluster, np.arange(len(rows)))), (len(centres), len(rows)))
+        sizes = members.sum(axis=1)[:, None]
+        np.divide(members @ rows, sizes, out=centres, where=sizes > 0)
+    return centres, cluster
 
 
 def _squared(rows: np.ndarray, row: np.ndarray) -> np.ndarray:

@@ -84,16 +84,16 @@ def check_dropout(strategy: Strategy, dropout: float) -> None:
         )
 
 
-def entropy(chances: Tensor) -> Tensor:
+def entropy(probabilities: Tensor) -> Tensor:
     """(N,) for (N, C) probabilities, in bits and divided by C, which sets its balance against ReDAL's other cues."""
-    return -(chances * torch.log2(chances + 1e-12)).mean(dim=1)
+    return -(probabilities * torch.log2(probabilities + 1e-12)).mean(dim=1)
 
 
-def point_scores(method: str, chances: Tensor) -> Tensor:
+def uncertainty(method: str, probabilities: Tensor) -> Tensor:
     """(N,) how unsure (N, C) probabilities are."""
     if method == "confidence":
-        return -chances.amax(dim=1)
+        return -probabilities.amax(dim=1)
     if method == "margin":
-        best = torch.nn.functional.pad(chances, (0, 1)).topk(2, dim=1).values
+        best = torch.nn.functional.pad(probabilities, (0, 1)).topk(2, dim=1).values
         return best[:, 1] - best[:, 0]
-    return entropy(chances)
+    return entropy(probabilities)

@@ -1,4 +1,4 @@
-"""Regions: their sizes, their cues, and the cache that keeps them."""
+"""Supervoxels, which the manual calls regions: their sizes, their cues, and the cache that keeps them."""
 
 import contextlib
 import hashlib
@@ -15,7 +15,7 @@ from voxloom.errors import InputError
 from voxloom.geometry.arrays import spread
 from voxloom.geometry.cloud import PointCloud
 from voxloom.io.files import atomic_path
-from voxloom.io.stored import read_arrays
+from voxloom.io.stored import Archive
 from voxloom.ops.spatial import surface_cues, voxel_size_holding, without_strays
 from voxloom.ops.supervoxels import supervoxels
 
@@ -54,8 +54,8 @@ class RegionSettings:
 
 
 @dataclass(frozen=True)
-class Regions:
-    """The regions of a cloud's valid points. Region 0 is the points that are in none."""
+class Supervoxels:
+    """The supervoxels of a cloud's valid points. Region 0 is the points that are in none."""
 
     ids: np.ndarray
     """(N,) int32."""
@@ -112,8 +112,8 @@ def _size_holding(xyz: np.ndarray, points: float) -> float:
     return voxel_size_holding(xyz[np.random.default_rng(0).random(len(xyz)) < kept], points * kept)
 
 
-def compute_regions(cloud: PointCloud, settings: RegionSettings, sweep: bool) -> Regions:
-    """A cloud's regions under fitted settings. In a LiDAR `sweep`, surface variation is capped."""
+def compute_supervoxels(cloud: PointCloud, settings: RegionSettings, sweep: bool) -> Supervoxels:
+    """A cloud's supervoxels under fitted settings. In a LiDAR `sweep`, surface variation is capped."""
     xyz, colors = valid_metres(cloud)
     try:
         ids = supervoxels(xyz, colors, **vars(settings))
@@ -124,18 +124,18 @@ def compute_regions(cloud: PointCloud, settings: RegionSettings, sweep: bool) ->
     variation, contrast = surface_cues(xyz, colors)
     cues = contrast.clip(max=_CUE_LIMIT), variation.clip(max=_CUE_LIMIT if sweep else 1.0)
     counts = np.bincount(ids, minlength=1).clip(min=1)
-    return Regions(ids, *(np.bincount(ids, cue, minlength=1) / counts for cue in cues))
+    return Supervoxels(ids, *(np.bincount(ids, cue, minlength=1) / counts for cue in cues))
 
 
-def find_regions(cloud: PointCloud, settings: RegionSettings, sweep: bool) -> Regions:
-    """`compute_regions`, cached by the cloud's content. A cache that is damaged or cannot be written is no error."""
+def find_supervoxels(cloud: PointCloud, settings: RegionSettings, sweep: bool) -> Supervoxels:
+    """`compute_supervoxels`, cached by the cloud's content. A damaged or unwritable cache is no error."""
     digest = hashlib.sha256(repr((_CACHE_FORMAT, settings, sweep)).encode())
     for values in valid_metres(cloud):
         digest.update(b"" if values is None else np.ascontiguousarray(values).data)
     path = cache_folder("regions") / f"{digest.hexdigest()[:32]}.npz"
     with contextlib.suppress(InputError, OSError):
-        return Regions(*read_arrays(path, ("ids", "contrast", "variation")))
-    regions = compute_regions(cloud, settings, sweep)
+        return Supervoxels(*Archive(path).read("ids", "contrast", "variation"))
+    regions = compute_supervoxels(cloud, settings, sweep)
     with contextlib.suppress(InputError), atomic_path(path) as temporary, temporary.open("wb") as file:
         np.savez_compressed(file, **vars(regions))
     return regions

@@ -9,7 +9,7 @@ import numpy as np
 from voxloom.datasets.labelled import IGNORED
 from voxloom.errors import InputError
 from voxloom.label.exchange.edits import EditedFile, decided
-from voxloom.label.exchange.matching import Sheet, match_file
+from voxloom.label.exchange.matching import ExportedPoints, match_file
 from voxloom.label.exchange.rounds import Round, region_name
 
 _log = logging.getLogger(__name__)
@@ -45,13 +45,13 @@ def set_apart(files: Sequence[EditedFile], blocked: Mapping[int, str]) -> tuple[
 
 
 def collect(
-    round_: Round, files: Sequence[EditedFile], sheets: Mapping[int, Sheet], *, context: bool
+    round_: Round, files: Sequence[EditedFile], exports: Mapping[int, ExportedPoints], *, context: bool
 ) -> dict[str, Answers]:
     """The answers for each scan that has any. A point may be in several files, if they agree on it."""
     found: dict[str, list[Answers]] = {}
     outside = 0
     for file in files:
-        for scan, given, target in _read_answers(file, sheets):
+        for scan, given, target in _read_answers(file, exports):
             outside += int((~target).sum())
             if context or target.any():
                 found.setdefault(scan, []).append(given if context else given[target])
@@ -62,22 +62,24 @@ def collect(
     return {scan: _agreed(found[scan]) for scan in round_.scans if scan in found}
 
 
-def _read_answers(file: EditedFile, sheets: Mapping[int, Sheet]) -> Iterator[tuple[str, Answers, np.ndarray]]:
+def _read_answers(file: EditedFile, exports: Mapping[int, ExportedPoints]) -> Iterator[tuple[str, Answers, np.ndarray]]:
     path = file.path
-    for match in match_file(file, sheets):
-        sheet, points = match.sheet, match.original
-        guess = sheet.guess[points] if len(sheet.guess) else sheet.guess
-        ids = decided(file, match.edited, guess, f"{region_name(sheet.region[points[0]])} (in {path})", match.certain)
+    for match in match_file(file, exports):
+        exported, points = match.exported, match.original
+        guess = exported.guess[points] if len(exported.guess) else exported.guess
+        ids = decided(
+            file, match.edited, guess, f"{region_name(exported.region[points[0]])} (in {path})", match.certain
+        )
         for name, marks in file.unread.items():
-            if (marks[match.edited] & (ids == IGNORED) & sheet.target[points]).any():
+            if (marks[match.edited] & (ids == IGNORED) & exported.target[points]).any():
                 raise InputError(
                     f"{path} has values in its field '{name}' where it has no labels. Nothing was merged. If they are "
                     f"labels, add --label-field '{name}'; if they are not, add --label-field label."
                 )
         points, ids = points[ids != IGNORED], ids[ids != IGNORED]
         if len(ids):
-            given = Answers(sheet.rows[points], ids, sheet.region[points], np.full(len(ids), path, object))
-            yield sheet.scan, given, sheet.target[points]
+            given = Answers(exported.rows[points], ids, exported.region[points], np.full(len(ids), path, object))
+            yield exported.scan, given, exported.target[points]
 
 
 def _agreed(parts: list[Answers]) -> Answers:

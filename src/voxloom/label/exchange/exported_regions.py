@@ -18,12 +18,14 @@ _CONTEXT = 4
 _LEAST_CONTEXT = 5000
 _SHOWN_POINTS = 40_000
 _UNGUESSED = (235, 110, 40)
-GREY = (84, 88, 98)
-EARLIER = (225, 228, 235)
+_GREY = (84, 88, 98)
+_EARLIER = (225, 228, 235)
 
 
 @dataclass(frozen=True)
-class Handout:
+class ExportedRegion:
+    """What one file holds: a region to label, and the context around it."""
+
     number: int
     rows: np.ndarray
     """Those of the scan: the region's, then the context's."""
@@ -48,37 +50,35 @@ def with_context(cloud: PointCloud, rows: np.ndarray, margin: float) -> np.ndarr
     for axis, reach in zip(cloud.xyz.T, margin / cloud.unit_lengths, strict=True):
         near &= (axis >= axis[rows].min() - reach) & (axis <= axis[rows].max() + reach)
     near[rows] = False
-    context, most = np.flatnonzero(near), max(_LEAST_CONTEXT, _CONTEXT * len(rows))
-    if len(context) > most:
-        context = np.sort(np.random.default_rng(0).choice(context, most, replace=False))
+    context = thinned(np.flatnonzero(near), max(_LEAST_CONTEXT, _CONTEXT * len(rows)))
     return np.concatenate([rows, context])
 
 
-def editable(cloud: PointCloud, handout: Handout, classes: Mapping[int, str], suffix: str) -> PointCloud:
+def editable(cloud: PointCloud, region: ExportedRegion, classes: Mapping[int, str], suffix: str) -> PointCloud:
     """The file's content. None of the scan's own fields but intensity is passed on, lest it be taken for a label."""
-    count = len(handout.rows)
-    target = np.arange(count) < handout.points
+    count = len(region.rows)
+    target = np.arange(count) < region.points
     fields = {"label": np.full(count, IGNORED)}
-    if len(handout.guess):
-        fields |= {"guess": handout.guess, "accept": np.zeros(count)}
-    fields |= {"target": target, "region": np.full(count, handout.number), "point": np.arange(count)}
+    if len(region.guess):
+        fields |= {"guess": region.guess, "accept": np.zeros(count)}
+    fields |= {"target": target, "region": np.full(count, region.number), "point": np.arange(count)}
     fields = {name: values.astype(np.int32) for name, values in fields.items()}
     if (intensity := find_field(cloud, "intensity")) is not None:
-        fields["intensity"] = intensity[handout.rows]
+        fields["intensity"] = intensity[region.rows]
     if suffix == ".ply":  # CloudCompare loads fields with this prefix unasked.
         fields = {f"scalar_{name}": values for name, values in fields.items()}
     else:
         fields["classification"] = np.zeros(count, np.uint8)
     if cloud.colors is not None:
-        colors = cloud.colors[handout.rows]
-    elif len(handout.guess):
-        colors = np.array(distinct_colors(len(classes)))[np.searchsorted(sorted(classes), handout.guess)] / 255
+        colors = cloud.colors[region.rows]
+    elif len(region.guess):
+        colors = np.array(distinct_colors(len(classes)))[np.searchsorted(sorted(classes), region.guess)] / 255
     else:
         colors = np.tile(np.array(_UNGUESSED) / 255, (count, 1))
     colors = np.where(target[:, None], colors, 0.25 * colors.mean(axis=1, keepdims=True) + 0.45)
     metadata = {key: cloud.metadata[key] for key in ("las_header", "crs", "unit_lengths") if key in cloud.metadata}
     kept = {} if suffix == ".ply" else metadata
-    return PointCloud(cloud.xyz[handout.rows], colors, fields, cloud.metres_per_unit, kept)
+    return PointCloud(cloud.xyz[region.rows], colors, fields, cloud.metres_per_unit, kept)
 
 
 def thinned(rows: np.ndarray, most: int = _SHOWN_POINTS) -> np.ndarray:
@@ -86,28 +86,33 @@ def thinned(rows: np.ndarray, most: int = _SHOWN_POINTS) -> np.ndarray:
     return rows if len(rows) <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
 
+def picked_layers(cloud: PointCloud, rows: np.ndarray, labels: np.ndarray, earlier: np.ndarray) -> list[Layer]:
+    """A scan in up to three layers: the picked `rows` with their `labels`, the rows of `earlier` rounds, the rest."""
+    rest = cloud.valid.copy()
+    rest[rows] = rest[earlier] = False
+    shown = thinned(np.arange(len(rows)))
+    layers = [
+        Layer("picked", cloud.xyz[rows[shown]], labels=labels[shown]),
+        Layer("earlier rounds", cloud.xyz[thinned(earlier)], color=_EARLIER),
+        Layer("not picked", cloud.xyz[thinned(np.flatnonzero(rest))], color=_GREY),
+    ]
+    return [layer for layer in layers if len(layer.xyz)]
+
+
 def scan_scene(
-    name: str, cloud: PointCloud, used: np.ndarray, handouts: Sequence[Handout], classes: Mapping[int, str]
+    name: str, cloud: PointCloud, used: np.ndarray, regions: Sequence[ExportedRegion], classes: Mapping[int, str]
 ) -> Scene:
     """A scan, with its picked regions coloured by the model's guess, or each in a colour of its own."""
-    rows = np.concatenate([each.rows[: each.points] for each in handouts])
-    if len(handouts[0].guess):
+    rows = np.concatenate([each.rows[: each.points] for each in regions])
+    if len(regions[0].guess):
         names = [classes[number] for number in sorted(classes)]
-        labels = np.searchsorted(sorted(classes), np.concatenate([each.guess[: each.points] for each in handouts]))
+        labels = np.searchsorted(sorted(classes), np.concatenate([each.guess[: each.points] for each in regions]))
     else:
-        names = [region_name(each.number) for each in handouts]
-        labels = np.repeat(np.arange(len(handouts)), [each.points for each in handouts])
-    rest = cloud.valid & ~used
-    rest[rows] = False
-    xyz, shown = cloud.xyz, thinned(np.arange(len(rows)))
-    layers = [
-        Layer("picked", xyz[rows[shown]], labels=labels[shown]),
-        Layer("earlier rounds", xyz[thinned(np.flatnonzero(used))], color=EARLIER),
-        Layer("not picked", xyz[thinned(np.flatnonzero(rest))], color=GREY),
-    ]
+        names = [region_name(each.number) for each in regions]
+        labels = np.repeat(np.arange(len(regions)), [each.points for each in regions])
+    layers = picked_layers(cloud, rows, labels, np.flatnonzero(used))
     caption = f"Each layer shows at most {_SHOWN_POINTS:,} points."
-    caption += " The colours are the model's guesses, not labels." if len(handouts[0].guess) else ""
-    layers = [layer for layer in layers if len(layer.xyz)]
+    caption += " The colours are the model's guesses, not labels." if len(regions[0].guess) else ""
     return Scene(f"Picked in {name}", layers, names, distinct_colors(len(names)), caption=caption)
 
 

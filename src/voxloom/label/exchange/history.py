@@ -4,6 +4,7 @@ The rounds and datasets themselves are the record. The user's cache only notes w
 """
 
 import contextlib
+import functools
 import hashlib
 import logging
 import os
@@ -19,7 +20,7 @@ from voxloom.errors import InputError
 from voxloom.io.files import write_atomically
 from voxloom.io.locks import holding
 from voxloom.label.exchange.locations import likely_pools
-from voxloom.label.exchange.pool import Pool
+from voxloom.label.exchange.pool import ScanPool
 from voxloom.label.exchange.rounds import Round, is_round, read_round, some_of
 
 _log = logging.getLogger(__name__)
@@ -32,26 +33,25 @@ class History:
     datasets: list[PartialDataset]
     classes: dict[int, str]
 
-    @property
+    @functools.cached_property
     def last_region(self) -> int:
         merges = [merge for dataset in self.datasets for merge in dataset.merges]
         return max([0, *(each.last_region for each in self.rounds), *(each.last_region for each in merges)])
 
     @property
-    def places(self) -> list[Path]:
-        return [*(each.folder for each in self.rounds), *(each.folder for each in self.datasets)]
+    def sources(self) -> list[Round | PartialDataset]:
+        return [*self.rounds, *self.datasets]
 
     def used(self, fingerprint: str, points: int) -> np.ndarray:
         """(points,) which rows of a scan have been proposed or labelled."""
         used = np.zeros(points, bool)
-        sources: list[Round | PartialDataset] = [*self.rounds, *self.datasets]
-        for source in sources:
+        for source in self.sources:
             for rows in source.used_rows(fingerprint):
                 used[rows] = True
         return used
 
 
-def find_history(pool: Pool, out: Path, named: Sequence[Path], *, search: bool) -> History:
+def find_history(pool: ScanPool, out: Path, named: Sequence[Path], *, search: bool) -> History:
     """The `named` rounds and datasets; and, with `search`, those of this pool beside `out` or noted in the cache."""
     for place in named:
         if not (is_round(place) or is_partial(place)):
@@ -63,15 +63,17 @@ def find_history(pool: Pool, out: Path, named: Sequence[Path], *, search: bool) 
             rounds += [read_round(place)] if is_round(place) else []
             datasets += [read_partial(place)] if is_partial(place) else []
     _warn_of_changes(pool, rounds, datasets)
-    rounds = sorted((each for each in rounds if pool.scans.keys() & each.scans), key=lambda each: each.last_region)
+    rounds = sorted(
+        (each for each in rounds if pool.scans.keys() & each.scans.keys()), key=lambda each: each.last_region
+    )
     wanted = near[: len(named)]
-    datasets = [each for each in datasets if each.folder in wanted or pool.scans.keys() & each.scans]
+    datasets = [each for each in datasets if each.folder in wanted or pool.scans.keys() & each.scans.keys()]
     # Classes come from this project alone: one elsewhere may label the same scans for another purpose.
     tables = [each.listed_classes() for each in rounds if each.folder in near]
     return History(rounds, datasets, _latest([*tables, *(each.classes for each in datasets if each.folder in near)]))
 
 
-def _warn_of_changes(pool: Pool, rounds: Sequence[Round], datasets: Sequence[PartialDataset]) -> None:
+def _warn_of_changes(pool: ScanPool, rounds: Sequence[Round], datasets: Sequence[PartialDataset]) -> None:
     """Name the scans that have been saved again, perhaps in another format, since regions were taken from them."""
     earlier = [(each.folder, each.pool_from_here, each.pool, each.scans) for each in rounds]
     earlier += [(d.folder, d.pool, d.pool, {key: scan.name for key, scan in d.scans.items()}) for d in datasets]

@@ -28,7 +28,7 @@ def remember_pool(pool: Path, fingerprints: Iterable[str]) -> None:
 def likely_pools(folder: Path, stored: Iterable[str], fingerprints: Iterable[str]) -> list[Path]:
     """Where to look for the pool of a round or dataset, given the paths that it stores and its scans."""
     places = [Path(os.path.normpath(folder.resolve() / path)) for path in stored]
-    for fingerprint in fingerprints:
+    for note in map(cache_folder("scans").joinpath, fingerprints):
         with contextlib.suppress(OSError):
-            places.append(Path(os.fsdecode((cache_folder("scans") / fingerprint).read_bytes())))
+            places.append(Path(os.fsdecode(note.read_bytes())))
     return list(dict.fromkeys(places))

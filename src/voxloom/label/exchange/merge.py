@@ -24,7 +24,6 @@ from voxloom.engine.folder import locked
 from voxloom.errors import InputError, NoResultError, VoxloomError
 from voxloom.io.files import atomic_path, write_atomically
 from voxloom.io.folders import atomic_folder, is_vacant
-from voxloom.io.stored import read_arrays
 from voxloom.label.exchange.answers import Answers, collect, set_apart
 from voxloom.label.exchange.classes import combine
 from voxloom.label.exchange.edits import edited_files, read_edited
@@ -81,9 +80,9 @@ def merge(
     copies = {key: into / scan.file for key, scan in read_partial(into).scans.items()} if is_partial(into) else {}
     found = find_sources(round_, pool, files, copies)
     round_, (files, blocked) = found.round, set_apart(files, found.blocked)
-    if any(len(sheet.guess) for sheet in found.sheets.values()):
+    if any(len(exported.guess) for exported in found.exports.values()):
         _check_numbering(round_, listed)
-    answers = collect(round_, files, found.sheets, context=context)
+    answers = collect(round_, files, found.exports, context=context)
     with _opened(PartialDataset(into, "", round_.sensor_frame, {}, {}, ())) as dataset:
         withdrawn = _withdrawals(dataset, found, answers, context=context)
         if not answers and not withdrawn:
@@ -134,10 +133,9 @@ def _withdrawals(
     round_, withdrawn = found.round, {}
     for fingerprint in found.scans.keys() & dataset.scans.keys():
         ours = np.zeros(dataset.scans[fingerprint].points, bool)
-        for earlier in (each for each in dataset.merges if each.labelled.get(fingerprint)):
-            rows, ids = read_arrays(dataset.folder / earlier.file, [f"{fingerprint}/rows", f"{fingerprint}/ids"])
+        for earlier, rows, ids in dataset.changes(fingerprint):
             same_round = earlier.round == round_.identity
-            ours[rows] = same_round and (ids != IGNORED) & _files_remain(dataset, earlier, fingerprint, round_)
+            ours[rows] = same_round and (ids != IGNORED) & _files_remain(dataset.files(earlier, fingerprint), round_)
         if not context:
             ours &= np.isin(np.arange(len(ours)), np.concatenate(round_.used_rows(fingerprint)))
         ours[answers[fingerprint].rows if fingerprint in answers else []] = False
@@ -146,29 +144,26 @@ def _withdrawals(
     return withdrawn
 
 
-def _files_remain(dataset: PartialDataset, earlier: Merge, fingerprint: str, round_: Round) -> np.ndarray | bool:
-    """For each row of a merge, whether the file that its label came from is still in the round."""
-    with np.load(dataset.folder / earlier.file) as archive:
-        if f"{fingerprint}/files" not in archive:  # voxloom 0.1 did not record them.
-            return all(any(round_.folder.glob(f"regions/{region_name(each.number)}.*")) for each in round_.regions)
-        names, name_of_row = np.unique(archive[f"{fingerprint}/files"], return_inverse=True)
+def _files_remain(files: np.ndarray | None, round_: Round) -> np.ndarray | bool:
+    """For each row of a merge, whether the file that its label came from is still in the round.
+
+    Where a merge does not name those files, they count as there only if every region's file is.
+    """
+    if files is None:
+        return round_.has_every_file
+    names, name_of_row = np.unique(files, return_inverse=True)
     return np.array([(round_.folder / name).is_file() for name in names.tolist()])[name_of_row]
 
 
 @contextlib.contextmanager
 def _opened(empty: PartialDataset) -> Iterator[PartialDataset]:
     """The dataset, held against other merges; or a new one, which appears once it is complete."""
-    with contextlib.ExitStack() as stack:
-        if not is_partial(empty.folder):
-            folder = stack.enter_context(atomic_folder(empty.folder, last=MANIFEST))
-            stack.enter_context(locked(folder))
+    if is_partial(empty.folder):
+        with locked(empty.folder / MANIFEST, f"{empty.folder} is being merged into. Wait for that to end."):
+            yield read_partial(empty.folder)
+    else:
+        with atomic_folder(empty.folder, last=MANIFEST) as folder:
             yield replace(empty, folder=folder)
-            return
-        try:
-            stack.enter_context(locked(empty.folder))
-        except InputError:
-            raise InputError(f"{empty.folder} is being merged into, or is read-only. Wait, or check it.") from None
-        yield read_partial(empty.folder)
 
 
 def _plan(
@@ -217,16 +212,16 @@ def _commit(dataset: PartialDataset, round_: Round, change: _Change, sources: Ma
         for fingerprint in [each for each in change.labels if each not in scans]:
             source = sources[fingerprint]
             file = f"scans/{fingerprint}-{_copy_name(source.path)}"
-            stored = StoredScan(round_.scans[fingerprint], file, source.points, source.content)
-            _copy(source.path, dataset.folder / stored.file, fingerprint)
-            undo.callback((dataset.folder / stored.file).unlink)
-            scans[fingerprint] = stored
-        if change.labels or change.withdrawn:
-            content = _archive(round_, change)
-            file = f"merges/{len(merges) + 1:04d}-{hashlib.sha256(content).hexdigest()[:8]}.npz"
-            write_atomically(dataset.folder / file, content)
+            _copy(source.path, dataset.folder / file, fingerprint)
             undo.callback((dataset.folder / file).unlink)
-            counts = {each: len(_entries(round_, change, each)[0]) for each in round_.scans}
+            scans[fingerprint] = StoredScan(round_.scans[fingerprint], file, source.points, source.content)
+        if change.labels or change.withdrawn:
+            arrays, content = _arrays(round_, change), io.BytesIO()
+            np.savez_compressed(content, **arrays)
+            file = f"merges/{len(merges) + 1:04d}-{hashlib.sha256(content.getvalue()).hexdigest()[:8]}.npz"
+            write_atomically(dataset.folder / file, content.getvalue())
+            undo.callback((dataset.folder / file).unlink)
+            counts = {each: len(arrays[f"{each}/rows"]) for each in round_.scans}
             merges += (Merge(file, round_.identity, round_.folder.resolve().name, round_.last_region, counts),)
         sweeps = dataset.sensor_frame and round_.sensor_frame
         dataset = replace(dataset, sensor_frame=sweeps, classes=change.classes, scans=scans, merges=merges)
@@ -252,26 +247,20 @@ def _copy(source: Path, target: Path, fingerprint: str) -> None:
             raise InputError(f"{source} changed while it was being copied. Nothing was merged. Restore it.")
 
 
-def _entries(round_: Round, change: _Change, fingerprint: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A scan's changed rows, their class numbers, and the files in the round that gave them."""
-    rows = change.withdrawn.get(fingerprint, np.zeros(0, np.int64))
-    ids, files = np.full(len(rows), IGNORED), [""] * len(rows)
-    if given := change.labels.get(fingerprint):
-        names = {path: path.relative_to(round_.folder).as_posix() for path in set(given.files)}
-        rows, ids, files = (
-            np.r_[rows, given.rows],
-            np.r_[ids, given.ids],
-            [*files, *(names[path] for path in given.files)],
-        )
-    return rows, ids, np.array(files, str)
-
-
-def _archive(round_: Round, change: _Change) -> bytes:
-    arrays: dict[str, Any] = {}
+def _arrays(round_: Round, change: _Change) -> dict[str, Any]:
+    """The content of a merge's file, as `Merge` describes it."""
+    arrays = {}
     for fingerprint in round_.scans:
-        rows, ids, files = _entries(round_, change, fingerprint)
-        arrays[f"{fingerprint}/proposed"] = np.concatenate(round_.used_rows(fingerprint))
-        arrays |= {f"{fingerprint}/rows": rows, f"{fingerprint}/ids": ids, f"{fingerprint}/files": files}
-    content = io.BytesIO()
-    np.savez_compressed(content, **arrays)
-    return content.getvalue()
+        rows = change.withdrawn.get(fingerprint, np.zeros(0, np.int64))
+        ids, files = np.full(len(rows), IGNORED), [""] * len(rows)
+        if given := change.labels.get(fingerprint):
+            names = {path: path.relative_to(round_.folder).as_posix() for path in set(given.files)}
+            rows, ids = np.r_[rows, given.rows], np.r_[ids, given.ids]
+            files += [names[path] for path in given.files]
+        arrays |= {
+            f"{fingerprint}/proposed": np.concatenate(round_.used_rows(fingerprint)),
+            f"{fingerprint}/rows": rows,
+            f"{fingerprint}/ids": ids,
+            f"{fingerprint}/files": np.array(files, str),
+        }
+    return arrays

@@ -9,9 +9,9 @@ from voxloom.datasets.fingerprints import file_fingerprint
 from voxloom.datasets.segmentation.partial import is_partial, read_partial
 from voxloom.datasets.segmentation.semantickitti import find_sequences
 from voxloom.datasets.sources import TEST_FOLDERS, TRAINING_FOLDERS, VALIDATION_FOLDERS
-from voxloom.engine.model_file import MODEL_NAME
 from voxloom.errors import InputError
 from voxloom.io.files import list_files, natural_key
+from voxloom.io.hub import MODEL_NAME
 from voxloom.io.points import READERS, list_clouds
 from voxloom.label.exchange.locations import likely_pools
 from voxloom.label.exchange.rounds import is_round
@@ -21,7 +21,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Pool:
+class ScanPool:
     path: Path
     """A folder, or one file."""
     scans: dict[str, Path]
@@ -36,7 +36,7 @@ class Pool:
         return self.scans[fingerprint].relative_to(self.path if self.path.is_dir() else self.path.parent).as_posix()
 
 
-def open_pool(path: Path) -> Pool:
+def open_pool(path: Path) -> ScanPool:
     """The clouds at or under a path. A partly labelled dataset stands for the pool that it was labelled from."""
     if is_partial(path):
         dataset = read_partial(path)
@@ -55,7 +55,7 @@ def open_pool(path: Path) -> Pool:
         first = scans.setdefault(file_fingerprint(file), file)
         if first != file:
             _log.warning("%s is a copy of %s, and is left out.", file, first)
-    return Pool(path, scans)
+    return ScanPool(path, scans)
 
 
 def _sweeps(path: Path) -> list[Path]:

@@ -20,16 +20,22 @@ from voxloom.errors import InputError, NoResultError
 from voxloom.io.files import atomic_path
 from voxloom.io.folders import atomic_folder, is_vacant
 from voxloom.io.points import read_points, write_points
-from voxloom.label.acquisition.scores import Surveyor
+from voxloom.label.acquisition.scores import AcquisitionScorer
 from voxloom.label.acquisition.selection import WHOLE, Units, check_budget, select
 from voxloom.label.acquisition.strategies import SelectionSettings, Strategy, check_dropout, parse_strategy
 from voxloom.label.acquisition.supervoxels import RegionSettings, fit_regions, spread_out
-from voxloom.label.exchange import exported_regions as handout
 from voxloom.label.exchange.classes import adopt, combine, write_classes
-from voxloom.label.exchange.exported_regions import Handout
+from voxloom.label.exchange.exported_regions import (
+    ExportedRegion,
+    editable,
+    in_parts,
+    instructions,
+    scan_scene,
+    with_context,
+)
 from voxloom.label.exchange.history import History, find_history, note_place, taking_turns
 from voxloom.label.exchange.locations import remember_pool, shareable_path
-from voxloom.label.exchange.pool import Pool, open_pool
+from voxloom.label.exchange.pool import ScanPool, open_pool
 from voxloom.label.exchange.rounds import POINTS_FILE, ROUND_FILE, Proposed, Round, is_round, region_name
 from voxloom.progress import track
 from voxloom.report.page import write_page
@@ -102,7 +108,7 @@ def _check_vacant(out: Path) -> None:
 
 
 def _propose(
-    pool: Pool,
+    pool: ScanPool,
     out: Path,
     history: History,
     strategy: Strategy,
@@ -110,21 +116,22 @@ def _propose(
     model: Segmenter | None,
     classes: Mapping[int, str],
 ) -> dict[str, Any]:
-    if history.places:
-        _log.info("Leaving out what was proposed before, in %s.", ", ".join(map(str, history.places)))
+    if places := [str(source.folder) for source in history.sources]:
+        _log.info("Leaving out what was proposed before, in %s.", ", ".join(places))
     sizes = settings.regions
     if history.rounds and sizes == RegionSettings():
         sizes = update(sizes, history.rounds[-1].sizes)
     sizes = fit_regions(sizes, map(read_points, spread_out(list(pool.scans.values()))))
-    surveyor = Surveyor(strategy, sizes, settings.selection, pool.sweeps, model)
-    units, chosen, total = _choose(pool, history, surveyor, settings)
+    scorer = AcquisitionScorer(strategy, sizes, settings.selection, pool.sweeps, model)
+    units, chosen, total = _choose(pool, history, scorer, settings)
     known = combine(history.classes, classes, "--classes", rename=True)
     known, numbers = (known, []) if model is None else adopt(known, model.classes)
     share = float(units.cost[chosen].sum() / total)
     with atomic_folder(out, last=ROUND_FILE) as folder:
-        writer = _Writer(folder, pool, history, surveyor, settings, known, numbers)
-        for scan in track(list(dict.fromkeys(units.scan[chosen].tolist())), "Writing regions"):
-            writer.add_scan(list(pool.scans)[scan], units.region[chosen][units.scan[chosen] == scan])
+        writer = _Writer(folder, pool, history, scorer, settings, known, numbers)
+        fingerprints, scans, regions = list(pool.scans), units.scan[chosen], units.region[chosen]
+        for scan in track(dict.fromkeys(scans.tolist()), "Writing regions"):
+            writer.add_scan(fingerprints[scan], regions[scans == scan])
         writer.finish(out, share)
     note_place(pool.path, out)
     remember_pool(pool.path, [region.scan for region in writer.regions])
@@ -143,23 +150,23 @@ def _strategy(name: str | None, model: Segmenter | None) -> Strategy:
 
 
 def _choose(
-    pool: Pool, history: History, surveyor: Surveyor, settings: ProposeSettings
+    pool: ScanPool, history: History, scorer: AcquisitionScorer, settings: ProposeSettings
 ) -> tuple[Units, np.ndarray, int]:
     """The pool's units, the rows of the chosen ones, and the pool's valid points."""
     scans, cursor = list(pool.scans.items()), Cursor(seed=settings.seed)
 
-    def survey(index: int) -> tuple[Units, int]:
+    def score(index: int) -> tuple[Units, int]:
         fingerprint, path = scans[index]
         cloud = read_points(path)
-        cloud = surveyor.model.conform(cloud) if surveyor.model else cloud
+        cloud = scorer.model.conform(cloud) if scorer.model else cloud
         used = history.used(fingerprint, len(cloud))[cloud.valid]
-        return surveyor.units(index, cloud, used), len(used)
+        return scorer.units(index, cloud, used), len(used)
 
-    parts, counts = zip(*cursor.map(survey, len(scans), "Scoring"), strict=True)
-    units, total, unit = Units.join(parts), sum(counts), surveyor.strategy.unit
+    parts, counts = zip(*cursor.map(score, len(scans), "Scoring"), strict=True)
+    units, total, unit = Units.join(parts), sum(counts), scorer.strategy.unit
     if not len(units.cost):
         raise NoResultError(
-            f"No region of {surveyor.regions.min_points} points can be formed from the {total} points of {pool.path}. "
+            f"No region of {scorer.regions.min_points} points can be formed from the {total} points of {pool.path}. "
             "Raise --regions.voxel-size, or propose whole scans with --strategy random-scans."
         )
     if not units.cost.any():
@@ -167,7 +174,7 @@ def _choose(
             f"All the {unit} of {pool.path} have been proposed. Add scans, or start over with --afresh."
         )
     budget = math.floor(settings.budget * total)
-    chosen = select(surveyor.strategy.method, units, budget, settings.selection, pool.sweeps, cursor.rng())
+    chosen = select(scorer.strategy.method, units, budget, settings.selection, pool.sweeps, cursor.rng())
     if not len(chosen):
         smallest = int(units.cost[units.cost > 0].min())
         raise NoResultError(
@@ -182,9 +189,9 @@ class _Writer:
     """Fills a round's folder, with one scan in memory at a time."""
 
     folder: Path
-    pool: Pool
+    pool: ScanPool
     history: History
-    surveyor: Surveyor
+    scorer: AcquisitionScorer
     settings: ProposeSettings
     classes: dict[int, str]
     numbers: list[int]
@@ -195,30 +202,28 @@ class _Writer:
     scenes: list[Section] = field(default_factory=list)
 
     def add_scan(self, fingerprint: str, units: np.ndarray) -> None:
-        path, model, name = self.pool.scans[fingerprint], self.surveyor.model, self.pool.name(fingerprint)
+        path, model, name = self.pool.scans[fingerprint], self.scorer.model, self.pool.name(fingerprint)
         cloud = read_points(path)
         used, valid = self.history.used(fingerprint, len(cloud)), np.flatnonzero(cloud.valid)
-        ids = self.surveyor.ids(model.conform(cloud) if model else cloud)
-        margin = _CONTEXT_SEEDS * (self.surveyor.regions.seed_spacing or 0)
+        ids = self.scorer.ids(model.conform(cloud) if model else cloud)
+        margin = _CONTEXT_SEEDS * (self.scorer.regions.seed_spacing or 0)
         guess = None if model is None else np.array([*self.numbers, IGNORED], np.int32)[model.predict(cloud)]
         suffix = "." + (self.settings.format or ("las" if path.suffix.lower() in (".las", ".laz") else "ply"))
-        handouts = []
+        exported = []
         for unit in units:
-            for part in handout.in_parts(cloud, valid[((ids == unit) | (unit == WHOLE)) & ~used[valid]]):
-                number, rows = (
-                    self.history.last_region + len(self.regions) + 1,
-                    handout.with_context(cloud, part, margin),
-                )
-                made = Handout(number, rows, len(part), np.zeros(0, np.int32) if guess is None else guess[rows])
+            for part in in_parts(cloud, valid[((ids == unit) | (unit == WHOLE)) & ~used[valid]]):
+                number = self.history.last_region + len(self.regions) + 1
+                rows = with_context(cloud, part, margin)
+                made = ExportedRegion(number, rows, len(part), np.zeros(0, np.int32) if guess is None else guess[rows])
                 file = f"{region_name(number)}{suffix}"
-                write_points(self.folder / "regions" / file, handout.editable(cloud, made, self.classes, suffix))
+                write_points(self.folder / "regions" / file, editable(cloud, made, self.classes, suffix))
                 self.regions.append(Proposed(number, fingerprint, len(part)))
                 self.arrays |= {f"{number}/rows": rows, f"{number}/guess": made.guess}
                 mostly = [] if guess is None else [self.classes[int(np.bincount(guess[part]).argmax())]]
                 self.table.append((file, name, len(part), *mostly))
-                handouts.append(made)
+                exported.append(made)
         if len(self.scenes) < _SHOWN_SCANS:
-            self.scenes.append(handout.scan_scene(name, cloud, used, handouts, self.classes))
+            self.scenes.append(scan_scene(name, cloud, used, exported, self.classes))
 
     def finish(self, out: Path, share: float) -> None:
         with atomic_path(self.folder / POINTS_FILE) as temporary, temporary.open("wb") as file:
@@ -227,21 +232,28 @@ class _Writer:
         for values in self.arrays.values():
             digest.update(values.tobytes())
         scans = {region.scan: self.pool.name(region.scan) for region in self.regions}
-        strategy, sizes = str(self.surveyor.strategy), to_plain(self.surveyor.regions)
-        where = self.pool.path.name, shareable_path(self.pool.path, out)
-        identity = digest.hexdigest()[:16]
-        regions = tuple(self.regions)
-        Round(self.folder, identity, *where, self.pool.sweeps, strategy, sizes, scans, regions, self.classes).save()
+        Round(
+            folder=self.folder,
+            identity=digest.hexdigest()[:16],
+            pool=self.pool.path.name,
+            pool_from_here=shareable_path(self.pool.path, out),
+            sensor_frame=self.pool.sweeps,
+            strategy=str(self.scorer.strategy),
+            sizes=to_plain(self.scorer.regions),
+            scans=scans,
+            regions=tuple(self.regions),
+            classes=self.classes,
+        ).save()
         write_classes(self.folder / CLASSES_FILE, self.classes)
         story = (
             f"{len(self.regions)} regions from {len(scans)} of the {len(self.pool.scans)} scans in "
-            f"{self.pool.path.name}, chosen by {strategy}. They hold {share:.2%} of the pool's points."
+            f"{self.pool.path.name}, chosen by {self.scorer.strategy}. They hold {share:.2%} of the pool's points."
         )
         story += f" The views show the first {_SHOWN_SCANS} of those scans." if len(scans) > _SHOWN_SCANS else ""
         sections = [
             Text("This round", story),
             self.scenes[0],
-            *handout.instructions(self.classes, self.surveyor.model is not None),
+            *instructions(self.classes, self.scorer.model is not None),
             Table("Regions", ("File", "Scan", "Points", "Commonest guess")[: len(self.table[0])], self.table),
             *self.scenes[1:],
         ]

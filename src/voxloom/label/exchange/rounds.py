@@ -7,6 +7,7 @@ regions/      for the annotator to edit
 report.html   what was picked, and how to label it
 """
 
+import functools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -18,7 +19,7 @@ import numpy as np
 from voxloom.datasets.class_list import CLASSES_FILE
 from voxloom.errors import InputError
 from voxloom.io.files import write_atomically
-from voxloom.io.stored import needs_restoring, read_arrays, read_manifest
+from voxloom.io.stored import Archive, needs_restoring, read_manifest
 from voxloom.label.exchange.classes import read_classes
 
 ROUND_FORMAT = 1
@@ -49,7 +50,7 @@ class Round:
     folder: Path
     identity: str
     pool: str
-    """The name of the pool, a folder or one file. voxloom 0.1 stored its absolute path."""
+    """The name of the pool, a folder or one file. Older rounds have its absolute path, which serves as well."""
     pool_from_here: str
     """The way to it from this folder, where that names no other folder."""
     sensor_frame: bool
@@ -62,7 +63,7 @@ class Round:
     classes: dict[int, str]
     """As they were offered, which is what the numbers in `guess` mean."""
 
-    @property
+    @functools.cached_property
     def last_region(self) -> int:
         return max(region.number for region in self.regions)
 
@@ -73,9 +74,25 @@ class Round:
 
     def arrays(self, fingerprint: str, name: str) -> dict[Proposed, np.ndarray]:
         """`rows` or `guess` of each region in one scan."""
-        regions = [region for region in self.regions if region.scan == fingerprint]
-        keys = [f"{region.number}/{name}" for region in regions]
-        return dict(zip(regions, read_arrays(self.folder / POINTS_FILE, keys), strict=True)) if regions else {}
+        return {each: self._points.read(f"{each.number}/{name}")[0] for each in self.by_scan.get(fingerprint, ())}
+
+    @functools.cached_property
+    def by_scan(self) -> dict[str, list[Proposed]]:
+        """The regions, by their scan's fingerprint."""
+        by_scan: dict[str, list[Proposed]] = {}
+        for region in self.regions:
+            by_scan.setdefault(region.scan, []).append(region)
+        return by_scan
+
+    @functools.cached_property
+    def has_every_file(self) -> bool:
+        """Whether each region still has a file of its name in `regions/`."""
+        present = {path.name.partition(".")[0] for path in self.folder.glob("regions/*.*")}
+        return all(region_name(region.number) in present for region in self.regions)
+
+    @functools.cached_property
+    def _points(self) -> Archive:
+        return Archive(self.folder / POINTS_FILE)
 
     def used_rows(self, fingerprint: str) -> list[np.ndarray]:
         """The rows of a scan that this round proposed, in pieces."""
@@ -97,6 +114,7 @@ def is_round(path: Path) -> bool:
 
 
 def read_round(folder: Path) -> Round:
+    """Every format so far has these keys. One that is added needs its old value filled in here."""
     if not is_round(folder):
         cause = f"has no {ROUND_FILE}" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {cause}. Name the folder that `voxloom label propose` wrote.")

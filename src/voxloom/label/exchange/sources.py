@@ -12,7 +12,7 @@ from voxloom.io.files import list_files
 from voxloom.io.points import read_points
 from voxloom.label.exchange.edits import EditedFile
 from voxloom.label.exchange.locations import likely_pools
-from voxloom.label.exchange.matching import Sheet, match_file
+from voxloom.label.exchange.matching import ExportedPoints, match_file
 from voxloom.label.exchange.pool import open_pool
 from voxloom.label.exchange.rounds import Round, region_name, some_of
 from voxloom.progress import track
@@ -34,7 +34,7 @@ class Sources:
     round: Round
     """With the present fingerprints of scans that were saved again."""
     scans: dict[str, Source]
-    sheets: dict[int, Sheet]
+    exports: dict[int, ExportedPoints]
     """What was handed out for each region."""
     blocked: dict[int, str]
     """For each region whose scan cannot be found, why."""
@@ -51,22 +51,22 @@ def find_sources(round_: Round, named: Path | None, files: Sequence[EditedFile],
         key for key in track(paths, "Checking the pool") if paths[key].is_file() and file_fingerprint(paths[key]) == key
     }
     elsewhere = {**copies, **_by_content(pool)} if intact != paths.keys() else {}
-    scans, sheets = dict[str, Source](), dict[int, Sheet]()
+    scans, exports = dict[str, Source](), dict[int, ExportedPoints]()
     blocked, renamed = dict[int, str](), dict[str, str]()
     for key, path in paths.items():
         same_bytes = key in intact or key in elsewhere
         path = path if key in intact else elsewhere.get(key, path)
         found = _read(round_, key, path) if same_bytes else _read_if_in_place(round_, key, path, files)
         if found is None:
-            numbers = [region.number for region in round_.regions if region.scan == key]
+            numbers = [region.number for region in round_.by_scan[key]]
             state = "changed" if path.is_file() else "gone"
             cause = f"{some_of([*map(region_name, numbers)])} came from {path}, which has {state} since the proposal."
             blocked |= dict.fromkeys(numbers, cause)
             continue
         renamed[key] = key if same_bytes else file_fingerprint(path)
         scans[renamed[key]] = found[0]
-        sheets |= {number: replace(sheet, scan=renamed[key]) for number, sheet in found[1].items()}
-    return Sources(pool, round_.with_scans_as(renamed), scans, sheets, blocked)
+        exports |= {number: replace(exported, scan=renamed[key]) for number, exported in found[1].items()}
+    return Sources(pool, round_.with_scans_as(renamed), scans, exports, blocked)
 
 
 def _find_pool(round_: Round, named: Path | None) -> Path:
@@ -90,23 +90,23 @@ def _by_content(pool: Path) -> dict[str, Path]:
         return {}
 
 
-def _read(round_: Round, key: str, path: Path) -> tuple[Source, dict[int, Sheet]]:
-    cloud, guesses, sheets = read_points(path), round_.arrays(key, "guess"), {}
+def _read(round_: Round, key: str, path: Path) -> tuple[Source, dict[int, ExportedPoints]]:
+    cloud, guesses, exports = read_points(path), round_.arrays(key, "guess"), {}
     for region, rows in round_.arrays(key, "rows").items():
         numbers, target = np.full(len(rows), region.number), np.arange(len(rows)) < region.points
-        sheets[region.number] = Sheet(key, rows, cloud.xyz[rows], numbers, target, guesses[region])
-    return Source(path, len(cloud), cloud_fingerprint(cloud)), sheets
+        exports[region.number] = ExportedPoints(key, rows, cloud.xyz[rows], numbers, target, guesses[region])
+    return Source(path, len(cloud), cloud_fingerprint(cloud)), exports
 
 
 def _read_if_in_place(
     round_: Round, key: str, path: Path, files: Sequence[EditedFile]
-) -> tuple[Source, dict[int, Sheet]] | None:
+) -> tuple[Source, dict[int, ExportedPoints]] | None:
     try:
-        source, sheets = _read(round_, key, path)
-        own = [file for file in files if file.regions and file.regions <= sheets.keys()]
-        matches = [(file, match) for file in own for match in match_file(file, sheets)]
+        source, exports = _read(round_, key, path)
+        own = [file for file in files if file.regions and file.regions <= exports.keys()]
+        matches = [(file, match) for file in own for match in match_file(file, exports)]
     except (InputError, IndexError):
         return None
-    gaps = (np.abs(file.xyz[match.edited] - match.sheet.xyz[match.original]).max() for file, match in matches)
+    gaps = (np.abs(file.xyz[match.edited] - match.exported.xyz[match.original]).max() for file, match in matches)
     in_place = all(match.certain for _, match in matches) and max(gaps, default=np.inf) < _ROUNDING
-    return (source, sheets) if in_place else None
+    return (source, exports) if in_place else None
