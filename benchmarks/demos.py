@@ -1,9 +1,10 @@
 """How long `voxloom --help` and each demo take on a first run, when every kernel has yet to be compiled.
 
-Usage: python benchmarks/demos.py [NAME]... [--out DIR]. With OMP_NUM_THREADS=1, the goals are held against CPU time.
+Usage: python benchmarks/demos.py [NAME]... [--out DIR] [--tiny]
+
+With OMP_NUM_THREADS=1, the goals are held against CPU time. --tiny runs the quickest demo, with the kernels at hand.
 """
 
-import argparse
 import os
 import subprocess
 import sys
@@ -11,13 +12,13 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import best_times, hardware, report, run_command
+from harness import arguments_of, best_times, hardware, report, run_command
 
 from voxloom.cli.demo import DEMOS
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = arguments_of(__doc__)
     parser.add_argument("names", nargs="*", help="by default, all")
     parser.add_argument("--out", type=Path, help="a new folder in which to keep what the demos write")
     arguments = parser.parse_args()
@@ -25,12 +26,16 @@ def main() -> None:
     print(f"{hardware()}; {'CPU time on one thread' if one_thread else 'time on the clock'}")
     clock = (lambda: sum(os.times()[2:4])) if one_thread else time.perf_counter
     calls = {"help": lambda: subprocess.check_output([sys.executable, "-m", "voxloom", "--help"])}
-    report("voxloom --help, seconds", best_times(calls, clock=clock)["help"], 0.5, at_most=True)
-    for name in arguments.names or DEMOS:
+    seconds = best_times(calls, repeats=1 if arguments.tiny else 7, clock=clock)["help"]
+    report("voxloom --help, seconds", seconds, 0.5, at_most=True)
+    for name in arguments.names or (["register"] if arguments.tiny else DEMOS):
         with tempfile.TemporaryDirectory() as folder:
-            os.environ["NUMBA_CACHE_DIR"], os.environ["VOXLOOM_CACHE"] = f"{folder}/kernels", f"{folder}/cache"
+            if not arguments.tiny:
+                os.environ["NUMBA_CACHE_DIR"], os.environ["VOXLOOM_CACHE"] = f"{folder}/kernels", f"{folder}/cache"
             start = clock()
-            text, _, gigabytes = run_command("demo", name, "--out", (arguments.out or Path(folder)) / name)
+            out = (arguments.out or Path(folder)) / name
+            text, _, gigabytes = run_command("demo", name, "--out", out)
+            assert (out / "report.html").stat().st_size, f"the {name} demo wrote no report"
             print(text, file=sys.stderr)
             report(f"voxloom demo {name}, seconds", clock() - start, 180, at_most=True, note=f"{gigabytes:.1f} GB")
 

@@ -1,9 +1,8 @@
 """What the engine adds to a bare PyTorch loop on `minkunet-small`, and whether its memory stays flat.
 
-Usage: python benchmarks/engine.py [time|memory]
+Usage: python benchmarks/engine.py [time|memory] [--tiny]
 """
 
-import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -11,16 +10,16 @@ from typing import Any
 
 import psutil
 import torch
-from harness import hardware, report
+from harness import arguments_of, hardware, report
 
 from voxloom.engine import Cursor, Loss, seeds, train
 from voxloom.engine.loader import load_steps
 from voxloom.engine.optimizers import build_optimizer, learning_rate
-from voxloom.ops.runtime.memory import keep_freed_memory
+from voxloom.ops.runtime import keep_freed_memory
 from voxloom.segment.presets import PRESETS
 from voxloom.segment.training.task import SegmentSettings, SegmentTask
 
-STEPS, WARM_UP, MEMORY_STEPS = 110, 10, 2000
+STEPS, MEMORY_STEPS = 110, 2000
 
 
 class Paired(SegmentTask):
@@ -32,7 +31,7 @@ class Paired(SegmentTask):
         self.twin.model.load_state_dict(self.model.state_dict())
         self.optimizer = build_optimizer(self.twin.objectives()[0])
         self.loader = load_steps(self.twin.batches(Cursor()), settings, Cursor(), 0, settings.steps)
-        self.state.update(bare=0.0, starts=[])
+        self.state.update(bare=[], starts=[])
 
     def loss(self, batch: Any, cursor: Cursor) -> dict[str, Loss]:
         start = time.perf_counter()
@@ -43,9 +42,10 @@ class Paired(SegmentTask):
         loss = sum(term.total * term.weight / term.count for term in self.twin.loss(own.data, cursor).values())
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.twin.model.parameters(), self.settings.optimizer.clip)
-        self.optimizer.param_groups[0]["lr"] = learning_rate(self.settings.optimizer, cursor.step, STEPS + 1, 1.0)
+        rate = learning_rate(self.settings.optimizer, cursor.step, self.settings.steps, 1.0)
+        self.optimizer.param_groups[0]["lr"] = rate
         self.optimizer.step()
-        self.state["bare"] += (time.perf_counter() - start) * (WARM_UP <= cursor.step < STEPS)
+        self.state["bare"].append(time.perf_counter() - start)
         seeds.reseed(0, seeds.Stream.STEP, cursor.step, 0)
         terms = super().loss(batch, cursor)
         if cursor.step < 3:  # Later, rounding differences have grown.
@@ -59,15 +59,17 @@ class Watched(SegmentTask):
         return super().loss(batch, cursor)
 
 
-def added_time(settings: SegmentSettings) -> None:
+def added_time(settings: SegmentSettings, steps: int) -> None:
     with tempfile.TemporaryDirectory() as run:
-        state = train(Paired, replace(settings, steps=STEPS + 1), run).state
-    engine = state["starts"][STEPS] - state["starts"][WARM_UP] - state["bare"]
-    note = f"{engine:.1f} s against {state['bare']:.1f} s, with logs and a checkpoint"
-    report("time added to a bare loop, percent", 100 * (engine / state["bare"] - 1), 3, at_most=True, note=note)
+        state = train(Paired, replace(settings, steps=steps + 1), run).state
+    warm_up = steps // 11
+    bare = sum(state["bare"][warm_up:steps])
+    engine = state["starts"][steps] - state["starts"][warm_up] - bare
+    note = f"{engine:.1f} s against {bare:.1f} s, with logs and a checkpoint"
+    report("time added to a bare loop, percent", 100 * (engine / bare - 1), 3, at_most=True, note=note)
 
 
-def memory_growth(settings: SegmentSettings, steps: int = MEMORY_STEPS) -> None:
+def memory_growth(settings: SegmentSettings, steps: int) -> None:
     with tempfile.TemporaryDirectory() as run:
         memory = train(Watched, replace(settings, steps=steps, batch_size=1, crop=3000), run).state["memory"]
     early, late = max(memory[steps // 4 : steps // 2]), max(memory[-steps // 4 :])
@@ -76,10 +78,17 @@ def memory_growth(settings: SegmentSettings, steps: int = MEMORY_STEPS) -> None:
 
 
 def main() -> None:
+    parser = arguments_of(__doc__)
+    parser.add_argument("parts", nargs="*", default=["time", "memory"])
+    arguments = parser.parse_args()
     keep_freed_memory()
     print(hardware())
-    for part in sys.argv[1:] or ("time", "memory"):
-        {"time": added_time, "memory": memory_growth}[part](replace(PRESETS["minkunet-small"][1], data="simulated:16"))
+    settings = replace(PRESETS["minkunet-small"][1], data="simulated:16")
+    if arguments.tiny:
+        settings = replace(settings, data="simulated:2", voxel_size=0.5, crop=1000, batch_size=1)
+    for part in arguments.parts:
+        measure, steps = {"time": (added_time, STEPS), "memory": (memory_growth, MEMORY_STEPS)}[part]
+        measure(settings, 4 if arguments.tiny else steps)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What every benchmark needs: interleaved timing, the real data's place, and a table of goals."""
 
+import argparse
 import os
 import platform
 import subprocess
@@ -20,6 +21,28 @@ peak = next(line.split()[1] for line in open("/proc/self/status") if line.starts
 print(time.process_time(), int(peak) * 1024 / 1e9)
 sys.exit(code)
 """
+
+
+def arguments_of(description: str | None) -> argparse.ArgumentParser:
+    """A script's parser, with the flag that the tests run every script with."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument(
+        "--tiny", action="store_true", help="check the answers on small simulated data; times mean nothing"
+    )
+    return parser
+
+
+def lidar_sweep(tiny: bool, path: Path = DATA / "semantickitti/sequences/00/velodyne/000000.bin") -> Any:
+    """(N, 4) float32 positions in metres, and intensities: of a real sweep, or of a small simulated one."""
+    import numpy as np
+
+    from voxloom.datasets.simulated.lidar import Lidar
+    from voxloom.datasets.simulated.streets import street_scan
+
+    if not tiny:
+        return np.fromfile(path, np.float32).reshape(-1, 4)
+    cloud = street_scan(0, Lidar(beams=16, columns=120)).cloud
+    return np.column_stack([cloud.xyz, cloud.fields["intensity"]]).astype(np.float32)
 
 
 def best_times(

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from harness import DATA, hardware, report, run_command
+from harness import DATA, arguments_of, hardware, report, run_command
 from segmentation import common_iou, last_validation
 
 from voxloom.engine.checkpoints import read_checkpoint
@@ -19,11 +19,12 @@ from voxloom.label import results
 from voxloom.report.page import write_page
 
 STRATEGIES = ("redal", "random", "random-scans")
+TINY = ["--data", "simulated:2", "--voxel-size", 0.5, "--crop", 1000]
 
 
-def voxloom(*words: object) -> float:
+def voxloom(arguments: argparse.Namespace, *words: object) -> float:
     """Run a command on the data. Returns its CPU minutes."""
-    return run_command(*words, "--data", DATA / "semantickitti")[1] / 60
+    return run_command(*words, *(TINY if arguments.tiny else ["--data", DATA / "semantickitti"]))[1] / 60
 
 
 def state_of(run: Path) -> results.State:
@@ -36,15 +37,16 @@ def goal(arguments: argparse.Namespace) -> None:
     full, run = arguments.supervised or arguments.out / "supervised", arguments.out / "redal"
     steps = ["--steps", arguments.steps] if arguments.steps else []
     if not arguments.supervised:
-        voxloom("train", "minkunet-small", "--out", full, *steps)
+        voxloom(arguments, "train", "minkunet-small", "--out", full, *steps)
     continued = run.exists()
-    minutes = voxloom("label", "simulate", "minkunet-small", "--out", run, *steps)
+    rounds = ["--rounds", 2] if arguments.tiny else []
+    minutes = voxloom(arguments, "label", "simulate", "minkunet-small", "--out", run, *steps, *rounds)
     ours, theirs, state = last_validation(run), last_validation(full), state_of(run)
     report("fully supervised", common_iou(theirs), note=f"{theirs['step']} steps")
     for each in state["rounds"]:
         note = f"{each['step']} steps"
         report(f"ReDAL with {each['points'] / state['total']:.2%} labelled", common_iou(each["metrics"]), note=note)
-    report("ReDAL over fully supervised", common_iou(ours) / common_iou(theirs), 0.9)
+    report("ReDAL over fully supervised", common_iou(ours) / max(common_iou(theirs), 1e-9), 0.9)
     threads = torch.get_num_threads()
     report(
         f"minutes on the clock, with {threads} threads", ours["seconds"] / 60, 45 if threads > 1 else None, at_most=True
@@ -56,9 +58,22 @@ def goal(arguments: argparse.Namespace) -> None:
 def compare(arguments: argparse.Namespace) -> None:
     steps, seeds = arguments.steps or 200, arguments.seeds.split(",")
     out = arguments.out / f"compare-{arguments.rounds}x{steps}"
-    which = "--strategy", ",".join(STRATEGIES), "--seed", arguments.seeds
-    voxloom("label", "simulate", "minkunet-small", *which, "--steps", steps, "--rounds", arguments.rounds, "--out", out)
-    states = {name: [state_of(out / f"{name}-seed{seed}") for seed in seeds] for name in STRATEGIES}
+    strategies = STRATEGIES[:2] if arguments.tiny else STRATEGIES  # One of two scans is over the budget.
+    which = "--strategy", ",".join(strategies), "--seed", arguments.seeds
+    voxloom(
+        arguments,
+        "label",
+        "simulate",
+        "minkunet-small",
+        *which,
+        "--steps",
+        steps,
+        "--rounds",
+        arguments.rounds,
+        "--out",
+        out,
+    )
+    states = {name: [state_of(out / f"{name}-seed{seed}") for seed in seeds] for name in strategies}
     everything = [state for group in states.values() for state in group]
     (total,) = {state["rounds"][-1]["step"] for state in everything}
     for name, group in states.items():
@@ -71,8 +86,8 @@ def compare(arguments: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("which", choices=("goal", "compare"))
+    parser = arguments_of(__doc__)
+    parser.add_argument("which", choices=("goal", "compare"), nargs="?", help="by default, both")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmark-labelling"))
     parser.add_argument("--supervised", type=Path, metavar="RUN", help="goal: a finished minkunet-small run to reuse")
     parser.add_argument(
@@ -82,7 +97,12 @@ def main() -> None:
     parser.add_argument("--seeds", default="0,1,2", help="compare: which")
     arguments = parser.parse_args()
     print(hardware())
-    {"goal": goal, "compare": compare}[arguments.which](arguments)
+    if arguments.tiny:
+        arguments.steps, arguments.seeds, arguments.rounds = 2, "0", 1
+        arguments.out /= "tiny"
+    for name, part in {"goal": goal, "compare": compare}.items():
+        if arguments.which in (name, None):
+            part(arguments)
 
 
 if __name__ == "__main__":

@@ -1,39 +1,46 @@
 """What regions cost beside a full-size MinkUNet pass, and how the memory of scoring grows with the pool.
 
-Usage: python benchmarks/regions.py
+Usage: python benchmarks/regions.py [--tiny]
 """
 
 import os
 import tempfile
 import time
 import tracemalloc
+from collections.abc import Callable
 
 import numpy as np
 import psutil
 import torch
-from harness import DATA, best_times, hardware, report
+from harness import DATA, arguments_of, best_times, hardware, lidar_sweep, report
 from scipy.spatial import KDTree
 
 from voxloom.datasets.segmentation.semantickitti import open_semantickitti
+from voxloom.datasets.simulated.streets import CLASSES
 from voxloom.engine.cursor import Cursor
 from voxloom.geometry.cloud import PointCloud
 from voxloom.label.acquisition.scores import AcquisitionScorer
 from voxloom.label.acquisition.selection import Units
 from voxloom.label.acquisition.strategies import SelectionSettings, parse_strategy
-from voxloom.label.acquisition.supervoxels import RegionSettings, compute_supervoxels, fit_regions, spread_out, valid_metres
-from voxloom.ops.spatial.surface_cues.function import surface_cues
+from voxloom.label.acquisition.supervoxels import (
+    RegionSettings,
+    compute_supervoxels,
+    fit_regions,
+    spread_out,
+    valid_metres,
+)
+from voxloom.ops.spatial import surface_cues
 from voxloom.segment.backbones.minkunet import NetworkSettings, build_network
 from voxloom.segment.prediction.segmenter import Segmenter
 from voxloom.segment.preprocessing import fit_preprocessing
 from voxloom.segment.presets import PRESETS
 
 PUBLISHED = RegionSettings(voxel_size=0.5, seed_spacing=10.0, weights=(1.0, 0.0, 0.0), min_points=100)
-KITTI = open_semantickitti(DATA / "semantickitti")
 
 
 def untrained(settings: NetworkSettings, cloud: PointCloud, voxel_size: float) -> Segmenter:
     preprocessing = fit_preprocessing([cloud], voxel_size, ("z", "intensity"))
-    return Segmenter(build_network(settings, preprocessing.channels, 19).eval(), preprocessing, KITTI.classes)
+    return Segmenter(build_network(settings, preprocessing.channels, len(CLASSES)).eval(), preprocessing, CLASSES)
 
 
 def check_cues(cloud: PointCloud) -> None:
@@ -49,7 +56,7 @@ def speed(cloud: PointCloud, sizes: RegionSettings) -> None:
     model = untrained(NetworkSettings(), cloud, 0.05)
     points = model.preprocessing.points(cloud)
     calls = {
-        "network": lambda: model._run(points),
+        "network": lambda: model.run(points),
         "chosen": lambda: compute_supervoxels(cloud, sizes, True),
         "published": lambda: compute_supervoxels(cloud, PUBLISHED, True),
     }
@@ -63,13 +70,13 @@ def speed(cloud: PointCloud, sizes: RegionSettings) -> None:
         )
 
 
-def memory(cloud: PointCloud, sizes: RegionSettings) -> None:
+def memory(cloud: PointCloud, sizes: RegionSettings, read: Callable[[int], PointCloud]) -> None:
     """The same four scans, read afresh each time, so that the largest scan is the same in both pools."""
     model = untrained(PRESETS["minkunet-small"][1].model, cloud, 0.1)
     scorer = AcquisitionScorer(parse_strategy("redal"), sizes, SelectionSettings(), True, model)
 
     def survey(index: int) -> Units:
-        scan = KITTI.train[index % 4 * 10].read().cloud
+        scan = read(index % 4 * 10)
         return scorer.units(index, scan, np.zeros(int(scan.valid.sum()), bool))
 
     peaks, kept, resident = [], [], []
@@ -86,13 +93,22 @@ def memory(cloud: PointCloud, sizes: RegionSettings) -> None:
 
 
 def main() -> None:
+    tiny = arguments_of(__doc__).parse_args().tiny
+    scans = [None] if tiny else open_semantickitti(DATA / "semantickitti").train
+
+    def read(index: int) -> PointCloud:
+        if tiny:
+            return PointCloud(sweep[:, :3], fields={"intensity": sweep[:, 3]})
+        return scans[index].read().cloud
+
+    sweep = lidar_sweep(tiny)
     torch.set_num_threads(1)
     print(f"{hardware()}; one thread, CPU time")
-    cloud = KITTI.train[0].read().cloud
-    sizes = fit_regions(RegionSettings(), (scan.read().cloud for scan in spread_out(KITTI.train)))
+    cloud = read(0)
+    sizes = fit_regions(RegionSettings(), map(read, spread_out(range(len(scans)))))
     check_cues(cloud)
     with tempfile.TemporaryDirectory() as os.environ["VOXLOOM_CACHE"]:
-        memory(cloud, sizes)
+        memory(cloud, sizes, read)
     speed(cloud, sizes)
 
 

@@ -1,4 +1,8 @@
-"""Describes the public names, signatures, flags and settings. Run it to write docs/public-api.txt after adding one."""
+"""The names, signatures, flags and settings that the manual shows. `python -m tests.public_api` pins them.
+
+One is shown if it is written as code in the README or a page of the manual, or is used in an example. A member counts
+only if its class does too.
+"""
 
 import argparse
 import dataclasses
@@ -14,9 +18,11 @@ from voxloom.cli.main import build_parser
 from voxloom.label.acquisition.strategies import _UNITS
 from voxloom.lazy import resolve
 from voxloom.models import _ARCHITECTURES
-from voxloom.presets import _TASKS, PRESET_NAMES, find_recipe
+from voxloom.presets import PRESET_NAMES, TASKS, find_recipe
 
-PINNED = Path(__file__).parents[1] / "docs" / "public-api.txt"
+ROOT = Path(__file__).parents[1]
+PINNED = ROOT / "docs" / "public-api.txt"
+NOT_THE_MANUAL = ("architecture.md", "benchmarks.md")
 # Users get these from `load` and other functions, and never import or construct them.
 RETURNED = {
     "load(minkunet)": "voxloom.segment.prediction.segmenter:Segmenter",
@@ -38,7 +44,7 @@ ATTRIBUTES = (
     *("batch_size", "indice_dict", "indices", "spatial_shape"),
 )
 NEVER_CONSTRUCTED = {"Alignment", "Cursor", "Field", "Map"}
-# Other parts of voxloom call these, so they have no underscore, but they are not offered to users.
+# The manual has these words, but for other things.
 INTERNAL = {
     *("network", "parts", "mean_colors"),
     *("SparseVoxels.levels", "SparseVoxels.on", "SparseVoxels.sites", "Camera.look_up", "Camera.projection"),
@@ -48,13 +54,27 @@ INTERNAL = {
     *(f"Scene.{name}" for name in ("camera", "conventions", "frame", "poses", "read_as", "settings", "up")),
     *("Scene.without_labels", "ConvBlock.__getitem__"),
 }
-TASKS = {
+SETTINGS = {
     "read_scene": "voxloom.io.scenes.settings:SceneSettings",
     "label simulate": "voxloom.label.simulate:SimulateSettings",
     "label propose": "voxloom.label.exchange.propose:ProposeSettings",
     "shape refine": "voxloom.shape.refine:RefineSettings",
     "shape evolve": "voxloom.shape.evolution:EvolveSettings",
 }
+
+
+@functools.cache
+def shown_code():
+    """All that the manual writes as code, and the examples."""
+    pages = [ROOT / "README.md", *(page for page in PINNED.parent.glob("*.md") if page.name not in NOT_THE_MANUAL)]
+    code = [each for page in pages for each in re.findall(r"```.*?```|`[^`]+`", page.read_text(), re.DOTALL)]
+    return "\n".join([*code, *(path.read_text() for path in ROOT.glob("examples/*.py"))])
+
+
+def is_shown(name):
+    """For a word or a flag. A setting may be written with hyphens, and a layer for all its dimensions at once."""
+    spelling = re.sub(r"[1-4]d$", "([1-4]d)?", name).replace("_", "[-_]")
+    return re.search(rf"(?<!\w)(?<!\w-){spelling}(?![-\w])", shown_code()) is not None
 
 
 class _Elided:
@@ -82,7 +102,8 @@ def members(name, kind):
     found |= dict.fromkeys(key for key in ATTRIBUTES if any(f"self.{key}" in source for source in sources))
     found |= {key: value for base in own for key, value in vars(base).items()}
     for key, value in sorted(found.items()):
-        offered = not key.startswith("_") or key in ("__add__", "__call__", "__getitem__", "__len__")
+        implied = key in ("__add__", "__call__", "__getitem__", "__len__", "forward")  # Nobody calls these by name.
+        offered = implied or (not key.startswith("_") and is_shown(key))
         if offered and not {key, f"{kind.__name__}.{key}"} & INTERNAL:
             called = callable(value) and not isinstance(value, functools.cached_property | type)
             called |= isinstance(value, classmethod)
@@ -90,7 +111,7 @@ def members(name, kind):
 
 
 def names(module, prefix):
-    for key in sorted(module.__all__):
+    for key in sorted(filter(is_shown, module.__all__)):
         value, name = getattr(module, key), f"{prefix}.{key}"
         if inspect.ismodule(value):
             yield from names(value, name) if hasattr(value, "__all__") else [name]
@@ -112,7 +133,7 @@ def flags(parser):
                 yield from flags(each)
         elif not action.option_strings:
             places.append(f"{action.metavar or action.dest}{action.nargs or ''}{choices}")
-        elif action.dest != "help":
+        elif action.dest != "help" and any(map(is_shown, action.option_strings)):
             yield f"{parser.prog} {' '.join(action.option_strings)}{count}{choices}{' required' * action.required}"
     yield " ".join([parser.prog, *places])
 
@@ -122,16 +143,16 @@ def settings():
     shared = set(_leaves(voxloom.engine.TrainSettings()))
     yield from (f"setting of every run: {key}" for key in shared)
     groups = {name.removesuffix("-small"): find_recipe(name).settings for name in PRESET_NAMES}
-    groups |= {name: resolve(target)() for name, target in TASKS.items()}
+    groups |= {name: resolve(target)() for name, target in SETTINGS.items()}
     groups |= {f"evaluate {name}": resolve(each.evaluation).EvaluateSettings() for name, each in _ARCHITECTURES.items()}
     for name, values in groups.items():
         inherited = shared if isinstance(values, voxloom.engine.TrainSettings) else set()
         yield from (f"setting of {name}: {key}" for key in set(_leaves(values)) - inherited)
     yield from (f"preset {name}" for name in PRESET_NAMES)
-    yield from (f"task {name}" for name in _TASKS)
+    yield from (f"task {name}" for name in TASKS)
     yield from (f"strategy {name}" for name in _UNITS)
-    sources = "".join(path.read_text() for path in PINNED.parent.glob("*.md"))
-    yield from (f"environment variable {name}" for name in set(re.findall(r"VOXLOOM_(?:CACHE|MAX_[A-Z_]+)", sources)))
+    variables = set(re.findall(r"VOXLOOM_[A-Z_]*[A-Z]\b", shown_code())) - {"VOXLOOM_DATA"}
+    yield from (f"environment variable {name}" for name in variables)
 
 
 def _leaves(values, prefix=""):
@@ -139,7 +160,7 @@ def _leaves(values, prefix=""):
     for name, kind in typing.get_type_hints(type(values)).items():
         if dataclasses.is_dataclass(value := getattr(values, name)):
             yield from _leaves(value, f"{prefix}{name}.")
-        else:
+        elif is_shown(name):
             literals = [each for each in (kind, *typing.get_args(kind)) if typing.get_origin(each) is typing.Literal]
             choices = [str(choice) for each in literals for choice in typing.get_args(each)]
             yield prefix + name + (f" {{{','.join(choices)}}}" if choices else "")

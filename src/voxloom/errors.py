@@ -1,7 +1,7 @@
 """The errors that users are meant to read. Each carries the exit code of the command."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class VoxloomError(Exception):
@@ -20,6 +20,11 @@ class NoResultError(VoxloomError):
     """Valid input that has no answer, such as a run that diverges."""
 
     exit_code = 3
+
+
+def some_of(names: Sequence[object]) -> str:
+    """The start of a list, for a message."""
+    return ", ".join(map(str, names[:5])) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

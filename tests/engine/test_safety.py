@@ -10,6 +10,7 @@ from tests.engine.toy import Toy
 from tests.processes import Process, assert_same_weights, saved_step
 from tests.yards import contents
 from voxloom import InputError
+from voxloom.engine.model_file import read_model
 
 
 def test_another_programs_files_are_refused_and_edited_ones_kept(fit, tmp_path):
@@ -29,7 +30,31 @@ def test_overwrite_deletes_nothing_until_the_new_run_can_start(fit, tmp_path):
     other, before = fit("other").folder, contents(fit().folder)
     with pytest.raises(InputError, match=r"model\.width: 8 -> 9"):
         fit(changes={"model.width": 9}, resume=other / "checkpoint.pt", overwrite=True)
+    for init, phrase in [(tmp_path / "typo", "does not exist"), (other, "does not fit")]:
+        with pytest.raises(InputError, match=phrase):
+            fit(changes={"model.width": 9, "init": init}, overwrite=True)
     assert contents(tmp_path / "run") == before
+
+
+def test_overwrite_deletes_only_what_the_refusal_named(fit, tmp_path):
+    run, mine = tmp_path / "run", ["checkpoints/thesis.ckpt", "previews/photo.png", "tensorboard/notes.txt"]
+    for name in ("report.html", "checkpoints/best.pt", *mine):
+        (run / name).parent.mkdir(parents=True, exist_ok=True)
+        (run / name).write_text("mine")
+    with pytest.raises(InputError, match=r"report\.html, \S+best\.pt would be replaced"):
+        fit()
+    for seed in (0, 1):
+        assert fit(changes={"seed": seed, "every.preview": 6}, overwrite=True).finished
+    assert [(run / name).read_text() for name in mine] == ["mine"] * 3
+
+
+@pytest.mark.parametrize("part", ["card", "weights"])
+def test_one_changed_byte_of_a_model_is_noticed(fit, part):
+    path = fit().folder / "model.safetensors"
+    whole = path.read_bytes()
+    path.write_bytes(whole.replace(b": 0.2", b": 4.2") if part == "card" else whole[:-1] + bytes([whole[-1] ^ 1]))
+    with pytest.raises(InputError, match="is damaged"):
+        read_model(path)
 
 
 @pytest.mark.parametrize("keep", [{"keep.all": True}, {"keep.last": 9}])

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from voxloom.config import flatten, to_plain
+from voxloom.progress import aligned
 
 
 def print_result(result: Mapping[str, Any], as_json: bool) -> None:
@@ -13,11 +14,8 @@ def print_result(result: Mapping[str, Any], as_json: bool) -> None:
     plain = _finite(to_plain(result))
     if as_json:
         print(json.dumps(plain, allow_nan=False))
-        return
-    rows = {name.removeprefix("metrics."): value for name, value in flatten(plain).items() if value not in ([], {})}
-    width = max(map(len, rows), default=0)
-    for name, value in rows.items():
-        print(f"{name:<{width}}  {_text(value)}")
+    elif rows := {name: value for name, value in flatten(plain).items() if value not in ([], {})}:
+        print(aligned([(name.removeprefix("metrics."), _text(value)) for name, value in rows.items()]))
 
 
 def _finite(value: Any) -> Any:

@@ -84,10 +84,9 @@ class Checkpoints:
         for path in candidates:
             try:
                 read_checkpoint(path)
+                return path
             except DamagedCheckpointError:
                 _log.warning("%s is damaged, so the checkpoint before it will be used.", path)
-            else:
-                return path
         if candidates:
             raise InputError(
                 f"{candidates[0]} is damaged, and the run has no whole checkpoint. Restore one from a backup, "

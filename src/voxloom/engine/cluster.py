@@ -10,7 +10,7 @@ import threading
 import time
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -59,9 +59,6 @@ class Cluster(Ranks):
     def wrap(self, module: nn.Module) -> Any:
         # The strategy's wrapper, not Fabric's: Fabric's would walk and cast every batch.
         return self._fabric.strategy.setup_module(module)
-
-    def holding_gradients(self, wrapped: Any, hold: bool) -> AbstractContextManager[Any]:
-        return wrapped.no_sync() if hold else super().holding_gradients(wrapped, hold)
 
 
 @contextmanager

@@ -5,7 +5,6 @@ import itertools
 import json
 import logging
 import re
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,7 +13,7 @@ from voxloom.config import differences, to_plain
 from voxloom.engine.checkpoints import Checkpoints, read_checkpoint
 from voxloom.engine.recipe import Recipe
 from voxloom.engine.settings import is_operational
-from voxloom.errors import InputError
+from voxloom.errors import InputError, some_of
 from voxloom.io.files import PARTIAL_SUFFIX, file_digest, write_atomically
 from voxloom.io.hub import MODEL_NAME
 from voxloom.io.locks import holding
@@ -23,8 +22,11 @@ _log = logging.getLogger(__name__)
 
 _SETTINGS_HEADER = "# The resolved settings of a voxloom run, which rewrites this file."
 _LONGEST_NAME = 80
-_RUN_FILES = ("config.yaml", "metrics.jsonl", "train.log", "report.html", "previews", "tensorboard")
-_WEIGHTS = (MODEL_NAME, "checkpoint.pt", "checkpoints")
+PREVIEWS = f"previews/*-{'[0-9]' * 8}.png"
+_RUN_FILES = (
+    *("config.yaml", "metrics.jsonl", "train.log", "report.html", PREVIEWS, "tensorboard/*/events.out.tfevents.*"),
+    *(MODEL_NAME, "checkpoint.pt", "checkpoints/best.pt", "checkpoints/step-[0-9]*.pt"),
+)
 _DIGESTS = ".digests.json"
 
 
@@ -69,28 +71,27 @@ def write_settings(folder: Path, text: str) -> None:
 
 
 def refuse_foreign_files(folder: Path, more: Sequence[str]) -> None:
-    """Refuse to write over files in a folder that holds no run. `more` are the names of the task's own files."""
+    """Refuse to write over files in a folder that holds no run. `more` are the patterns of the task's own files."""
     if is_run_settings(folder / "config.yaml") or (folder / _DIGESTS).exists() or Checkpoints(folder).numbered():
         return
     with suppress(InputError):
         read_checkpoint(folder / "checkpoint.pt")
         return
-    for name in (*_RUN_FILES, *more, "checkpoint.pt", "checkpoints/best.pt"):
-        if (folder / name).exists():
-            raise OtherRunError(
-                f"{folder / name} was not written by a run, and would be replaced. "
-                "Choose another --out, or add --overwrite."
-            )
+    if foreign := [str(path) for path in _run_files(folder, more) if path.name != MODEL_NAME]:
+        raise OtherRunError(
+            f"{some_of(foreign)} would be replaced, though no run wrote that. Choose another --out, or add --overwrite."
+        )
 
 
 def clear_run(folder: Path, more: Sequence[str]) -> None:
-    """Delete all that has the name of a run's file, and nothing else."""
-    for path in (folder / name for name in (*_RUN_FILES, *_WEIGHTS, *more)):
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
+    """Delete the files that have the names of a run's, and nothing else."""
+    for path in _run_files(folder, more):
+        path.unlink()
     write_atomically(folder / _DIGESTS, "{}")
+
+
+def _run_files(folder: Path, more: Sequence[str]) -> list[Path]:
+    return [path for pattern in (*_RUN_FILES, *more) for path in sorted(folder.glob(pattern))]
 
 
 def mark_as_run(folder: Path) -> None:

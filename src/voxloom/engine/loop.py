@@ -25,7 +25,7 @@ from voxloom.engine.recipe import Recipe
 from voxloom.engine.settings import OptimizerSettings, TrainSettings
 from voxloom.engine.stepper import Stepper
 from voxloom.engine.stopping import StopRequests
-from voxloom.engine.task import Samples, Task
+from voxloom.engine.task import Samples, Task, card_of
 from voxloom.errors import InputError, NoResultError, suggest
 from voxloom.io.files import without_folders
 from voxloom.io.hub import MODEL_NAME
@@ -98,14 +98,6 @@ class Loop:
 
     def _stoppable_cursor(self) -> Cursor:
         return replace(self.seeded_cursor(), signalled=self.stop.signalled)
-
-    def card(self) -> dict[str, Any]:
-        model = getattr(self.settings, "model", {})
-        card = {"architecture": "custom", "settings": model, "training_data": {"name": Path(self.settings.data).name}}
-        card = to_plain({**card, **self.task.card(), "step": self.at.step})
-        if self.task.earlier_data:
-            card["training_data"]["earlier"] = self.task.earlier_data
-        return card
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self.stepper.load_state_dict(state["learning"])
@@ -276,7 +268,11 @@ class Loop:
 
     def _write_model(self) -> None:
         with own_file(self.folder, MODEL_NAME) as path:
-            write_model(path, self.ema.weights or self.task.model.state_dict(), self.card() | {"metrics": self.at.best})
+            write_model(
+                path,
+                self.ema.weights or self.task.model.state_dict(),
+                card_of(self.task, self.at.step) | {"metrics": self.at.best},
+            )
 
     def _is_best(self, metrics: Mapping[str, float]) -> bool:
         name, sign = self.settings.best.metric, 1 if self.settings.best.mode == "max" else -1
@@ -305,7 +301,7 @@ class Loop:
         state = {
             "recipe": dict(self.recipe.origin),
             "settings": to_plain(self.settings),
-            "card": self.card(),
+            "card": card_of(self.task, self.at.step),
             "progress": asdict(at),
             "learning": self.stepper.state_dict(),
             "average": self.ema.weights,

@@ -44,10 +44,8 @@ class MetricsLogger:
 
     def record(self, phase: str, step: int, figures: Mapping[str, float], **extra: Any) -> None:
         """Add the figures of a "train" or "validation" phase."""
-        if phase == "validation":
-            if step in self._validated:
-                return
-            self._validated.add(step)
+        if phase == "validation" and step in self._validated:  # A kill came between its record and its checkpoint.
+            return
         finite = {name: value for name, value in figures.items() if math.isfinite(value)}
         line = json.dumps({**finite, "phase": phase, "step": step, **extra})
         with _appending(self.path) as file:

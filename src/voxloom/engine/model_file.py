@@ -1,7 +1,6 @@
 """`model.safetensors`: weights, with a JSON card in the header that says how to use them. Reading runs no code."""
 
 import json
-import logging
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -22,10 +21,8 @@ from voxloom.io.files import PathLike, existing_file, write_atomically
 from voxloom.io.hub import BUILT_IN, MODEL_NAME, fetch_model, is_built_in, is_hub_address
 from voxloom.io.stored import check_format, needs_restoring
 
-_log = logging.getLogger(__name__)
-
 MODEL_FORMAT = 1
-_CARD_KEY, _CHECKSUM_KEY = "voxloom", "voxloom_checksum"
+_CARD_KEY, _CHECKSUM_KEY, _CARD_CHECKSUM_KEY = "voxloom", "voxloom_checksum", "voxloom_card_checksum"
 
 Restored = TypeVar("Restored")
 Restore = Callable[[Mapping[str, Any], Mapping[str, Tensor], torch.device], Restored]
@@ -38,11 +35,10 @@ class UnknownArchitectureError(InputError):
 
 def write_model(path: Path, weights: Mapping[str, Tensor], card: Mapping[str, Any]) -> None:
     """Write weights and their card, whole or not at all."""
-    full = {"format": MODEL_FORMAT, "voxloom": voxloom.__version__, **to_plain(card)}
+    text = json.dumps({"format": MODEL_FORMAT, "voxloom": voxloom.__version__, **to_plain(card)})
     tensors = {name: value.detach().to("cpu", copy=True).contiguous() for name, value in weights.items()}
-    write_atomically(
-        path, safetensors.torch.save(tensors, {_CARD_KEY: json.dumps(full), _CHECKSUM_KEY: checksum(tensors)})
-    )
+    header = {_CARD_KEY: text, _CHECKSUM_KEY: checksum(tensors), _CARD_CHECKSUM_KEY: f"{zlib.crc32(text.encode()):08x}"}
+    write_atomically(path, safetensors.torch.save(tensors, header))
 
 
 def checksum(weights: Mapping[str, Tensor]) -> str:
@@ -81,8 +77,8 @@ def read_model(model: PathLike) -> tuple[dict[str, Any], dict[str, Tensor]]:
         sound = header[_CHECKSUM_KEY] == checksum(weights)
     else:
         sound = all(bool(each.isfinite().all()) for each in weights.values())
-    if not sound:
-        raise InputError(f"{path} is damaged: its weights are not those that were written. Copy the file again.")
+    if not sound or header.get(_CARD_CHECKSUM_KEY) not in (None, f"{zlib.crc32(header[_CARD_KEY].encode()):08x}"):
+        raise InputError(f"{path} is damaged: its weights or its card are not as written. Copy the file again.")
     try:
         return upgrade_card(card), weights
     except (TypeError, ValueError, AttributeError, IndexError) as error:
@@ -107,23 +103,24 @@ def open_as(
         raise InputError(f"{model} has weights that do not match its card ({cause}). Copy the file again.") from None
 
 
-def initialise(model: nn.Module, card: Mapping[str, Any], heads: tuple[str, ...], source: PathLike) -> None:
-    """Start `model` from another's weights. Those under `heads` stay new if the two cards' classes differ."""
+def initial_weights(
+    model: nn.Module, card: Mapping[str, Any], heads: tuple[str, ...], source: PathLike
+) -> dict[str, Tensor]:
+    """The weights that `model` takes from another. Those under `heads` are left out if the cards' classes differ."""
     their_card, theirs = read_model(source)
     if their_card.get("architecture") != card["architecture"]:
         raise InputError(
             f"{source} is a {their_card.get('architecture')} model, and this run trains {card['architecture']}. "
             "Start from a model of the same preset."
         )
-    ours = model.state_dict()
-    fresh = heads if their_card.get("classes") != to_plain(card.get("classes")) else ()
-    wanted = {name: value for name, value in ours.items() if not name.startswith(fresh)}
-    for name in [*wanted, *(name for name in theirs if not name.startswith(fresh))]:
-        shapes = [list(each[name].shape) if name in each else "absent" for each in (theirs, wanted)]
-        if shapes[0] != shapes[1]:
+    fresh = heads if their_card.get("classes") != card.get("classes") else ()
+    wanted = {name: value for name, value in model.state_dict().items() if not name.startswith(fresh)}
+    taken = {name: value for name, value in theirs.items() if not name.startswith(fresh)}
+    for name in wanted | taken:
+        there, here = (list(each[name].shape) if name in each else "absent" for each in (taken, wanted))
+        if there != here:
             raise InputError(
-                f"{source} does not fit this run's model: '{name}' is {shapes[0]} there and {shapes[1]} here. "
+                f"{source} does not fit this run's model: '{name}' is {there} there and {here} here. "
                 f"Use the same model settings and input features: {their_card.get('settings')}."
             )
-    model.load_state_dict(ours | {name: theirs[name] for name in wanted})
-    _log.info("Starting from %s%s.", source, ", with a new head because the classes differ" if fresh else "")
+    return taken

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -68,16 +68,11 @@ class EMA:
 @contextmanager
 def evaluating(model: nn.Module, weights: dict[str, Tensor]) -> Iterator[None]:
     """A block with the model in eval mode, without gradients, and with other weights if any are given."""
-    modes = [(module, module.training) for module in model.modules()]
-    own = {name: value.clone() for name, value in model.state_dict().items()} if weights else {}
-    if weights:
-        model.load_state_dict(weights)
-    model.eval()
-    try:
-        with torch.no_grad():
-            yield
-    finally:
+    with ExitStack() as restore, torch.no_grad():
+        for module in model.modules():
+            restore.callback(setattr, module, "training", module.training)
         if weights:
-            model.load_state_dict(own)
-        for module, mode in modes:
-            module.training = mode
+            restore.callback(model.load_state_dict, {name: value.clone() for name, value in model.state_dict().items()})
+            model.load_state_dict(weights)
+        model.eval()
+        yield

@@ -1,7 +1,6 @@
 """What the processes of a run do together. This base class is a run of one process."""
 
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import torch
@@ -27,12 +26,8 @@ class Ranks:
         """Overwrite tensors with those of rank 0."""
 
     def wrap(self, module: nn.Module) -> Any:
-        """A module whose gradients are averaged over the ranks."""
+        """A module whose gradients are averaged over the ranks. With several, it has DDP's `no_sync`."""
         return module
-
-    def holding_gradients(self, wrapped: Any, hold: bool) -> AbstractContextManager[Any]:
-        """A block in which a wrapped module's gradients are not yet exchanged."""
-        return nullcontext()
 
     def together(self, work: Callable[[], Value]) -> list[Value]:
         """Gather the results of some work. An error meant for the user, on any rank, is raised on all of them."""

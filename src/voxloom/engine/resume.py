@@ -13,11 +13,11 @@ from voxloom.engine.checkpoints import Checkpoints, read_checkpoint
 from voxloom.engine.folder import OtherRunError
 from voxloom.engine.lineage import as_earlier_data, same_data
 from voxloom.engine.loop import Loop
-from voxloom.engine.model_file import initialise, read_model
+from voxloom.engine.model_file import initial_weights, read_model
 from voxloom.engine.ranks import Ranks
 from voxloom.engine.recipe import Recipe
 from voxloom.engine.settings import TrainSettings, is_operational
-from voxloom.engine.task import Task
+from voxloom.engine.task import Task, card_of
 from voxloom.engine.upgrades import upgrade_settings
 from voxloom.errors import InputError
 from voxloom.io.hub import MODEL_NAME
@@ -50,17 +50,18 @@ def prepare(recipe: Recipe, ranks: Ranks, source: Path | None, named: Path | Non
 
 def position(loop: Loop, start: Start | None) -> None:
     """Bring a new loop to where its run stands."""
-    ranks, init = loop.ranks, loop.settings.init
-    if start is None:
-        if init:
-            ranks.together(lambda: initialise(loop.task.model, loop.card(), loop.task.heads, init))
-        return
-    ranks.together(lambda: _restore(loop, start))
-    if start.named:
-        loop.at.origin = str(start.source.resolve())
-        ranks.on_first(lambda: loop.checkpoints.set_aside(loop.at.step, loop.folder / MODEL_NAME))
-        loop.save()
-    _log.info("Continuing from %s, at step %d.", start.source, loop.at.step)
+    ranks = loop.ranks
+    if start is not None:
+        ranks.together(lambda: _restore(loop, start))
+        if start.named:
+            loop.at.origin = str(start.source.resolve())
+            ranks.on_first(lambda: loop.checkpoints.set_aside(loop.at.step, loop.folder / MODEL_NAME))
+            loop.save()
+        _log.info("Continuing from %s, at step %d.", start.source, loop.at.step)
+    elif init := loop.settings.init:
+        weights = ranks.on_each(lambda: initial_weights(loop.task.model, card_of(loop.task), loop.task.heads, init))
+        fresh = loop.task.model.load_state_dict(weights, strict=False).missing_keys
+        _log.info("Starting from %s%s.", init, ", with a new head because the classes differ" if fresh else "")
 
 
 def choose_checkpoint(folder: Path, named: Path | None) -> Path | None:
@@ -91,10 +92,12 @@ def _build(recipe: Recipe) -> Task:
 
 def _new_task(recipe: Recipe) -> Task:
     task = _build(recipe)
-    card = read_model(task.settings.init)[0] if task.settings.init else None
-    if card and card.get("architecture") == task.card().get("architecture", "custom"):  # `initialise` refuses others.
-        task.earlier_data = as_earlier_data(card)
-        task.inherit(card, continuing=False)
+    if init := task.settings.init:
+        card = read_model(init)[0]
+        if card.get("architecture") == card_of(task)["architecture"]:
+            task.earlier_data = as_earlier_data(card)
+            task.inherit(card, continuing=False)
+        initial_weights(task.model, card_of(task), task.heads, init)  # To refuse it before anything is deleted.
     return task
 
 
@@ -106,7 +109,7 @@ def _continued_task(recipe: Recipe, start: Start) -> Task:
         _log.info("The run keeps its own %s.", ", ".join(f"{key} {value}" for key, (_, value) in kept.items()))
     task, saved = _build(continued), start.state["card"]
     _check_card(saved, task, "architecture", start.source)
-    if same_data(saved, to_plain(task.card())):
+    if same_data(saved, card_of(task)):
         task.earlier_data = saved.get("training_data", {}).get("earlier", {})
     elif start.named:
         task.earlier_data = as_earlier_data(saved)
@@ -167,7 +170,7 @@ def _restore(loop: Loop, start: Start) -> None:
 
 
 def _check_card(saved: Mapping[str, Any], task: Task, key: str, source: Path) -> None:
-    now = to_plain({"architecture": "custom", **task.card()}).get(key)
+    now = card_of(task).get(key)
     if not _alike(saved.get(key), now):
         raise OtherRunError(
             f"{source} was trained with {key} {saved.get(key)}, and this run has {now}: has the data changed? "

@@ -4,7 +4,7 @@ import functools
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -96,7 +96,8 @@ class _Learner:
         sums: _Sums = {}
         unit = shares = 0.0
         for index, batch in enumerate(batches):
-            with self.ranks.holding_gradients(self.wrapped, index + 1 < len(batches)):
+            exchange_later = self.ranks.size > 1 and index + 1 < len(batches)
+            with self.wrapped.no_sync() if exchange_later else nullcontext():
                 self.loss.pending = batch, cursor  # Not as arguments, which DDP would copy and take apart.
                 total = self.wrapped(self.loss.anchor.detach())
                 # Passes count by their size, so that accumulating equals one larger batch.

@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 SIGNALS = tuple(getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGUSR1") if hasattr(signal, name))
@@ -34,9 +34,7 @@ class StopRequests:
 def stop_requests(exit_after: float | None) -> Iterator[StopRequests]:
     requests = StopRequests(math.inf if exit_after is None else time.monotonic() + exit_after)
     numbers = SIGNALS if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, requests.note) for number in numbers}
-    try:
+    with ExitStack() as restore:
+        for number in numbers:
+            restore.callback(signal.signal, number, signal.signal(number, requests.note))
         yield requests
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

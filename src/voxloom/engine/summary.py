@@ -10,8 +10,9 @@ from PIL import Image
 from torch import nn
 
 from voxloom.config import flatten
+from voxloom.engine.folder import PREVIEWS
 from voxloom.engine.metrics_logger import read_records
-from voxloom.progress import duration
+from voxloom.progress import aligned, duration
 from voxloom.report.page import write_page
 from voxloom.report.sections import Curves, Line, Picture, Section, Table
 
@@ -35,12 +36,6 @@ class Outcome:
         rows = [("run", str(self.folder)), ("steps", f"{self.step}{'' if self.finished else ', stopped early'}")]
         rows += [(name, f"{value:.4g}") for name, value in self.metrics.items()]
         return aligned(rows + [(f"time {name}", text) for name, text in _time_rows(self.seconds)])
-
-
-def aligned(rows: Sequence[tuple[str, str]]) -> str:
-    """Names and values in two columns."""
-    width = max((len(name) for name, _ in rows), default=0)
-    return "\n".join(f"{name:<{width}}  {value}" for name, value in rows)
 
 
 def _time_rows(seconds: Mapping[str, float]) -> list[tuple[str, str]]:
@@ -67,7 +62,7 @@ def write_report(outcome: Outcome, settings: Mapping[str, Any], own: Sequence[Se
     for phase, title in [("train", "Training loss"), ("validation", "Validation")]:
         lines = _lines([record for record in records if record["phase"] == phase], phase)
         sections += [Curves(title, lines, x_label="step")] if lines else []
-    latest = {path.stem.rpartition("-")[0]: path for path in sorted((outcome.folder / "previews").glob("*.png"))}
+    latest = {path.stem.rpartition("-")[0]: path for path in sorted(outcome.folder.glob(PREVIEWS))}
     sections += [Picture(f"Preview: {name}", np.asarray(Image.open(path))) for name, path in latest.items()]
     sections.append(Table("Time", ("Phase", "Spent"), _time_rows(outcome.seconds)))
     sections.append(Table("Settings", ("Name", "Value"), [(k, str(v)) for k, v in flatten(settings).items()]))

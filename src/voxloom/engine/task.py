@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor, nn
 from torch.utils.data import default_collate
 
+from voxloom.config import to_plain
 from voxloom.engine.cursor import Cursor
 from voxloom.engine.settings import OptimizerSettings, TrainSettings
 from voxloom.report.sections import Section
@@ -64,7 +66,7 @@ class Task(ABC):
     """What is averaged, validated and written to `model.safetensors`."""
     rounds: int = 1
     files: tuple[str, ...] = ()
-    """The names of the files and folders that it writes in the run folder."""
+    """The files that it writes in the run folder, as glob patterns."""
     heads: tuple[str, ...] = ()
     """Prefixes of the weights that depend on the classes. `init` leaves them new when the classes differ."""
 
@@ -112,3 +114,13 @@ class Task(ABC):
     def report(self, cursor: Cursor) -> Sequence[Section]:
         """This task's part of `report.html`. Called on rank 0 alone, with the weights of `model.safetensors`."""
         return []
+
+
+def card_of(task: Task, step: int = 0) -> dict[str, Any]:
+    """The whole card of a task's model, as plain data."""
+    settings = task.settings
+    usual = {"architecture": "custom", "settings": getattr(settings, "model", {})}
+    card = to_plain({**usual, "training_data": {"name": Path(settings.data).name}, **task.card(), "step": step})
+    if task.earlier_data:
+        card["training_data"]["earlier"] = task.earlier_data
+    return card

@@ -107,7 +107,7 @@ def _flow_of(settings: EvolveSettings) -> Flow:
 
 class EvolveTask(EditTask):
     defaults = EvolveSettings()
-    files = ("frames", "animation.gif")
+    files = ("frames/[0-9][0-9][0-9][0-9].ply", "animation.gif")
     settings: EvolveSettings
 
     def __init__(self, settings: EvolveSettings, velocity: flows.UserVelocity | None = None) -> None:

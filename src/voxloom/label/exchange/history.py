@@ -16,12 +16,12 @@ import numpy as np
 
 from voxloom.cache import cache_folder
 from voxloom.datasets.segmentation.partial import PartialDataset, is_partial, read_partial
-from voxloom.errors import InputError
+from voxloom.errors import InputError, some_of
 from voxloom.io.files import write_atomically
 from voxloom.io.locks import holding
 from voxloom.label.exchange.locations import likely_pools
 from voxloom.label.exchange.pool import ScanPool
-from voxloom.label.exchange.rounds import Round, is_round, read_round, some_of
+from voxloom.label.exchange.rounds import Round, is_round, read_round
 
 _log = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ from voxloom.datasets.fingerprints import file_fingerprint
 from voxloom.datasets.labelled import IGNORED
 from voxloom.datasets.segmentation.partial import MANIFEST, Merge, PartialDataset, StoredScan, is_partial, read_partial
 from voxloom.engine.folder import locked
-from voxloom.errors import InputError, NoResultError, VoxloomError
+from voxloom.errors import InputError, NoResultError, VoxloomError, some_of
 from voxloom.io.files import atomic_path, write_atomically
 from voxloom.io.folders import atomic_folder, is_vacant
 from voxloom.label.exchange.answers import Answers, collect, set_apart
@@ -29,7 +29,7 @@ from voxloom.label.exchange.classes import combine
 from voxloom.label.exchange.edits import edited_files, read_edited
 from voxloom.label.exchange.history import note_place
 from voxloom.label.exchange.locations import remember_pool, shareable_path
-from voxloom.label.exchange.rounds import Round, read_round, region_name, some_of
+from voxloom.label.exchange.rounds import Round, read_round, region_name
 from voxloom.label.exchange.sources import Source, Sources, find_sources
 from voxloom.progress import track
 

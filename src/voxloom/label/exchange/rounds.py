@@ -9,7 +9,7 @@ report.html   what was picked, and how to label it
 
 import functools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -29,11 +29,6 @@ POINTS_FILE = "points.npz"
 
 def region_name(number: int) -> str:
     return f"region-{number:04d}"
-
-
-def some_of(names: Sequence[object]) -> str:
-    """The start of a list, for a message."""
-    return ", ".join(map(str, names[:5])) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
 @dataclass(frozen=True)

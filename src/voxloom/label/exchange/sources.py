@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from voxloom.datasets.fingerprints import cloud_fingerprint, file_fingerprint
-from voxloom.errors import InputError
+from voxloom.errors import InputError, some_of
 from voxloom.io.files import list_files
 from voxloom.io.points import read_points
 from voxloom.label.exchange.edits import EditedFile
 from voxloom.label.exchange.locations import likely_pools
 from voxloom.label.exchange.matching import ExportedPoints, match_file
 from voxloom.label.exchange.pool import open_pool
-from voxloom.label.exchange.rounds import Round, region_name, some_of
+from voxloom.label.exchange.rounds import Round, region_name
 from voxloom.progress import track
 
 _ROUNDING = 0.01
