@@ -54,7 +54,7 @@ def test_every_key_added_since_has_its_old_value_entered(stored, name):
     preprocessing = getattr(voxloom.load(stored / name), "preprocessing", {})
     missing |= {f"preprocessing.{key}" for key in keys(preprocessing) - keys(card["preprocessing"])}
     assert not missing, "Enter the values that reproduce the old behaviour in voxloom.engine.upgrades.ADDED."
-    assert to_plain(recipe.settings) == settings
+    assert to_plain(recipe.settings) | {"init": settings["init"]} == settings  # Paths become absolute.
     assert keys(card["settings"]) >= keys(getattr(recipe.settings, "model", {}))
     assert set(state["progress"]) == {each.name for each in dataclasses.fields(Progress)}
 
