@@ -9,7 +9,7 @@ from tests.yards import as_json, contents, train, write_yard, yard
 from voxloom.datasets.labelled import DatasetSettings
 from voxloom.datasets.segmentation.layouts import open_segmentation
 from voxloom.datasets.segmentation.own_labels import read_file_labels
-from voxloom.datasets.segmentation.sketches import SeenPoints, sketch
+from voxloom.datasets.segmentation.sketches import SeenPoints, sketches_of
 
 SITE = np.array([654321.0, 5432109.0, 250.0])
 
@@ -136,7 +136,7 @@ def test_a_model_and_its_page_name_no_place(tmp_path, cli):
 
 
 def sketched(trained, scored):
-    return SeenPoints([sketch(voxloom.PointCloud(trained))]).among(voxloom.PointCloud(scored))
+    return SeenPoints(sketches_of(voxloom.PointCloud(trained))).among(voxloom.PointCloud(scored))
 
 
 def test_a_sketch_finds_its_points_in_any_copy_and_nowhere_else():
@@ -154,5 +154,5 @@ def test_a_sketch_finds_its_points_in_any_copy_and_nowhere_else():
 def test_real_sweeps_of_other_places_are_not_taken_for_copies(real_data):
     scans = sorted((real_data / "semantickitti").glob("sequences/*/velodyne/000000.bin"))
     clouds = [voxloom.read_points(scan) for scan in scans]
-    seen = SeenPoints(sketch(cloud) for cloud in clouds[:8])
+    seen = SeenPoints(each for cloud in clouds[:8] for each in sketches_of(cloud))
     assert [seen.among(cloud).mean() for cloud in clouds] == [1.0] * 8 + [0.0] * 3

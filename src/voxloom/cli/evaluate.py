@@ -1,6 +1,7 @@
 """Score a model on data that it did not train on."""
 
 import argparse
+from collections.abc import Sequence
 
 from voxloom.cli.flags import MODEL_HELP
 
@@ -18,4 +19,19 @@ def run(arguments: argparse.Namespace) -> None:
     from voxloom.config import parse_flags
     from voxloom.models import evaluate
 
-    print_result(evaluate(arguments.model, arguments.data, parse_flags(arguments.flags)), arguments.json)
+    result = evaluate(arguments.model, arguments.data, parse_flags(arguments.flags))
+    confusion = None if arguments.json else result.pop("confusion", None)
+    print_result(result, arguments.json)
+    if confusion:
+        _print_confusion(confusion["classes"], confusion["counts"])
+
+
+def _print_confusion(names: Sequence[str], counts: Sequence[Sequence[int]]) -> None:
+    """Numbered columns, so that twenty classes fit a terminal."""
+    heads = list(names) if len(names) <= 6 else [str(index) for index in range(len(names))]
+    labels = list(names) if len(names) <= 6 else [f"{index} {name}" for index, name in enumerate(names)]
+    table = [["", *heads], *([label, *map(str, row)] for label, row in zip(labels, counts, strict=True))]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    print("\nPoints, by their class in the data (rows) and from the model (columns):")
+    for label, *cells in table:
+        print(label.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")

@@ -8,13 +8,18 @@ from voxloom.cli.flags import AXES, given
 
 def add_scan_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("what a segmentation model must know, where the scans do not say")
-    group.add_argument("--metres-per-unit", type=_metres_per_unit, metavar="NUMBER|foot|us-foot")
+    group.add_argument(
+        "--metres-per-unit", type=_metres_per_unit, metavar="NUMBER|foot|us-foot", help="or two, across and up: 1,foot"
+    )
     group.add_argument("--up", choices=AXES, help="the vertical axis, such as y, or --up=-y")
     group.add_argument("--scanner", type=float, nargs=3, metavar=("X", "Y", "Z"), help="for a model of single sweeps")
 
 
-def _metres_per_unit(text: str) -> float:
-    return {"foot": 0.3048, "us-foot": 1200 / 3937}.get(text.lower()) or float(text)
+def _metres_per_unit(text: str) -> float | tuple[float, ...]:
+    units = tuple({"foot": 0.3048, "us-foot": 1200 / 3937}.get(part) or float(part) for part in text.lower().split(","))
+    if len(units) > 2:
+        raise ValueError(text)
+    return units if len(units) == 2 else units[0]
 
 
 def open_segmenter(arguments: argparse.Namespace) -> Any:

@@ -71,6 +71,11 @@ class PointCloud:
             return self.located
         return self.located & (withheld != 1)
 
+    def valid_metres(self) -> np.ndarray:
+        """(M, 3) the valid rows in metres, which is `xyz` itself if that needs no change."""
+        xyz = self.xyz if self.valid.all() else self.xyz[self.valid]
+        return xyz if (self.unit_lengths == 1).all() else xyz * self.unit_lengths
+
     @cached_property
     def located(self) -> np.ndarray:
         """(N,) bool: rows that are measurements, as against NaN, infinity and the (0, 0, 0) of a missing return."""

@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
 from voxloom.io.fields import ORIGINAL_CLASSES, could_be_labels, field_named, is_asprs
 
 PREDICTION, PREDICTION_ID, CLASSIFICATION, CORRECTED = "prediction", "prediction_id", "classification", "corrected"
 UNCLASSIFIED = 1
 """ASPRS classes up to this one say nothing about a point."""
+NOISE = (7, 18)
 
 
 class Provenance(NamedTuple):
@@ -36,10 +38,9 @@ class Labels(NamedTuple):
     """Whether a person has corrected predictions, so that those which they left count as labels too."""
 
 
-def provenance_of(model: str, labels: np.ndarray, ids: tuple[int, ...]) -> Provenance:
-    """For (N,) predicted class indices."""
-    sums = _sum(labels), _sum(np.array([*ids, -1])[labels])
-    return Provenance(model, len(labels), sums, () if ids == tuple(range(len(ids))) else ids)
+def provenance_of(model: str, labels: np.ndarray, numbered: np.ndarray, ids: tuple[int, ...]) -> Provenance:
+    """For (N,) predicted class indices, and the (N,) numbers that stand for them."""
+    return Provenance(model, len(labels), (_sum(labels), _sum(numbered)), () if ids == tuple(range(len(ids))) else ids)
 
 
 def numbers(cloud: PointCloud, name: str) -> np.ndarray | None:
@@ -82,8 +83,8 @@ def true_classes(cloud: PointCloud, *, checked: bool = False) -> Labels | None:
     (recent, earlier), original = corrections(cloud), _original(cloud)
     if checked or recent.any():
         return Labels(shown, reviewed=True)
-    if (original <= UNCLASSIFIED).all():
-        original = np.full(len(cloud), -1)
+    if not (np.isin(original, (0, UNCLASSIFIED, *NOISE), invert=True)).any():  # Its producer classified nothing.
+        original = np.where(original > UNCLASSIFIED, original, -1)
     return Labels(np.where(earlier, shown, original), reviewed=bool(earlier.any()))
 
 
@@ -100,6 +101,13 @@ def edited_prediction(cloud: PointCloud, *, checked: bool = False) -> Labels | N
         return Labels(np.where(listed, table[indices.clip(-1, len(record.ids))], indices), reviewed=True)
     if checked or (record and known and ids is not None and _sum(ids) != record.sums[1]):
         return Labels(indices if ids is None else ids, reviewed=True)
+    if record and not known and ids is not None and record.ids:
+        implied = np.array([*record.ids, -1])[indices.clip(-1, len(record.ids))]
+        if differing := np.count_nonzero(np.isin(ids, record.ids) & (ids != implied)):
+            raise InputError(
+                f"{cloud.name} has {differing:,} points at which `{PREDICTION}` and `{PREDICTION_ID}` differ, and has "
+                "lost or gained rows, so which of them was corrected is not known. Rename that one to `label`."
+            )
     return None
 
 

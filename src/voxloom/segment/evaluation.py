@@ -44,10 +44,10 @@ def evaluate(model: Segmenter, card: Mapping[str, Any], data: str, settings: Eva
     own_split = dataset.published and dataset.name == card["training_data"]["name"]
     sketches = card["training_data"].get("earlier", {}).get("sketches") if own_split else trained_on(card, "sketches")
     scans = unseen_parts(scans, sketches) if sketches else scans
-    own = [scan for scan in scans if scan.guessed_by == model.checksum and not reading.checked]
+    own = [scan for scan in scans if scan.guessed_by is not None]
     if own:
         raise InputError(
-            f"The labels of {own[0].name} in {data} are this model's own predictions, wherever nobody corrected them. "
+            f"The labels of {own[0].name} in {data} are a model's predictions, wherever nobody corrected them. "
             "If you have checked every point, add --dataset.checked; otherwise score on other data."
         )
     if not scans:
@@ -69,7 +69,9 @@ def evaluate(model: Segmenter, card: Mapping[str, Any], data: str, settings: Eva
         )
     metrics = class_metrics(confusion, model.classes.names)
     undefined = [name for name in model.classes.names if f"iou/{name}" not in metrics]
-    return {"metrics": metrics, "undefined": undefined, "scans": len(scans), "points": int(confusion.sum())}
+    matrix = {"classes": model.classes.names, "counts": confusion[:, :-1].tolist()}
+    sizes = {"scans": len(scans), "points": int(confusion.sum())}
+    return {"metrics": metrics, "undefined": undefined, **sizes, "confusion": matrix}
 
 
 def score(

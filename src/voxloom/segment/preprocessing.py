@@ -13,10 +13,18 @@ from voxloom.io.columns import blocks
 from voxloom.io.fields import find_field
 from voxloom.ops.point_voxel import points_to_voxels
 from voxloom.ops.spatial import Voxelization, voxel_size_holding, voxelize, without_strays
+from voxloom.segment import terrain
 from voxloom.segment.backbones.minkunet import STAGES
 
-GEOMETRIC = ("xyz", "z", "range", "height")
-_WIDTHS = {"xyz": 3, "colors": 3}
+TERRAIN, ECHOES, RELATIVE_INTENSITY = "terrain_heights", "echoes", "relative_intensity"
+GEOMETRIC = ("xyz", "z", "range", "height", TERRAIN)
+DISPENSABLE = (ECHOES, RELATIVE_INTENSITY)
+"""Features that training sometimes blanks, so that a file may lack them."""
+_WIDTHS = {"xyz": 3, "colors": 3, TERRAIN: terrain.CHANNELS, ECHOES: 2}
+_SURVEY_AREA, _SURVEY_VOXEL = 600.0, 0.1
+"""The fewest square metres, and the finest voxels in metres, of clouds in which the terrain is looked for."""
+_COARSEST = 3.0
+"""A sparse survey has voxels of up to this many times the usual size."""
 _GROUND_CELL = 32
 """The width, in voxels, of the columns in which the ground is looked for."""
 _SIZED_POINTS = 200_000
@@ -28,7 +36,7 @@ class Points:
     """The valid points of a cloud, ready to be cropped, augmented and voxelised."""
 
     xyz: np.ndarray
-    """(N, 3) float32 metres, from an origin on the coarsest voxel grid."""
+    """(N, 3) float32 metres, from an origin on the coarsest voxel grid. A survey is levelled, and shrunk if sparse."""
     values: np.ndarray
     """(N, F) float32 features, not yet standardised."""
 
@@ -38,7 +46,8 @@ class Preprocessing:
     voxel_size: float = 0.05
     """In metres."""
     features: tuple[str, ...] = ()
-    """`xyz`, `z` and `range` (from a scanner at the origin), `height` (above the ground), `colors`, or a field."""
+    """`xyz`, `z` and `range` (from a scanner at the origin), `height` (above the ground), `colors`, or a field; and for
+    surveys `terrain_heights`, `echoes` (whether a pulse went on, and whether it split) and `relative_intensity`."""
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
 
@@ -46,6 +55,11 @@ class Preprocessing:
     def channels(self) -> int:
         """The features, each voxel's mean position within itself, and a constant that marks it as occupied."""
         return len(self.mean) + 4
+
+    @property
+    def for_surveys(self) -> bool:
+        """Whether voxels follow the terrain and the density, and each point gets a label of its own."""
+        return TERRAIN in self.features
 
     def columns(self) -> dict[str, slice]:
         """Where each feature lies in `Points.values`."""
@@ -70,17 +84,28 @@ class Preprocessing:
                     f"{cloud.name} has points too far apart for voxels of {self.voxel_size} m. Check its units."
                 )
             local[part] = offsets
-            for name in spans.keys() - {"height"}:
+            for name in spans.keys() - {"height", TERRAIN, *DISPENSABLE}:
                 feature = position_feature(name, metres) if name in GEOMETRIC else fields[name].take(rows, axis=0)
                 values[part, spans[name]] = feature.reshape(len(rows), -1)
         if "height" in spans:
             values[:, spans["height"].start] = height_above_ground(local, _GROUND_CELL * self.voxel_size)
+        if ECHOES in spans:
+            values[:, spans[ECHOES]] = echoes(cloud, valid)
+        on_ground = np.ones(len(local), bool)
+        if self.for_surveys:
+            spacing = terrain.ground_spacing(local)
+            found = terrain.find_terrain(local, spacing, values[:, spans[TERRAIN]])
+            on_ground = found.heights < 0.3
+            local[:, 2] -= found.level
+            local /= np.float32(np.clip(0.9 * spacing / self.voxel_size, 1, _COARSEST))
+        if RELATIVE_INTENSITY in spans:
+            values[:, spans[RELATIVE_INTENSITY].start] = relative_intensity(cloud, valid, on_ground)
         return Points(local, values)
 
     def fields_of(self, cloud: PointCloud) -> dict[str, np.ndarray]:
         """The colours and fields that the model reads, or an error if the cloud lacks one."""
         fields = {}
-        for name in (each for each in self.features if each not in GEOMETRIC):
+        for name in (each for each in self.features if each not in (*GEOMETRIC, *DISPENSABLE)):
             if (values := find_field(cloud, name)) is None:
                 present = ", ".join([*cloud.fields, *(["colors"] if cloud.colors is not None else [])])
                 raise InputError(
@@ -90,13 +115,34 @@ class Preprocessing:
             fields[name] = values
         return fields
 
-    def voxels(self, points: Points) -> tuple[Voxelization, Tensor]:
-        """The cells of some points, and their (M, channels) input features."""
+    def voxels(self, points: Points) -> tuple[Voxelization, Tensor, Tensor]:
+        """The cells of some points, their (M, channels) input features, and the (N, channels) of the points."""
         xyz = torch.from_numpy(points.xyz) / self.voxel_size
         cells = voxelize(xyz, 1.0)
         standard = (torch.from_numpy(points.values) - torch.tensor(self.mean)) / torch.tensor(self.std)
-        rows = [standard.nan_to_num(0.0).clamp(-10, 10), 4 * (xyz - xyz.floor() - 0.5), torch.ones(len(xyz), 1)]
-        return cells, points_to_voxels(torch.cat(rows, dim=1), cells.inverse, len(cells.coords))
+        parts = [standard.nan_to_num_(0.0).clamp_(-10, 10), 4 * (xyz - xyz.floor() - 0.5), torch.ones(len(xyz), 1)]
+        rows = torch.cat(parts, dim=1)
+        return cells, points_to_voxels(rows, cells.inverse, len(cells.coords)), rows
+
+
+def echoes(cloud: PointCloud, rows: np.ndarray) -> np.ndarray:
+    """(N, 2) whether a return is not its pulse's last, and whether it is one of several. NaN if that is not known."""
+    number, count = find_field(cloud, "return_number"), find_field(cloud, "number_of_returns")
+    if number is None or count is None or not (count > 1).any():
+        return np.full((1, 2), np.nan, np.float32)
+    return np.stack([number[rows] < count[rows], count[rows] > 1], axis=1)
+
+
+def relative_intensity(cloud: PointCloud, rows: np.ndarray, on_ground: np.ndarray) -> np.ndarray:
+    """(N,) from 0 to 1, and a half for the ground's median, whatever the sensor's scale. NaN if there is none."""
+    stored = find_field(cloud, "intensity")
+    values = np.zeros(len(rows), np.float32) if stored is None else np.nan_to_num(stored[rows].astype(np.float32))
+    if not len(values) or not np.ptp(values):
+        return np.full(1, np.nan, np.float32)
+    if values.min() < 0:  # Reflectance, in decibels.
+        values = (values - np.quantile(values, 0.01)).clip(min=0)
+    usual = values[on_ground & (values > 0)]
+    return values / (values + (np.median(usual) if len(usual) else values.max() or 1))
 
 
 def position_feature(name: str, metres: np.ndarray) -> np.ndarray:
@@ -136,8 +182,8 @@ def height_above_ground(xyz: np.ndarray, cell: float) -> np.ndarray:
     return heights
 
 
-def choose_features(clouds: Sequence[PointCloud], sensor_frame: bool) -> tuple[str, ...]:
-    """Height, with the position relative to the scanner where it is known, and what all the clouds have and vary in."""
+def choose_features(clouds: Sequence[PointCloud], sensor_frame: bool, voxel_size: float) -> tuple[str, ...]:
+    """Heights, the position relative to the scanner where that is known, and what all the clouds have and vary in."""
     found = {name: [find_field(cloud, name) for cloud in clouds] for name in _OPTIONAL}
     useful = [
         name
@@ -145,14 +191,23 @@ def choose_features(clouds: Sequence[PointCloud], sensor_frame: bool) -> tuple[s
         if all(each is not None for each in fields)
         and any(each is not None and (each != each[:1]).any() for each in fields)
     ]
-    return ("height", *(("z", "range") if sensor_frame else ()), *useful)
+    if sensor_frame or voxel_size < _SURVEY_VOXEL or np.median([_land_area(cloud) for cloud in clouds]) < _SURVEY_AREA:
+        return ("height", *(("z", "range") if sensor_frame else ()), *useful)
+    travelling = {"intensity": RELATIVE_INTENSITY, "colors": "colors", "number_of_returns": ECHOES}
+    return (TERRAIN, *(travelling[name] for name in useful if name in travelling))
+
+
+def _land_area(cloud: PointCloud) -> float:
+    """The square metres that a cloud covers, seen from above."""
+    xy = cloud.valid_metres()[:: len(cloud) // _SIZED_POINTS + 1, :2]
+    return 9.0 * len(np.unique(np.floor(xy / 3) @ [2**26, 1]))
 
 
 def choose_voxel_size(clouds: Sequence[PointCloud]) -> float:
     """The round size at which a voxel holds about 1.4 distinct points, as 5 cm does in a LiDAR sweep."""
     sizes = []
     for cloud in clouds[:: len(clouds) // 3 + 1]:
-        xyz = without_strays(cloud.xyz[cloud.valid] * cloud.unit_lengths)
+        xyz = without_strays(cloud.valid_metres())
         if len(xyz) > _SIZED_POINTS:  # A patch, not a thinning, which would change the density.
             distances = np.linalg.norm(xyz - xyz[len(xyz) // 2], axis=1)
             xyz = xyz[np.argpartition(distances, _SIZED_POINTS)[:_SIZED_POINTS]]

@@ -1,12 +1,14 @@
 """Random changes to point clouds that leave their labels true. Coordinates are in metres with z up."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
 
 from voxloom.config import require
+from voxloom.datasets.labelled import LabelledCloud
+from voxloom.io.fields import find_field
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +32,8 @@ class AugmentSettings:
     """The chance that half of a sample comes from another scan."""
     paste: float = 0.0
     """The chance that another scan's points of rare classes are added."""
+    resurvey: bool = True
+    """For a model with `terrain_heights`: also train on copies that are bent into hills and thinned."""
 
     def __post_init__(self) -> None:
         require(0 <= self.mix <= 1 and 0 <= self.paste <= 1, "mix and paste are chances, from 0 to 1.")
@@ -40,6 +44,7 @@ class AugmentSettings:
 
 
 _USUALLY = 0.95
+_SPARSEST, _FEWEST_THINNED = 0.15, 4000
 
 
 def move_points(xyz: np.ndarray, settings: AugmentSettings, indoor: bool, rng: np.random.Generator) -> np.ndarray:
@@ -89,3 +94,29 @@ def jitter_colors(colors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     if rng.random() < _USUALLY:
         colors = colors + rng.normal(0, 0.05, colors.shape)
     return colors.clip(0, 1).astype(np.float32)
+
+
+def resurveyed(scan: LabelledCloud, rng: np.random.Generator) -> LabelledCloud:
+    """The same land on a slope with hills, as a sparser sensor sees it, or one that keeps only last returns."""
+    cloud, keep = scan.cloud, scan.cloud.valid.copy()
+    metres = cloud.valid_metres()
+    if len(metres) < _FEWEST_THINNED:
+        return scan
+    density = len(metres) / (36 * len(np.unique(np.floor(metres[:, :2] / 6) @ [2**26, 1])))
+    least = min(1.0, max(_SPARSEST / density, _FEWEST_THINNED / len(metres)))
+    keep &= rng.random(len(keep)) < least ** rng.choice([0, rng.random(), rng.random()])
+    number, count = find_field(cloud, "return_number"), find_field(cloud, "number_of_returns")
+    fields = dict(cloud.fields)
+    if number is not None and count is not None and rng.random() < 0.25:
+        keep &= number >= count
+        fields = {name: values for name, values in fields.items() if values is not count}
+    xyz = cloud.xyz[keep] * cloud.unit_lengths
+    xy, steepness = xyz[:, :2] - np.median(metres[:, :2], axis=0), rng.uniform(0, 0.6)
+    xyz[:, 2] += xy @ rng.normal(0, 0.6 * steepness, 2) + rng.normal(0, rng.uniform(0, 0.03), len(xyz))
+    for wavelength in np.exp(rng.uniform(np.log(60), np.log(500), 4)):
+        wave = _turn(2, rng.uniform(0, math.tau))[0, :2] * math.tau / wavelength
+        xyz[:, 2] += (
+            rng.uniform(0, 0.6) * steepness * wavelength / math.tau * np.sin(xy @ wave + rng.uniform(0, math.tau))
+        )
+    thinned = replace(cloud, fields=fields).select(keep)
+    return LabelledCloud(replace(thinned, xyz=xyz / cloud.unit_lengths), scan.labels[keep])

@@ -13,7 +13,7 @@ import numpy as np
 
 from voxloom.datasets.fingerprints import cloud_fingerprint, side_mark
 from voxloom.datasets.labelled import IGNORED, DatasetSettings, LabelledCloud, Scan, SegmentationData
-from voxloom.datasets.segmentation.own_labels import Value, find_classes, read_file_labels
+from voxloom.datasets.segmentation.own_labels import NoLabelsError, Value, find_classes, read_file_labels
 from voxloom.datasets.sources import TEST_FOLDERS, VALIDATION_FOLDERS, held_out_count
 from voxloom.errors import InputError
 from voxloom.io.files import subfolders
@@ -60,7 +60,12 @@ def open_own_folder(path: Path, settings: DatasetSettings) -> SegmentationData:
         known = {value: count for value, count in found.counts.items() if value in label_of}
         sizes[name] = np.bincount([label_of[value] for value in known], list(known.values()), len(classes))
         fingerprint = f"{found.points}-{found.labelling}" if alike[found.points] > 1 else found.points
-        return Scan(name, functools.partial(_read, file, settings, label_of), fingerprint, guessed_by=found.guessed_by)
+        return Scan(
+            name,
+            functools.partial(_read, file, settings, label_of),
+            fingerprint,
+            guessed_by=None if settings.checked else found.guessed_by,
+        )
 
     scans, held = ([scan(file) for file in files if file in facts] for files in (train, validation))
     if scans and not held and settings.holdout:
@@ -96,9 +101,15 @@ def _clouds_under(folder: Path, visited: set[Path]) -> Iterator[Path]:
 
 def _survey(files: list[Path], settings: DatasetSettings) -> dict[Path, _Facts]:
     """A bad file is found now, not while training."""
-    facts, sources = {}, set()
+    facts, sources, depth = {}, set(), min(len(file.parts) for file in files)
     for file in track(files, "Finding classes"):
-        found = read_file_labels(file, settings)
+        try:
+            found = read_file_labels(file, settings)
+        except NoLabelsError:
+            if len(file.parts) == depth:  # Deeper ones are what a project keeps beside its data.
+                raise
+            _log.info("Passing over %s, which has no labels.", file)
+            continue
         labels = found.values[found.cloud.valid]
         values, numbers = np.unique(labels, return_counts=True)
         labelling = hashlib.sha256(np.searchsorted(values, labels).astype("<u2").data).hexdigest()[:8]
@@ -140,9 +151,11 @@ def _read(file: Path, settings: DatasetSettings, label_of: Mapping[Value, int]) 
 def _hold_out(scans: list[Scan], sizes: Mapping[str, np.ndarray], share: float) -> tuple[list[Scan], list[Scan]]:
     """The last files that training can spare; failing any, a strip of the last one.
 
-    Corrected files train while there are others: their corrections are to be learnt, and the rest of them is a model's.
+    Corrected files only train: their corrections are to be learnt, and the rest of them is a model's.
     """
-    candidates = [scan for scan in scans if scan.guessed_by is None] or scans
+    candidates = [scan for scan in scans if scan.guessed_by is None]
+    if not candidates:
+        return scans, []
     total = left = np.sum([sizes[scan.name] for scan in scans], axis=0)
     held: list[Scan] = []
     for scan in reversed(candidates):

@@ -42,6 +42,10 @@ _BLANK = 255
 Value = int | str
 
 
+class NoLabelsError(InputError):
+    """A cloud has no field that could hold its labels."""
+
+
 class FileLabels(NamedTuple):
     cloud: PointCloud
     """Without its labels, which no model may read."""
@@ -79,13 +83,17 @@ def _labels_beside_predictions(file: Path, cloud: PointCloud, settings: DatasetS
         found = Labels(values, reviewed=True)
     if (
         found is None
-        and field_named(cloud, ORIGINAL_CLASSES)
+        and (
+            field_named(cloud, ORIGINAL_CLASSES)
+            or ("provenance" in cloud.metadata and numbers(cloud, PREDICTION) is None)
+        )
         and not named
         and plain_name(other or "") == CLASSIFICATION
     ):
+        example = field_named(cloud, ORIGINAL_CLASSES) or CLASSIFICATION
         raise InputError(
             f"{file} has been through `voxloom segment` and has lost its field `{PREDICTION}`, so its classes may be "
-            f"a model's or yours. Name the true ones: --dataset.label-field {CLASSIFICATION} or {ORIGINAL_CLASSES}."
+            f"a model's or yours. Name the true ones, as in --dataset.label-field {example}."
         )
     if found is None and other is None and not named and not _sidecar(file) and numbers(cloud, PREDICTION) is not None:
         found = Labels(np.full(len(cloud), IGNORED), reviewed=False)
@@ -114,7 +122,7 @@ def _choose_field(file: Path, cloud: PointCloud, settings: DatasetSettings) -> s
         if last != "nz" and could_be_labels(values) and len(np.unique(values)) <= _MOST_GUESSED_CLASSES:
             return last
     if field is None:
-        raise InputError(
+        raise NoLabelsError(
             f"{file} has no field '{settings.label_field or 'label'}'; its fields are {list(cloud.fields)}. "
             f"Name the one with the labels with --dataset.label-field, or put them in {file.stem}.label."
         )

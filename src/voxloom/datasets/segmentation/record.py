@@ -14,7 +14,7 @@ import numpy as np
 
 from voxloom.cache import cache_folder
 from voxloom.datasets.labelled import IGNORED, LabelledCloud, Scan, SegmentationData
-from voxloom.datasets.segmentation.sketches import SeenPoints, sketch
+from voxloom.datasets.segmentation.sketches import SeenPoints, sketches_of
 from voxloom.errors import InputError
 from voxloom.io.files import write_atomically
 from voxloom.progress import track
@@ -67,7 +67,7 @@ def _read_through(data: SegmentationData) -> Record:
         for values in (cloud.xyz, labelled.labels.astype(np.int32), *colors, *numeric):
             digest.update(np.ascontiguousarray(values).data)
         if index < len(data.train):
-            sketches.append(sketch(cloud, len(data.train)))
+            sketches += sketches_of(cloud, len(data.train))
     return Record(digest.hexdigest()[:32], sketches)
 
 

@@ -1,4 +1,4 @@
-"""Recognising training points again, after they were sorted, cut, thinned, relabelled or shared between tiles.
+"""Recognising training points again, after they were sorted, cut, thinned, moved, relabelled or shared between tiles.
 
 A sketch keeps the hashes of a few of a cloud's points: those whose hash is smallest, so any copy picks the same ones.
 Coordinates are rounded to a cell far finer than the points' spacing, and wrapped every 10,000 cells, so a sketch does
@@ -24,17 +24,27 @@ _DECOYS = 3 * np.r_[np.eye(3, dtype=np.int64), -np.eye(3, dtype=np.int64)]
 """Shifts, in cells, that show how many points match by chance. Any level or upright plane survives four of the six."""
 
 
-def sketch(cloud: PointCloud, clouds: int = 1) -> str:
-    """`EXPONENT:THRESHOLD:TAGS` for the valid points of one of so many `clouds`, which share the room in a card."""
+def sketches_of(cloud: PointCloud, clouds: int = 1) -> list[str]:
+    """For one of so many `clouds`, which share the room in a card: where it lies, and from its own corner."""
     xyz = _positions(cloud)
+    return [_sketch(xyz, _ALL_TAGS // clouds), _sketch(_from_corner(xyz), _FEWEST_TAGS)]
+
+
+def _from_corner(xyz: np.ndarray) -> np.ndarray:
+    """The same for a copy that was moved."""
+    return xyz - xyz.min(axis=0) if len(xyz) else xyz
+
+
+def _sketch(xyz: np.ndarray, tags: int) -> str:
+    """`EXPONENT:THRESHOLD:TAGS`."""
     spacing = point_spacing(xyz) or 1.0
     exponent = min(-2, math.floor(math.log10(spacing / 4))) if spacing < 10 else math.floor(math.log10(spacing / 10))
     hashes = _hashes(xyz, exponent)
-    count, threshold = int(np.clip(_ALL_TAGS // clouds, _FEWEST_TAGS, _MOST_TAGS)), 2**64 - 1
+    count, threshold = int(np.clip(tags, _FEWEST_TAGS, _MOST_TAGS)), 2**64 - 1
     if len(hashes) > count:
         threshold = int(np.partition(hashes, count - 1)[count - 1]) | 0xFFFFFFFF
-    tags = np.unique(hashes[hashes <= np.uint64(threshold)].astype("<u4"))
-    return f"{exponent}:{threshold >> 32}:{base64.b64encode(tags.tobytes()).decode()}"
+    kept = np.unique(hashes[hashes <= np.uint64(threshold)].astype("<u4"))
+    return f"{exponent}:{threshold >> 32}:{base64.b64encode(kept.tobytes()).decode()}"
 
 
 class SeenPoints:
@@ -53,7 +63,7 @@ class SeenPoints:
         seen = np.zeros(len(cloud), bool)
         xyz = _positions(cloud) if self._indices else np.empty((0, 3))
         for index in self._indices if len(xyz) else ():
-            seen[cloud.valid] |= index.covers(xyz)
+            seen[cloud.valid] |= index.covers(xyz) | (index.covers(_from_corner(xyz)).mean() > 0.98)
         return seen
 
 

@@ -39,10 +39,31 @@ class NetworkSettings:
 
 class Output(NamedTuple):
     logits: Tensor
-    """(N, classes), for the input's voxels."""
+    """(N, classes), for the input's voxels, or for its points where the network labels those."""
     features: Tensor
     """(N, C): what the classifier reads."""
     bottleneck: SparseVoxels
+
+
+class PointInput(NamedTuple):
+    features: Tensor
+    """(N, C), as for the voxels."""
+    voxels: Tensor
+    """(N,) the row of each point's voxel."""
+
+
+class PointHead(nn.Module):
+    """Corrects a voxel's features for each point in it, since ground and grass share voxels."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.context, self.own = nn.Linear(width + inputs, width), nn.Linear(inputs, width, bias=False)
+        self.mix = nn.Sequential(nn.ReLU(inplace=True), nn.Linear(width, width), nn.ReLU(inplace=True))
+
+    def forward(self, features: Tensor, x: SparseVoxels, points: PointInput) -> Tensor:
+        context = self.context(torch.cat([features, x.features.to(features.dtype)], dim=1))
+        mixed = self.mix(context.index_select(0, points.voxels) + self.own(points.features))
+        return features.index_select(0, points.voxels) + mixed
 
 
 class Residual(nn.Module):
@@ -75,7 +96,7 @@ class _Up(nn.Module):
 class MinkUNet(nn.Module):
     """A sparse residual U-Net with four stages."""
 
-    def __init__(self, settings: NetworkSettings, inputs: int, classes: int) -> None:
+    def __init__(self, settings: NetworkSettings, inputs: int, classes: int, per_point: bool = False) -> None:
         super().__init__()
         widths = (settings.stem, *settings.encoder)
         self.stem = nn.Sequential(
@@ -92,6 +113,7 @@ class MinkUNet(nn.Module):
         )
         self.dropout = nn.Dropout(settings.dropout)
         self.classifier = nn.Linear(settings.decoder[-1], classes)
+        self.point_head = PointHead(inputs, settings.decoder[-1]) if per_point else None
 
     def encode(self, x: SparseVoxels) -> list[SparseVoxels]:
         """The outputs of the stem and of each encoder stage."""
@@ -107,30 +129,35 @@ class MinkUNet(nn.Module):
             x = self.decoder[index](x, skips.pop())
         return x
 
-    def forward(self, x: SparseVoxels) -> Output:
+    def decode(self, x: SparseVoxels, bottleneck: SparseVoxels, skips: list[SparseVoxels]) -> Tensor:
+        return self.decode_two(self.decode_two(bottleneck, 0, skips), 2, skips).features
+
+    def forward(self, x: SparseVoxels, points: PointInput | None = None) -> Output:
         *skips, bottleneck = self.encode(x)
-        features = self.decode_two(self.decode_two(bottleneck, 0, skips), 2, skips).features
+        features = self.decode(x, bottleneck, skips)
+        if self.point_head is not None:
+            features = self.point_head(
+                features, x, points or PointInput(x.features, torch.arange(len(x)).to(features.device))
+            )
         return Output(self.classifier(features), features, bottleneck)
 
 
 class SPVCNN(MinkUNet):
     """MinkUNet with a branch that keeps a feature for each point. The points are the centres of the input's voxels."""
 
-    def __init__(self, settings: NetworkSettings, inputs: int, classes: int) -> None:
-        super().__init__(settings, inputs, classes)
+    def __init__(self, settings: NetworkSettings, inputs: int, classes: int, per_point: bool = False) -> None:
+        super().__init__(settings, inputs, classes, per_point)
         widths = (settings.stem, settings.encoder[-1], settings.decoder[1], settings.decoder[3])
         self.point_branch = nn.ModuleList(
             nn.Sequential(nn.Linear(a, b, bias=False), RowNorm(b), nn.ReLU(inplace=True)) for a, b in pairwise(widths)
         )
 
-    def forward(self, x: SparseVoxels) -> Output:
-        *skips, bottleneck = self.encode(x)
+    def decode(self, x: SparseVoxels, bottleneck: SparseVoxels, skips: list[SparseVoxels]) -> Tensor:
         points, voxels = skips[0].features, bottleneck
         for exchange in range(2):
             points = _interpolate(voxels, x) + self.point_branch[exchange](points)
             voxels = self.decode_two(_average(points, voxels, x), 2 * exchange, skips)
-        points = voxels.features + self.point_branch[2](points)  # At a voxel's centre, interpolation is the identity.
-        return Output(self.classifier(points), points, bottleneck)
+        return voxels.features + self.point_branch[2](points)  # At a voxel's centre, interpolation is the identity.
 
 
 def _interpolate(coarse: SparseVoxels, fine: SparseVoxels) -> Tensor:
@@ -145,5 +172,5 @@ def _average(points: Tensor, coarse: SparseVoxels, fine: SparseVoxels) -> Sparse
     return coarse.with_features(points_to_voxels(points, rows, len(coarse)))
 
 
-def build_network(settings: NetworkSettings, inputs: int, classes: int) -> MinkUNet:
-    return {"minkunet": MinkUNet, "spvcnn": SPVCNN}[settings.architecture](settings, inputs, classes)
+def build_network(settings: NetworkSettings, inputs: int, classes: int, per_point: bool = False) -> MinkUNet:
+    return {"minkunet": MinkUNet, "spvcnn": SPVCNN}[settings.architecture](settings, inputs, classes, per_point)

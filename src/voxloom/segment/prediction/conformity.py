@@ -13,7 +13,9 @@ from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
 from voxloom.io.fields import find_field
 from voxloom.ops.spatial import point_spacing, without_strays
-from voxloom.segment.preprocessing import GEOMETRIC, Preprocessing, position_feature
+from voxloom.segment.preprocessing import DISPENSABLE, GEOMETRIC, Preprocessing, position_feature
+from voxloom.segment.survey.suitability import check_airborne, check_not_degrees, check_upright, stature
+from voxloom.segment.terrain import ground_spacing
 
 _log = logging.getLogger(__name__)
 
@@ -27,6 +29,7 @@ OTHER_SCALE = 4.0
 """Intensity is on another scale if it is this many times larger or smaller."""
 _ISOLATED = 30.0
 """Points that are this many voxels apart show a network nothing."""
+_TALLER, _OTHER_SPACING, _FEW_IN_A_CELL = 1.4, 2.5, 5.0
 _CELLS_ACROSS, _DOMINANT = 32, 2.0
 _TURNS: dict[str, tuple[tuple[int, int, int], tuple[int, int, int]]] = {
     "x": ((1, 2, 0), (1, 1, 1)),
@@ -43,14 +46,18 @@ _TURNS: dict[str, tuple[tuple[int, int, int], tuple[int, int, int]]] = {
 class Stated:
     """What the user knows of a scan. Each is taken on trust."""
 
-    metres_per_unit: float | None = None
+    metres_per_unit: float | tuple[float, float] | None = None
+    """One number, or the horizontal and the vertical one."""
     up: Axis | None = None
     scanner: tuple[float, float, float] | None = None
     """Where the scanner stood, in the file's coordinates."""
 
     def __post_init__(self) -> None:
         unit = self.metres_per_unit
-        require(unit is None or 0 < unit < math.inf, f"metres_per_unit must be positive, not {unit}.")
+        require(
+            unit is None or all(0 < each < math.inf for each in np.ravel(unit)),
+            f"metres_per_unit must be positive, not {unit}.",
+        )
         require(self.up is None or self.up in _TURNS, f"up must be one of {', '.join(_TURNS)}, not {self.up}.")
 
 
@@ -64,18 +71,34 @@ class Profile:
     """Metres between the low points and the high ones."""
     level_axis: int | None = None
     """The axis from which it looks far larger than from the others, as ground does from above."""
+    ground_spacings: tuple[float, float] | None = None
+    """For surveys, the least and the most metres between points, seen from above."""
+    statures: tuple[float, float] | None = None
+    """For surveys, the least and the most height of the taller things in one."""
+    airborne: bool = False
+    """Whether the model is for anyone's airborne survey, so that it refuses other scans and delivers ASPRS classes."""
 
 
-def profile_of(clouds: Sequence[PointCloud]) -> Profile:
+def profile_of(clouds: Sequence[PointCloud], surveys: bool = False) -> Profile:
     """The typical profile of some clouds."""
-    profiles = [_profile(cloud.xyz[cloud.valid] * cloud.unit_lengths) for cloud in clouds]
+    profiles = [_profile(cloud.valid_metres()) for cloud in clouds]
+    spacings = [ground_spacing(cloud.valid_metres()) for cloud in clouds if surveys and cloud.valid.any()]
+    statures = [
+        stature(c.valid_metres(), s) for c, s in zip([c for c in clouds if c.valid.any()], spacings, strict=False)
+    ]
     axes = [each.level_axis for each in profiles]
     commonest = max(axes, key=axes.count, default=None)
     return Profile(
         spacing=float(f"{np.median([each.spacing for each in profiles]):.3g}"),
         relief=float(f"{np.median([each.relief for each in profiles]):.3g}"),
         level_axis=commonest if axes.count(commonest) >= 0.8 * len(axes) else None,
+        ground_spacings=_range(spacings),
+        statures=_range([each for each in statures if each]),
     )
+
+
+def _range(values: Sequence[float]) -> tuple[float, float] | None:
+    return (round(min(values), 3), round(max(values), 3)) if values else None
 
 
 def _profile(xyz: np.ndarray) -> Profile:
@@ -93,26 +116,31 @@ def conform(cloud: PointCloud, preprocessing: Preprocessing, trained: Profile, s
     """The same rows in the unit, frame and scale of the training data; or an error that names the flag to settle it."""
     preprocessing.fields_of(cloud)
     cloud = _placed(cloud, stated.metres_per_unit, stated.scanner)
-    xyz = cloud.xyz if cloud.valid.all() else cloud.xyz[cloud.valid]
+    xyz = cloud.valid_metres()
     if not len(xyz):
         return cloud
-    xyz = xyz if (cloud.unit_lengths == 1).all() else xyz * cloud.unit_lengths
+    if trained.ground_spacings and not stated.metres_per_unit:
+        check_not_degrees(cloud, xyz)
     seen = _profile(xyz)
     up = stated.up or _find_up(cloud, seen, trained, preprocessing)
     if up != "z":
         cloud, xyz = _upright(cloud, up), xyz[:, _TURNS[up][0]] * _TURNS[up][1]
         seen = _profile(xyz)
-    if stated.metres_per_unit is None:
+    if trained.ground_spacings:
+        _check_survey(cloud, xyz, trained, stated)
+    elif stated.metres_per_unit is None:
         _check_unit(cloud, seen, trained, preprocessing.voxel_size)
     if stated.scanner is None:
         _check_origin(cloud.name, xyz[:: len(xyz) // _SAMPLE + 1], preprocessing)
     return _with_usual_fields(cloud, preprocessing)
 
 
-def _placed(cloud: PointCloud, unit: float | None, scanner: Sequence[float] | None) -> PointCloud:
+def _placed(cloud: PointCloud, unit: float | tuple[float, float] | None, scanner: Sequence[float] | None) -> PointCloud:
     if unit is not None:
-        metadata = {key: value for key, value in cloud.metadata.items() if key != "unit_lengths"}
-        cloud = replace(cloud, metres_per_unit=unit, metadata=metadata)
+        across, up = np.broadcast_to(unit, 2).tolist()
+        cloud = replace(
+            cloud, metres_per_unit=across, metadata={**cloud.metadata, "unit_lengths": (across, across, up)}
+        )
     if scanner is not None:
         xyz = np.where(cloud.valid[:, None], cloud.xyz - scanner, np.nan)
         cloud = replace(cloud, xyz=xyz, metadata={**cloud.metadata, "zero_is_missing": False})
@@ -162,6 +190,31 @@ def _check_unit(cloud: PointCloud, seen: Profile, trained: Profile, voxel_size: 
         )
 
 
+def _check_survey(cloud: PointCloud, xyz: np.ndarray, trained: Profile, stated: Stated) -> None:
+    """Refuse a survey that fits the training data only in another unit, and remark on one that is merely unlike it."""
+    assert trained.ground_spacings is not None
+    if stated.up is None:
+        check_upright(cloud, xyz)
+    if trained.airborne:
+        check_airborne(cloud, xyz)
+    spacing, (densest, sparsest) = ground_spacing(xyz), trained.ground_spacings
+    height, tallest = stature(xyz, spacing), (trained.statures or (0, math.inf))[1]
+    if stated.metres_per_unit is None and cloud.metres_per_unit == 1 and not cloud.metadata.get("crs"):
+        far_apart = len(xyz) > 1000 and spacing > _FEW_IN_A_CELL
+        if far_apart or (height > _TALLER * tallest and spacing * FOOT > densest / 2):
+            finding = f"points {point_spacing(xyz):.3g} apart" if far_apart else f"trees or buildings {height:.0f} high"
+            raise InputError(
+                f"{cloud.name} states no unit, and has {finding}, which is not like the metres that this model learnt "
+                "from. Give --metres-per-unit: foot, us-foot, a number such as 0.001, or 1 if it is in metres."
+            )
+    if len(xyz) > 1000 and not densest / _OTHER_SPACING < spacing < sparsest * _OTHER_SPACING:
+        told = "%s has %.2g points a square metre, and this model learnt from %.2g to %.2g. Check the result."
+        _log.warning(told, cloud.name, spacing**-2, sparsest**-2, densest**-2)
+    if height > 2 * _TALLER * tallest:
+        told = "%s has trees or buildings of %.0f m, and this model learnt from up to %.0f m. Check the result."
+        _log.warning(told, cloud.name, height, tallest)
+
+
 def _check_origin(name: str, sample: np.ndarray, preprocessing: Preprocessing) -> None:
     spans = preprocessing.columns()
     for feature in ("range", "z", "xyz"):
@@ -181,7 +234,7 @@ def _with_usual_fields(cloud: PointCloud, preprocessing: Preprocessing) -> Point
     rows = np.flatnonzero(cloud.valid)
     rows = rows[:: len(rows) // _SAMPLE + 1]
     for name, span in preprocessing.columns().items():
-        values = None if name in GEOMETRIC or name == "colors" else find_field(cloud, name)
+        values = None if name in (*GEOMETRIC, *DISPENSABLE, "colors") else find_field(cloud, name)
         if values is None:
             continue
         sample = np.nan_to_num(values[rows].astype(np.float64), posinf=0, neginf=0)

@@ -15,8 +15,6 @@ from voxloom.io.columns import blocks
 from voxloom.segment.backbones.minkunet import STAGES
 
 _STRIDE = 2**STAGES
-_POINTS_PER_VOXEL = 16
-"""How many points cost the memory of one voxel."""
 _SAMPLED_PER_TILE = 4000
 _PRIMES = np.array([0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], np.uint64)
 
@@ -64,7 +62,9 @@ class _Cutter:
         return axis, int(at) * _STRIDE
 
 
-def cut_into_tiles(xyz: np.ndarray, voxel_size: float, voxels: int, margin: int) -> Iterator[Tile]:
+def cut_into_tiles(
+    xyz: np.ndarray, voxel_size: float, voxels: int, margin: int, points_per_voxel: int = 16
+) -> Iterator[Tile]:
     """Tiles of about `voxels` occupied voxels, or the whole of (N, 3) points if they have at most twice as many.
 
     Args:
@@ -72,23 +72,24 @@ def cut_into_tiles(xyz: np.ndarray, voxel_size: float, voxels: int, margin: int)
         voxel_size: In their units.
         voxels: The size of a tile, without its margin.
         margin: In voxels.
+        points_per_voxel: How many points cost the memory of one voxel.
     """
     whole = Tile(np.arange(len(xyz), dtype=np.int32 if len(xyz) < 2**31 else np.int64), np.ones(len(xyz), bool))
     if len(xyz) <= 2 * voxels:
         return iter([whole])
     step = max(1, voxels // _SAMPLED_PER_TILE)
-    sample = _sample_cost(xyz, voxel_size, step)
+    sample = _sample_cost(xyz, voxel_size, step, points_per_voxel)
     parts = math.ceil(len(sample) * step / voxels)
     cutter = _Cutter(xyz, voxel_size, voxels / step, margin)
     return cutter.cut(whole, sample, np.ones(len(sample), bool), parts if parts > 2 else 1)
 
 
-def _sample_cost(xyz: np.ndarray, voxel_size: float, step: int) -> np.ndarray:
+def _sample_cost(xyz: np.ndarray, voxel_size: float, step: int, points_per_voxel: int) -> np.ndarray:
     """(S, 3) cells, each standing for the memory of `step` voxels: a share of the voxels, and a share of the points."""
     picked = []
     for rows in blocks(len(xyz)):
         cells = np.floor(xyz[rows] / voxel_size).astype(np.int64)
         x, y, z = (cells.view(np.uint64) * _PRIMES).T
         picked.append(cells[((x ^ y ^ z) * _PRIMES[0] >> 40) % step == 0])
-    points = np.floor(xyz[:: step * _POINTS_PER_VOXEL] / voxel_size).astype(np.int64)
+    points = np.floor(xyz[:: step * points_per_voxel] / voxel_size).astype(np.int64)
     return np.concatenate([np.unique(np.concatenate(picked), axis=0), points])

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial import cKDTree
 
 from voxloom.datasets.labelled import IGNORED
-from voxloom.ops.spatial import voxelize
+from voxloom.ops.spatial import Tree, voxelize
 
 _SPARSE = 1 / 3
 """A scan has sparse labels if less than this share of its voxels has one."""
@@ -48,7 +47,7 @@ class Cutter:
         self._odds = (np.maximum(shares, 1e-3)[points.labels[self._centres]] ** -0.5).cumsum()
         self.nbytes = sum(each.nbytes for each in (*vars(points).values(), self._xy, self._centres, self._odds))
         if self.sparse:
-            self._tree = cKDTree(points.xyz[first], balanced_tree=False)
+            self._tree = Tree(points.xyz[first])
             self._by_voxel = cells.inverse.numpy().argsort(kind="stable")
             self._starts = np.r_[0, np.bincount(cells.inverse.numpy()).cumsum()]
             self.nbytes += self._by_voxel.nbytes + 7 * self._starts.nbytes  # The tree takes six numbers a voxel.
@@ -68,7 +67,7 @@ class Cutter:
 
     def patch(self, voxels: int, rng: np.random.Generator) -> Piece:
         """A ball that holds so many voxels."""
-        near = np.atleast_1d(self._tree.query(self._centre(rng), min(voxels, self.voxels))[1])
+        near = self._tree.query(self._centre(rng)[None], min(voxels, self.voxels))[1][0]
         counts = self._starts[near + 1] - self._starts[near]
         places = np.repeat(self._starts[near + 1] - counts.cumsum(), counts) + np.arange(counts.sum())
         return self.points[self._by_voxel[places]]

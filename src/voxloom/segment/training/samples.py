@@ -9,13 +9,17 @@ import torch
 from torch import Tensor
 
 from voxloom.datasets.labelled import IGNORED, Scan
-from voxloom.datasets.segmentation.augment import AugmentSettings, jitter_colors, move_points
-from voxloom.segment.preprocessing import GEOMETRIC, Points, Preprocessing
+from voxloom.datasets.segmentation.augment import AugmentSettings, jitter_colors, move_points, resurveyed
+from voxloom.segment.preprocessing import DISPENSABLE, ECHOES, GEOMETRIC, Points, Preprocessing
 from voxloom.segment.training.crops import Cutter, Piece
 
 _CACHE_BYTES = 2**30
 _RARE = 0.02
 _OTHER_SCANS = 3
+_FLIGHTS = 4
+"""The versions of each survey: itself, and others as if over hills or with other sensors."""
+_BLANKED = 0.25
+_POINTS_PER_VOXEL = 1.5
 
 
 class Batch(NamedTuple):
@@ -24,13 +28,19 @@ class Batch(NamedTuple):
     coords: Tensor
     features: Tensor
     labels: Tensor
+    """Of each voxel; or of some points, for a model that labels those."""
     sizes: list[int]
+    """The labels in each sample."""
     patched: Tensor
-    """For each voxel, whether it is in a patch."""
+    """For each label, whether it is in a patch."""
+    points: Tensor
+    """The features of the labelled points, and none where voxels are labelled."""
+    rows: Tensor
+    """The voxel of each of those points."""
 
 
 class Sampler:
-    """Draws samples from scans, which it keeps in memory as far as a gigabyte goes.
+    """Draws samples from scans, which it keeps in memory as far as a gigabyte goes, or four for surveys.
 
     Args:
         scans: The training scans.
@@ -55,10 +65,12 @@ class Sampler:
     ) -> None:
         self.scans, self.preprocessing, self.augment = scans, preprocessing, augment
         self.crop, self.shares, self.indoor, self.patch_sizes = crop, shares, indoor, patch_sizes
-        self._cache: OrderedDict[int, Cutter] = OrderedDict()
+        self._cache: OrderedDict[tuple[int, int], Cutter] = OrderedDict()
+        self._flights = _FLIGHTS if preprocessing.for_surveys and augment.resurvey else 1
+        self._room = _CACHE_BYTES * self._flights
 
     def __call__(self, index: int, rng: np.random.Generator) -> Batch:
-        if self._cutter(index).sparse:
+        if self._cutter(index, 0).sparse:
             joined = collate([self._voxels(piece, rng) for piece in self._patches(index, rng)])
             return joined._replace(sizes=[len(joined.labels)], patched=torch.ones_like(joined.patched))
         piece = self._crop(index, rng)
@@ -72,14 +84,17 @@ class Sampler:
         return self._voxels(piece, rng)
 
     def _crop(self, index: int, rng: np.random.Generator) -> Piece:
-        return self._augmented(self._cutter(index).column(self.crop, rng), rng)
+        flight = int(rng.integers(self._flights)) if self._flights > 1 else 0
+        return self._augmented(self._cutter(index, flight).column(self.crop, rng), rng)
 
     def _patches(self, index: int, rng: np.random.Generator) -> Iterator[Piece]:
         """Small ones show many labels for their cost, and large ones teach the context."""
         assert self.patch_sizes is not None
-        fitting = max(0, _CACHE_BYTES // self._cutter(index).nbytes - 1)  # More would be read afresh for each sample.
+        fitting = max(
+            0, _CACHE_BYTES // self._cutter(index, 0).nbytes - 1
+        )  # More would be read afresh for each sample.
         others = rng.integers(len(self.scans), size=_OTHER_SCANS).tolist()[:fitting]
-        cutters = [cutter for each in (index, *others) if (cutter := self._cutter(each)).sparse]
+        cutters = [cutter for each in (index, *others) if (cutter := self._cutter(each, 0)).sparse]
         weights = np.array([cutter.weight for cutter in cutters])
         room = min(self.crop, sum(cutter.voxels for cutter in cutters))
         while True:
@@ -94,44 +109,57 @@ class Sampler:
             return piece
         some = piece.xyz[:: len(piece.xyz) // 500 + 1]
         foot = np.array([*np.median(some[:, :2], axis=0), np.quantile(some[:, 2], 0.15)], np.float32)
-        xyz = move_points(piece.xyz - foot, self.augment, self.indoor, rng).astype(np.float32)
-        return Piece(xyz, self._vary(piece.values.copy(), rng), piece.labels)
+        xyz, values, span = piece.xyz - foot, piece.values.copy(), self.preprocessing.columns().get("xyz")
+        if span is not None:  # The feature must turn with the points.
+            xyz = np.concatenate([xyz, values[:, span]])
+        xyz = move_points(xyz, self.augment, self.indoor, rng).astype(np.float32)
+        if span is not None:
+            xyz, values[:, span] = np.split(xyz, 2)
+        return Piece(xyz, self._vary(values, rng), piece.labels)
 
     def _voxels(self, piece: Piece, rng: np.random.Generator) -> Batch:
         # The shift varies how points fall into voxels, at every level of the network.
         shift = rng.uniform(0, 16 * self.preprocessing.voxel_size, 3).astype(np.float32)
-        cells, features = self.preprocessing.voxels(Points(piece.xyz + shift, piece.values))
-        labels, known = np.full(len(features), IGNORED), piece.labels != IGNORED
-        labels[cells.inverse.numpy()[known]] = piece.labels[known]
+        cells, features, own = self.preprocessing.voxels(Points(piece.xyz + shift, piece.values))
+        known = np.flatnonzero(piece.labels != IGNORED)
+        if self.preprocessing.for_surveys:
+            known = known[rng.random(len(known)) * len(known) < _POINTS_PER_VOXEL * len(features)]
+            labels = piece.labels[known].astype(np.int64)
+        else:
+            labels = np.full(len(features), IGNORED)
+            labels[cells.inverse.numpy()[known]], known = piece.labels[known], known[:0]
+        patched, rows = torch.zeros(len(labels), dtype=torch.bool), torch.from_numpy(known)
         return Batch(
-            cells.coords, features, torch.from_numpy(labels), [len(labels)], torch.zeros(len(labels), dtype=torch.bool)
+            cells.coords, features, torch.from_numpy(labels), [len(labels)], patched, own[rows], cells.inverse[rows]
         )
 
     def _vary(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         for name, span in self.preprocessing.columns().items():
-            if name == "xyz":
-                values[:, span] = move_points(values[:, span], self.augment, self.indoor, rng)
+            if name in DISPENSABLE and rng.random() < _BLANKED:
+                values[:, span] = np.nan
             elif name == "colors" and self.augment.color:
                 values[:, span] = jitter_colors(values[:, span], rng)
-            elif name not in (*GEOMETRIC, "colors") and self.augment.field_noise:
+            elif name not in (*GEOMETRIC, ECHOES, "colors") and self.augment.field_noise:
                 mean, std = self.preprocessing.mean[span.start], self.preprocessing.std[span.start]
                 gain, offset = rng.normal(0, self.augment.field_noise, 2)
                 noise = rng.standard_normal((len(values), 1), np.float32) * (self.augment.field_noise / 2)
                 values[:, span] += gain / 2 * (values[:, span] - mean) + std * (offset + noise)
         return values
 
-    def _cutter(self, index: int) -> Cutter:
-        if index not in self._cache:
-            self._cache[index] = self._prepare(self.scans[index])
-            while len(self._cache) > 1 and sum(each.nbytes for each in self._cache.values()) > _CACHE_BYTES:
+    def _cutter(self, index: int, flight: int) -> Cutter:
+        if (index, flight) not in self._cache:
+            self._cache[index, flight] = self._prepare(index, flight)
+            while len(self._cache) > 1 and sum(each.nbytes for each in self._cache.values()) > self._room:
                 self._cache.popitem(last=False)
-        return self._cache[index]
+        return self._cache[index, flight]
 
-    def _prepare(self, scan: Scan) -> Cutter:
-        labelled = scan.read()
+    def _prepare(self, index: int, flight: int) -> Cutter:
+        labelled = self.scans[index].read()
+        if flight:
+            labelled = resurveyed(labelled, np.random.default_rng([index, flight]))
         points = self.preprocessing.points(labelled.cloud)
         piece = Piece(points.xyz, points.values, labelled.labels[labelled.cloud.valid].astype(np.int16))
-        return Cutter(piece, self.preprocessing.voxel_size, self.shares, self.patch_sizes is not None)
+        return Cutter(piece, self.preprocessing.voxel_size, self.shares, self.patch_sizes is not None and not flight)
 
 
 def collate(samples: list[Batch]) -> Batch:
@@ -140,5 +168,9 @@ def collate(samples: list[Batch]) -> Batch:
     sizes = [len(sample.coords) for sample in samples]
     items = torch.tensor([int(each.coords[-1, 0]) + 1 if len(each.coords) else 1 for each in samples])
     coords[:, 0] += (items.cumsum(0) - items).int().repeat_interleave(torch.tensor(sizes))
-    features, labels = torch.cat([s.features for s in samples]), torch.cat([s.labels for s in samples])
-    return Batch(coords, features, labels, sizes, torch.cat([s.patched for s in samples]))
+    starts = np.cumsum([0, *sizes]).tolist()
+    features, labels, patched, points = (
+        torch.cat([getattr(sample, name) for sample in samples]) for name in ("features", "labels", "patched", "points")
+    )
+    rows = torch.cat([sample.rows + start for sample, start in zip(samples, starts, strict=False)])
+    return Batch(coords, features, labels, [len(sample.labels) for sample in samples], patched, points, rows)

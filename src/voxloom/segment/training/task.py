@@ -28,11 +28,11 @@ from voxloom.geometry.voxels import SparseVoxels
 from voxloom.metrics.confusion import class_metrics
 from voxloom.report.plan_view import plan_view
 from voxloom.report.sections import Section, Text
-from voxloom.segment import preprocessing as features
-from voxloom.segment.backbones.minkunet import MinkUNet, NetworkSettings, build_network
+from voxloom.segment.backbones.minkunet import MinkUNet, NetworkSettings, PointInput
 from voxloom.segment.evaluation import class_sections, prediction_scene, score
-from voxloom.segment.prediction.conformity import OTHER_SCALE, Profile, profile_of
-from voxloom.segment.prediction.segmenter import Segmenter, describe
+from voxloom.segment.prediction.conformity import OTHER_SCALE, profile_of
+from voxloom.segment.prediction.segmenter import Segmenter, describe, network_for
+from voxloom.segment.preprocessing import Preprocessing, choose_features, choose_voxel_size, fit_preprocessing
 from voxloom.segment.training import losses
 from voxloom.segment.training.samples import Batch, Sampler, collate
 
@@ -51,7 +51,8 @@ class SegmentSettings(TrainSettings):
     """In metres. By default `coarsening` times the dataset's customary size, or times one that suits its density."""
     coarsening: float = 1.0
     features: tuple[str, ...] | None = None
-    """Any of xyz, z, range, height, colors and the clouds' fields. By default, chosen from the data."""
+    """Any of xyz, z, range, height, terrain_heights, echoes, relative_intensity, colors and the clouds' fields. By
+    default, chosen from the data."""
     crop: int = 150_000
     """The most voxels in one sample."""
     patch_sizes: tuple[int, int] | None = None
@@ -94,17 +95,20 @@ class SegmentTask(Task):
         self._clouds = [scan.cloud for scan in survey]
         self._record = None if self.data.simulated else record_of(self.data, Path(settings.data))
         self._held_out = [scan.fingerprint.partition("/")[0] for scan in self.data.validation if scan.fingerprint]
-        names = settings.features or features.choose_features(self._clouds, self.data.sensor_frame)
         size = settings.voxel_size
-        size = size or settings.coarsening * (self.data.voxel_size or features.choose_voxel_size(self._clouds))
-        self._build(features.fit_preprocessing(self._clouds, size, names), profile_of(self._clouds))
+        size = size or settings.coarsening * (self.data.voxel_size or choose_voxel_size(self._clouds))
+        names = settings.features or choose_features(
+            self._clouds, self.data.sensor_frame, 0 if self.data.indoor else size
+        )
+        self._build(fit_preprocessing(self._clouds, size, names))
         if self._record and not self.data.published:
             self._keep_unseen(self._record.sketches)
 
-    def _build(self, preprocessing: features.Preprocessing, profile: Profile) -> None:
+    def _build(self, preprocessing: Preprocessing) -> None:
         earlier: Segmenter | None = getattr(self, "segmenter", None)
-        if earlier is None or earlier.preprocessing.channels != preprocessing.channels:
-            self.model = build_network(self.settings.model, preprocessing.channels, len(self.data.classes))
+        if earlier is None or earlier.preprocessing.features != preprocessing.features:
+            self.model = network_for(self.settings.model, preprocessing, self.data.classes)
+        profile = profile_of(self._clouds, preprocessing.for_surveys)
         self.segmenter = Segmenter(self.model, preprocessing, self.data.classes, profile)
 
     def _keep_unseen(self, sketches: Sequence[str], fingerprints: Sequence[str] = ()) -> None:
@@ -114,17 +118,17 @@ class SegmentTask(Task):
 
     def inherit(self, card: Mapping[str, Any], *, continuing: bool) -> None:
         """The weights keep their voxels, features and scaling, but for what this run's settings state."""
-        settings, stored = self.settings, update(features.Preprocessing(), card["preprocessing"])
+        settings, stored = self.settings, update(Preprocessing(), card["preprocessing"])
         preprocessing = replace(stored, voxel_size=settings.voxel_size or stored.voxel_size)
         if settings.features not in (None, stored.features):
-            preprocessing = features.fit_preprocessing(self._clouds, preprocessing.voxel_size, settings.features or ())
+            preprocessing = fit_preprocessing(self._clouds, preprocessing.voxel_size, settings.features or ())
         for cloud in self._clouds:
             preprocessing.fields_of(cloud)
         if continuing and "digest" not in card["training_data"] and not self.data.simulated:
             self._as_trained(card)
         if not continuing:
             preprocessing = _rescaled(preprocessing, self._clouds)
-        self._build(preprocessing, self.segmenter.profile)
+        self._build(preprocessing)
         self._keep_unseen(self.earlier_data.get("sketches", ()), self.earlier_data.get("fingerprints", ()))
 
     def _as_trained(self, card: Mapping[str, Any]) -> None:
@@ -134,7 +138,7 @@ class SegmentTask(Task):
             named = replace(self.settings.dataset, classes=dict(zip(classes.ids, classes.names, strict=True)))
             self.data = open_segmentation(self.settings.data, named)
             self.shares = class_shares(_survey(self.data.train), len(classes))
-            self.model = build_network(self.settings.model, self.segmenter.preprocessing.channels, len(classes))
+            self.model = network_for(self.settings.model, self.segmenter.preprocessing, classes)
         own = {scan.fingerprint for scan in self.data.train}
         if others := [each for each in trained_on(card, "fingerprints") if each not in own]:
             self.earlier_data = {"fingerprints": others}
@@ -158,7 +162,7 @@ class SegmentTask(Task):
         return Samples(len(scans), sampler, collate, lambda index: scans[index].name)
 
     def loss(self, batch: Batch, cursor: Cursor) -> dict[str, Loss]:
-        logits = self.model(SparseVoxels(batch.coords, batch.features)).logits
+        logits = self.model(SparseVoxels(batch.coords, batch.features), PointInput(batch.points, batch.rows)).logits
         weights = torch.tensor(np.maximum(self.shares, 1e-3) ** -self.settings.balance, dtype=torch.float32)
         # Patches are mostly of the class at their centre, so drawing them has favoured the rare classes enough.
         weights = weights.to(logits.device)[batch.labels].masked_fill(batch.patched, 1.0)
@@ -204,12 +208,12 @@ class SegmentTask(Task):
         return [prediction_scene(self.segmenter, scan.read(), scan.name, caption), *scores]
 
 
-def _rescaled(preprocessing: features.Preprocessing, clouds: Sequence[PointCloud]) -> features.Preprocessing:
+def _rescaled(preprocessing: Preprocessing, clouds: Sequence[PointCloud]) -> Preprocessing:
     """For data whose intensity is on another scale: standardised so that the weights get the values that they know."""
     if "intensity" not in preprocessing.features:
         return preprocessing
     column = preprocessing.columns()["intensity"].start
-    here = features.fit_preprocessing(clouds, preprocessing.voxel_size, ["intensity"]).mean[0]
+    here = fit_preprocessing(clouds, preprocessing.voxel_size, ["intensity"]).mean[0]
     gain = here / preprocessing.mean[column] if preprocessing.mean[column] > 0 else 0.0
     if gain <= 0 or 1 / OTHER_SCALE < gain < OTHER_SCALE:
         return preprocessing

@@ -1,0 +1,114 @@
+"""Height fields on a grid, fitted to scattered points by local planes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+_STIFFNESS = 0.02
+"""Holds a plane level, in cells squared, where its points lie along a line."""
+_PRIOR = 1e-4
+"""The weight that draws the field to zero where there are no points."""
+
+
+@dataclass(frozen=True)
+class Raster:
+    """Square cells over a rectangle, with a border of one cell."""
+
+    origin: np.ndarray
+    """(2,) the corner of cell (0, 0)."""
+    cell: float
+    shape: tuple[int, int]
+
+    @staticmethod
+    def over(bounds: np.ndarray, cell: float) -> "Raster":
+        """For (2, 2) lowest and highest x and y. Its lines lie on multiples of `cell`, whatever the bounds."""
+        first, last = np.floor(bounds / cell).astype(np.int64)
+        columns, rows = (last - first + 3).tolist()
+        return Raster((first - 1) * cell, cell, (columns, rows))
+
+    def cells(self, xy: np.ndarray) -> np.ndarray:
+        """(N,) the flat index of the cell of each of (N, 2) points."""
+        column = ((xy[:, 0] - self.origin[0]) / self.cell).astype(np.int64)
+        row = ((xy[:, 1] - self.origin[1]) / self.cell).astype(np.int64)
+        return column * self.shape[1] + row
+
+    def lowest(self, xy: np.ndarray, heights: np.ndarray) -> np.ndarray:
+        """The row of the lowest point in each cell that has any."""
+        cells = self.cells(xy)
+        floor = np.full(self.shape[0] * self.shape[1], np.inf)
+        np.minimum.at(floor, cells, heights)
+        rows = np.flatnonzero(heights == floor[cells])
+        chosen = np.full(len(floor), -1)
+        chosen[cells[rows]] = rows
+        return chosen[chosen >= 0]
+
+    def image(self, xy: np.ndarray, values: np.ndarray, empty: float) -> np.ndarray:
+        """The values of points that are each alone in their cell."""
+        image = np.full(self.shape, empty, np.float32)
+        image.ravel()[self.cells(xy)] = values
+        return image
+
+
+@dataclass(frozen=True)
+class HeightField:
+    raster: Raster
+    heights: np.ndarray
+    """At the cells' centres."""
+
+    def __call__(self, xy: np.ndarray) -> np.ndarray:
+        """(N,) bilinear heights at (N, 2) points."""
+        places = (xy - self.raster.origin).T / self.raster.cell - 0.5
+        return ndimage.map_coordinates(self.heights, places, np.float64, order=1, mode="nearest")
+
+    def added_to(self, coarse: "HeightField") -> "HeightField":
+        """The sum of two fields, on this one's raster."""
+        centres = (np.indices(self.raster.shape).reshape(2, -1).T + 0.5) * self.raster.cell + self.raster.origin
+        return HeightField(self.raster, self.heights + coarse(centres).reshape(self.raster.shape))
+
+
+def fit_planes(
+    raster: Raster, xy: np.ndarray, heights: np.ndarray, reach: float, weights: np.ndarray | None = None
+) -> HeightField:
+    """Moving least squares: at each cell, the plane through (N, 2) points under a Gaussian of `reach` cells.
+
+    Unlike a blur it follows a slope exactly, to the very edge of the points.
+    """
+    cells, count = raster.cells(xy), raster.shape[0] * raster.shape[1]
+    weights = np.ones(len(xy)) if weights is None else weights
+    x, y = (xy - raster.origin).T / raster.cell - 0.5
+
+    def blurred(values: np.ndarray) -> np.ndarray:
+        sums = np.bincount(cells, values, count).reshape(raster.shape)
+        return ndimage.gaussian_filter(sums, reach, mode="constant", truncate=3.0)
+
+    total = np.maximum(blurred(weights), 1e-12)
+    mean_x, mean_y, mean_z = (blurred(weights * each) / total for each in (x, y, heights))
+    xx = blurred(weights * x * x) / total - mean_x**2 + _STIFFNESS
+    yy = blurred(weights * y * y) / total - mean_y**2 + _STIFFNESS
+    xy_ = blurred(weights * x * y) / total - mean_x * mean_y
+    xz = blurred(weights * x * heights) / total - mean_x * mean_z
+    yz = blurred(weights * y * heights) / total - mean_y * mean_z
+    determinant = np.maximum(xx * yy - xy_**2, _STIFFNESS**2)
+    slope_x, slope_y = (xz * yy - yz * xy_) / determinant, (yz * xx - xz * xy_) / determinant
+    column, row = np.indices(raster.shape, sparse=True)
+    planes = mean_z + slope_x * (column - mean_x) + slope_y * (row - mean_y)
+    return HeightField(raster, planes * total / (total + _PRIOR / reach**2))
+
+
+def interpolate(bounds: np.ndarray, xy: np.ndarray, heights: np.ndarray, cell: float) -> HeightField:
+    """A field through (N, 2) points that bridges gaps of any size: each scale fits what the coarser ones left."""
+    size = cell
+    while size < np.ptp(bounds, axis=0).max() / 4:
+        size *= 3
+    field = HeightField(Raster.over(bounds, size), np.full((1, 1), np.median(heights)))
+    while size >= cell * 0.99:
+        raster = Raster.over(bounds, size)
+        residuals = heights - field(xy)
+        detail = fit_planes(raster, xy, residuals, 0.8)
+        # Far from its points a plane runs wild, so it counts only where they are near.
+        near = np.bincount(raster.cells(xy), minlength=raster.shape[0] * raster.shape[1]).reshape(raster.shape)
+        support = ndimage.gaussian_filter(np.minimum(near, 1.0), 0.8, mode="constant")
+        field = HeightField(raster, detail.heights * support / (support + 0.01)).added_to(field)
+        size /= 3
+    return field
