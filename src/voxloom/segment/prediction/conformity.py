@@ -29,7 +29,7 @@ OTHER_SCALE = 4.0
 """Intensity is on another scale if it is this many times larger or smaller."""
 _ISOLATED = 30.0
 """Points that are this many voxels apart show a network nothing."""
-_TALLER, _OTHER_SPACING, _FEW_IN_A_CELL = 1.4, 2.5, 5.0
+_LEEWAY, _OTHER_SPACING, _FEW_IN_A_CELL = 1.5, 2.5, 5.0
 _CELLS_ACROSS, _DOMINANT = 32, 2.0
 _TURNS: dict[str, tuple[tuple[int, int, int], tuple[int, int, int]]] = {
     "x": ((1, 2, 0), (1, 1, 1)),
@@ -198,19 +198,21 @@ def _check_survey(cloud: PointCloud, xyz: np.ndarray, trained: Profile, stated: 
     if trained.airborne:
         check_airborne(cloud, xyz)
     spacing, (densest, sparsest) = ground_spacing(xyz), trained.ground_spacings
-    height, tallest = stature(xyz, spacing), (trained.statures or (0, math.inf))[1]
+    height, (lowest, tallest) = stature(xyz, spacing), trained.statures or (0, math.inf)
     if stated.metres_per_unit is None and cloud.metres_per_unit == 1 and not cloud.metadata.get("crs"):
-        far_apart = len(xyz) > 1000 and spacing > _FEW_IN_A_CELL
-        if far_apart or (height > _TALLER * tallest and spacing * FOOT > densest / 2):
-            finding = f"points {point_spacing(xyz):.3g} apart" if far_apart else f"trees or buildings {height:.0f} high"
+        far_apart = len(xyz) > 1000 and spacing > max(_FEW_IN_A_CELL, 2 * sparsest)
+        fits_in_feet = densest / _LEEWAY < spacing * FOOT and height * FOOT > lowest / _LEEWAY
+        only_in_feet = height > _LEEWAY * tallest or 2 * sparsest < spacing < _LEEWAY * sparsest / FOOT
+        if far_apart or (fits_in_feet and only_in_feet):
             raise InputError(
-                f"{cloud.name} states no unit, and has {finding}, which is not like the metres that this model learnt "
-                "from. Give --metres-per-unit: foot, us-foot, a number such as 0.001, or 1 if it is in metres."
+                f"{cloud.name} states no unit. Its points lie {spacing:.2g} apart, and its trees or buildings are "
+                f"{height:.0f} high, which is unlike the metres that this model learnt from. Give --metres-per-unit: "
+                "foot, us-foot, a number such as 0.001, or 1 if it is in metres."
             )
     if len(xyz) > 1000 and not densest / _OTHER_SPACING < spacing < sparsest * _OTHER_SPACING:
         told = "%s has %.2g points a square metre, and this model learnt from %.2g to %.2g. Check the result."
         _log.warning(told, cloud.name, spacing**-2, sparsest**-2, densest**-2)
-    if height > 2 * _TALLER * tallest:
+    if height > 3 * tallest:
         told = "%s has trees or buildings of %.0f m, and this model learnt from up to %.0f m. Check the result."
         _log.warning(told, cloud.name, height, tallest)
 

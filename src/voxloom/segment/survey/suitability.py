@@ -88,13 +88,16 @@ def check_airborne(cloud: PointCloud, xyz: np.ndarray) -> None:
         level_floor = np.mean(np.abs(coarse.bottoms - np.median(coarse.bottoms)) < 0.05) > 0.7
         if level_floor and fine.counts[fine.spans > 1.8].sum() > 0.3 * len(sample):
             raise InputError(f"{cloud.name} has a level floor with walls or a ceiling, as rooms do. {_PURPOSE}")
-    water = _columns(sample, 5.0)
-    if (
-        len(water.counts) > 30
-        and np.ptp(np.quantile(water.bottoms, [0.05, 0.95])) < 0.25
-        and np.quantile(water.spans, 0.98) < 0.6
-    ):
+    if _is_water(_columns(sample, 5.0)):
         raise InputError(
             f"{cloud.name} is one level sheet with nothing on it, and this model cannot tell water from ground. Give "
             "its points the class 9 if it is water, or join it to a tile that has land."
         )
+
+
+def _is_water(columns: _Columns) -> bool:
+    """Bare, and dead level; or nearly level, and answering only here and there, which a field does not."""
+    if len(columns.counts) < 30 or np.quantile(columns.spans, 0.98) > 0.8:
+        return False
+    tides, (few, many) = np.ptp(np.quantile(columns.bottoms, [0.05, 0.95])), np.quantile(columns.counts, [0.3, 0.9])
+    return bool(tides < 0.1 or (tides < 1.0 and many > 2.8 * few))
