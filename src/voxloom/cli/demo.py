@@ -9,6 +9,7 @@ from voxloom.lazy import resolve
 # Each module has `demo(out)`, which writes `out / "report.html"` and returns what to print.
 # Its `OUTPUTS` is a pattern for the other files that it writes there, outside run folders.
 DEMOS = {
+    "aerial": "voxloom.segment.survey.demo",
     "segment": "voxloom.segment.demo",
     "label": "voxloom.label.demo",
     "register": "voxloom.register.demo",

@@ -24,6 +24,7 @@ COMMANDS = {
     "train": "train a preset, a YAML file or your own task; the same command resumes",
     "evaluate": "score a model on held-out data",
     "segment": "label every point of some scans",
+    "raster": "make terrain, surface and canopy rasters from a classified survey",
     "label": "choose regions to label, merge them back, or simulate that loop",
     "register": "find the pose between two scans",
     "reconstruct": "make a mesh from posed images",

@@ -8,11 +8,23 @@ from voxloom.cli.flags import AXES, given
 
 def add_scan_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("what a segmentation model must know, where the scans do not say")
-    group.add_argument(
-        "--metres-per-unit", type=_metres_per_unit, metavar="NUMBER|foot|us-foot", help="or two, across and up: 1,foot"
-    )
+    add_unit_flag(group)
     group.add_argument("--up", choices=AXES, help="the vertical axis, such as y, or --up=-y")
     group.add_argument("--scanner", type=float, nargs=3, metavar=("X", "Y", "Z"), help="for a model of single sweeps")
+
+
+def add_unit_flag(parser: Any) -> None:
+    text = "the files' unit, if they do not state it rightly; or two, across and up: 1,foot"
+    parser.add_argument("--metres-per-unit", type=_metres_per_unit, metavar="NUMBER|foot|us-foot", help=text)
+
+
+def add_worker_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("for many files")
+    group.add_argument("--jobs", type=int, metavar="N", help="worker processes on this machine (default: 1)")
+    group.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler whose workers see the same files")
+    group.add_argument(
+        "--keep-going", action="store_true", help="do the good files, name the bad ones, and exit with 2"
+    )
 
 
 def _metres_per_unit(text: str) -> float | tuple[float, ...]:
@@ -32,6 +44,8 @@ def open_segmenter(arguments: argparse.Namespace) -> Any:
     if not arguments.model:
         require(not stated, "--metres-per-unit, --up and --scanner are for a segmentation model. Add --model MODEL.")
         return None
-    model = open_model(arguments.model, *SEGMENTERS)[0]
-    model.stated = Stated(**stated)
+    model = open_model(arguments.model, *SEGMENTERS, device=getattr(arguments, "device", None))[0]
+    model.stated = Stated(
+        **{name: tuple(value) if isinstance(value, list) else value for name, value in stated.items()}
+    )
     return model

@@ -1,11 +1,13 @@
 """Label scans. Every row and field is kept, and `prediction` is added: a class index, or -1 for an invalid point."""
 
 import argparse
+import time
+from dataclasses import fields
 from pathlib import Path
 
 from voxloom.cli.columns import add_columns_flag
 from voxloom.cli.flags import MODEL_HELP, add_overwrite_flag, given
-from voxloom.cli.scan_flags import add_scan_flags, open_segmenter
+from voxloom.cli.scan_flags import add_scan_flags, add_worker_flags, open_segmenter
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +23,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="a producer's ASPRS classes that stay, or none (default: those that the model does not give)",
     )
     parser.add_argument("--confidence", action="store_true", help="add the probability of each point's label")
+    parser.add_argument("--height-above-ground", action="store_true", help="add that field, as HeightAboveGround")
+    parser.add_argument("--device", metavar="cpu|cuda", help="where the network runs (default: a GPU if there is one)")
+    parser.add_argument("--separate", action="store_true", help="never take two files for neighbours")
+    add_worker_flags(parser)
     add_columns_flag(parser)
     add_overwrite_flag(parser)
     add_scan_flags(parser)
@@ -38,17 +44,33 @@ def _class_numbers(text: str) -> list[int]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from voxloom.engine.model_file import locate_model
-    from voxloom.io.files import refuse_overwrite
-    from voxloom.segment.survey.files import Labelling, label_files, plan_outputs
+    from voxloom.errors import InputError
+    from voxloom.segment.survey.command import Delivery, segment_files
+    from voxloom.segment.survey.files import Labelling
+    from voxloom.segment.survey.record import class_names, totals
 
-    jobs = plan_outputs(arguments.scans, arguments.out, overwrite=arguments.overwrite, format=arguments.format)
-    model = open_segmenter(arguments)
-    refuse_overwrite(arguments.out, [locate_model(arguments.model)])
-    totals = label_files(
-        model, jobs, Labelling(**given(arguments, "columns", "tile_voxels", "keep_classes", "confidence", "overwrite"))
+    model, started = open_segmenter(arguments), time.monotonic()
+    columns = arguments.columns and tuple(arguments.columns)
+    options = Labelling(
+        columns=columns, **given(arguments, "tile_voxels", "keep_classes", "confidence", "height_above_ground")
     )
-    for (index, name), count in zip([*enumerate(model.classes.names), (-1, "unlabelled")], totals, strict=True):
-        if count:
-            print(f"{index:>4}  {count:>12,}  {name}")
-    print(f"Wrote {jobs[0][1] if len(jobs) == 1 else f'{len(jobs)} files in {arguments.out}'}")
+    delivery = Delivery(**given(arguments, *(each.name for each in fields(Delivery))))
+    items, page = segment_files(model, arguments.model, arguments.scans, arguments.out, options, delivery)
+    counts = totals(items)
+    for index, (number, name) in enumerate([*class_names(model).items(), (-1, "unlabelled")]):
+        if counts[number]:
+            print(f"{number if model.profile.airborne or number < 0 else index:>4}  {counts[number]:>12,}  {name}")
+    errors = [item.outcome.error for item in items if item.outcome and item.outcome.error]
+    new = [item for item in items if item.outcome and not item.outcome.error and not item.outcome.earlier]
+    if len(items) == len(new) == 1:
+        print(f"Wrote {arguments.out / items[0].out.name if arguments.out.is_dir() else arguments.out}")
+    else:
+        speed = totals(new).total() / (time.monotonic() - started)
+        print(f"Wrote {len(new)} files in {arguments.out}" + (f", at {speed:,.0f} points a second" if new else ""))
+    if earlier := len(items) - len(new) - len(errors):
+        print(f"{earlier} were up to date")
+    if page:
+        print(f"See {page}")
+    if errors:
+        failed = ", ".join(item.scan.name for item in items if item.outcome and item.outcome.error)
+        raise InputError("\n".join([f"{len(errors)} of {len(items)} files failed: {failed}.", *dict.fromkeys(errors)]))

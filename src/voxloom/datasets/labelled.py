@@ -148,6 +148,8 @@ class DatasetSettings:
     """Whether a person has checked every prediction in files that `segment` wrote, so that all count as labels."""
     holdout: float = 0.2
     """The share of the files, or of a single file's points, that validates where there is no `val` folder."""
+    most_points: int | None = 10_000_000
+    """A LAS or LAZ file with more is read in blocks, each of which counts as a file."""
     columns: tuple[str, ...] | None = None
     """The names of all the columns of tables, `.npy` or `.bin` files that have no header."""
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
+from voxloom.io.columns import blocks
 from voxloom.io.fields import ORIGINAL_CLASSES, could_be_labels, field_named, is_asprs
 
 PREDICTION, PREDICTION_ID, CLASSIFICATION, CORRECTED = "prediction", "prediction_id", "classification", "corrected"
@@ -123,5 +124,5 @@ def _original(cloud: PointCloud) -> np.ndarray:
 
 
 def _sum(labels: np.ndarray) -> int:
-    values = labels.astype(np.int64) + 2
-    return int((values * values * 40503 + values * 2654435761).sum() % 2**32)
+    parts = (labels[rows].astype(np.int64) + 2 for rows in blocks(len(labels)))
+    return sum(int((values * values * 40503 + values * 2654435761).sum()) for values in parts) % 2**32

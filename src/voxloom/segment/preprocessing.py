@@ -71,7 +71,9 @@ class Preprocessing:
         fields, spans = self.fields_of(cloud), self.columns()
         xyz, units, valid = cloud.xyz, cloud.unit_lengths, np.flatnonzero(cloud.valid)
         block = self.voxel_size * max(2**STAGES, _GROUND_CELL)
-        middle = np.median(xyz[valid[:: len(valid) // 1000 + 1]] * units, axis=0) if len(valid) else np.zeros(3)
+        # A survey's labels depend on the origin, which must not then depend on the order of its points.
+        sample = valid if self.for_surveys else valid[:: len(valid) // 1000 + 1]
+        middle = np.array([np.median(axis[sample]) if len(valid) else 0 for axis in xyz.T]) * units
         local = np.empty((len(valid), 3), np.float32)
         values = np.empty((len(valid), sum(_WIDTHS.get(name, 1) for name in self.features)), np.float32)
         for part in blocks(len(valid)):

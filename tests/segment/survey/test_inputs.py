@@ -44,7 +44,7 @@ def test_a_plane_is_carried_across_a_gap():
 
 def test_vegetation_is_split_by_its_height_above_a_slope():
     xyz, heights = hillside(0.5)
-    classes = delivered_classes(xyz, np.select([heights == 0, heights == 9], [2, 6], 5))
+    classes = delivered_classes(xyz, np.select([heights == 0, heights == 9], [2, 6], 5))[0]
     for expected, low, high in ((2, -1, 0.1), (3, 0.1, 0.45), (4, 0.55, 1.45), (5, 1.55, 8), (6, 8, 10)):
         assert set(classes[(heights > low) & (heights < high)]) == {expected}
 

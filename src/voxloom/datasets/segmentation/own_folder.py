@@ -13,13 +13,23 @@ import numpy as np
 
 from voxloom.datasets.fingerprints import cloud_fingerprint, side_mark
 from voxloom.datasets.labelled import IGNORED, DatasetSettings, LabelledCloud, Scan, SegmentationData
-from voxloom.datasets.segmentation.own_labels import NoLabelsError, Value, find_classes, read_file_labels
+from voxloom.datasets.segmentation.own_labels import (
+    FileLabels,
+    NoLabelsError,
+    Value,
+    find_classes,
+    read_file_labels,
+    sidecar_of,
+)
 from voxloom.datasets.sources import TEST_FOLDERS, VALIDATION_FOLDERS, held_out_count
 from voxloom.errors import InputError
 from voxloom.io.files import subfolders
+from voxloom.io.formats.las import checked_header
 from voxloom.io.hub import MODEL_NAME
 from voxloom.io.points import READERS, list_clouds
-from voxloom.io.predictions import UNCLASSIFIED
+from voxloom.io.predictions import PREDICTION, UNCLASSIFIED
+from voxloom.io.survey.blocks import MOST_POINTS, Block, cut_into_blocks
+from voxloom.io.survey.index import index_tile, is_streamed
 from voxloom.progress import track
 
 _log = logging.getLogger(__name__)
@@ -42,9 +52,41 @@ class _Facts(NamedTuple):
     guessed_by: str | None
 
 
+class _Source(NamedTuple):
+    """A file, or one block of a file that is too large to hold."""
+
+    file: Path
+    block: Block | None = None
+    number: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}{self.place}"
+
+    @property
+    def place(self) -> str:
+        return f", block {self.number}" if self.block else ""
+
+    def read(self, settings: DatasetSettings) -> FileLabels:
+        return read_file_labels(self.file, settings, self.block.read(None).cloud if self.block else None)
+
+
+def _sources(files: list[Path], settings: DatasetSettings) -> list[_Source]:
+    sources = []
+    for file in files:
+        header = checked_header(file) if is_streamed(file) and settings.most_points else None
+        large = header and header.point_count > (settings.most_points or 0)
+        # Labels beside a file, and corrections among its predictions, can be read only with all of it.
+        if header and large and not sidecar_of(file) and PREDICTION not in header.point_format.dimension_names:
+            blocks = cut_into_blocks([index_tile(file)], min(MOST_POINTS, settings.most_points or 0))
+            sources += [_Source(file, replace(block, margin=0), number) for number, block in enumerate(blocks, 1)]
+        else:
+            sources.append(_Source(file))
+    return sources
+
+
 def open_own_folder(path: Path, settings: DatasetSettings) -> SegmentationData:
     """Clouds in `train/` and `val/`; or all together, of which the last ones validate; or one, cut in two."""
-    train, validation = _find_files(path)
+    train, validation = (_sources(files, settings) for files in _find_files(path))
     if not train and not validation:
         raise InputError(f"{path} holds no clouds ({', '.join(READERS)}) and no known dataset layout. Check --data.")
     folder = path if path.is_dir() else path.parent
@@ -55,14 +97,14 @@ def open_own_folder(path: Path, settings: DatasetSettings) -> SegmentationData:
     alike = Counter(points for points, _ in {(each.points, each.labelling) for each in facts.values()})
     sizes: dict[str, np.ndarray] = {}
 
-    def scan(file: Path) -> Scan:
-        found, name = facts[file], file.relative_to(folder).as_posix()
+    def scan(source: _Source) -> Scan:
+        found, name = facts[source], source.file.relative_to(folder).as_posix() + source.place
         known = {value: count for value, count in found.counts.items() if value in label_of}
         sizes[name] = np.bincount([label_of[value] for value in known], list(known.values()), len(classes))
         fingerprint = f"{found.points}-{found.labelling}" if alike[found.points] > 1 else found.points
         return Scan(
             name,
-            functools.partial(_read, file, settings, label_of),
+            functools.partial(_read, source, settings, label_of),
             fingerprint,
             guessed_by=None if settings.checked else found.guessed_by,
         )
@@ -99,29 +141,29 @@ def _clouds_under(folder: Path, visited: set[Path]) -> Iterator[Path]:
             yield from _clouds_under(inner, visited)
 
 
-def _survey(files: list[Path], settings: DatasetSettings) -> dict[Path, _Facts]:
+def _survey(sources: list[_Source], settings: DatasetSettings) -> dict[_Source, _Facts]:
     """A bad file is found now, not while training."""
-    facts, sources, depth = {}, set(), min(len(file.parts) for file in files)
-    for file in track(files, "Finding classes"):
+    facts, fields, depth = {}, set(), min(len(source.file.parts) for source in sources)
+    for source in track(sources, "Finding classes"):
         try:
-            found = read_file_labels(file, settings)
+            found = source.read(settings)
         except NoLabelsError:
-            if len(file.parts) == depth:  # Deeper ones are what a project keeps beside its data.
+            if len(source.file.parts) == depth:  # Deeper ones are what a project keeps beside its data.
                 raise
-            _log.info("Passing over %s, which has no labels.", file)
+            _log.info("Passing over %s, which has no labels.", source)
             continue
         labels = found.values[found.cloud.valid]
         values, numbers = np.unique(labels, return_counts=True)
         labelling = hashlib.sha256(np.searchsorted(values, labels).astype("<u2").data).hexdigest()[:8]
         counts = Counter(dict(zip(values.tolist(), numbers.tolist(), strict=True)))
-        facts[file] = _Facts(counts, found.asprs, cloud_fingerprint(found.cloud), labelling, found.guessed_by)
-        sources.add(found.source)
+        facts[source] = _Facts(counts, found.asprs, cloud_fingerprint(found.cloud), labelling, found.guessed_by)
+        fields.add(found.source)
     if settings.label_field is None:
-        _log.info("The labels are read from %s.", " and ".join(sorted(sources)))
+        _log.info("The labels are read from %s.", " and ".join(sorted(fields)))
     return facts
 
 
-def _with_labels(facts: dict[Path, _Facts], path: Path) -> dict[Path, _Facts]:
+def _with_labels(facts: dict[_Source, _Facts], path: Path) -> dict[_Source, _Facts]:
     """Without the files that have no labels, and those of which a corrected version is among them."""
     corrected = {each.points for each in facts.values() if each.guessed_by is not None}
     kept = {}
@@ -141,8 +183,8 @@ def _with_labels(facts: dict[Path, _Facts], path: Path) -> dict[Path, _Facts]:
     return kept
 
 
-def _read(file: Path, settings: DatasetSettings, label_of: Mapping[Value, int]) -> LabelledCloud:
-    found = read_file_labels(file, settings)
+def _read(source: _Source, settings: DatasetSettings, label_of: Mapping[Value, int]) -> LabelledCloud:
+    found = source.read(settings)
     values = np.unique(found.values)
     labels = np.array([label_of.get(value, IGNORED) for value in values.tolist()], np.int64)
     return LabelledCloud(found.cloud, labels[np.searchsorted(values, found.values)])

@@ -58,9 +58,9 @@ class FileLabels(NamedTuple):
     """The model whose predictions a person corrected to make them; "" if it is not known."""
 
 
-def read_file_labels(file: Path, settings: DatasetSettings) -> FileLabels:
-    """A cloud and the labels that its user sees. A prediction is one only once a person has been over the file."""
-    cloud = read_points(file, columns=settings.columns)
+def read_file_labels(file: Path, settings: DatasetSettings, part: PointCloud | None = None) -> FileLabels:
+    """A file, or a `part` of it, and the labels that its user sees. A prediction is one only once it is reviewed."""
+    cloud = read_points(file, columns=settings.columns) if part is None else part
     if (found := _labels_beside_predictions(file, cloud, settings)) is not None:
         return found
     field = _choose_field(file, cloud, settings)
@@ -95,9 +95,17 @@ def _labels_beside_predictions(file: Path, cloud: PointCloud, settings: DatasetS
             f"{file} has been through `voxloom segment` and has lost its field `{PREDICTION}`, so its classes may be "
             f"a model's or yours. Name the true ones, as in --dataset.label-field {example}."
         )
-    if found is None and other is None and not named and not _sidecar(file) and numbers(cloud, PREDICTION) is not None:
+    if (
+        found is None
+        and other is None
+        and not named
+        and not sidecar_of(file)
+        and numbers(cloud, PREDICTION) is not None
+    ):
         found = Labels(np.full(len(cloud), IGNORED), reviewed=False)
-    if found is None or (not found.reviewed and not named and (_sidecar(file) or plain_name(other or field) != field)):
+    if found is None or (
+        not found.reviewed and not named and (sidecar_of(file) or plain_name(other or field) != field)
+    ):
         return None
     model = cloud.metadata["provenance"].model if "provenance" in cloud.metadata else ""
     labelled = (other, field_named(bare, CLASSIFICATION))
@@ -114,7 +122,7 @@ def refuse_predictions(label_file: Path) -> None:
 
 def _choose_field(file: Path, cloud: PointCloud, settings: DatasetSettings) -> str | None:
     """The field that holds a cloud's labels; None where a file beside it does."""
-    if settings.label_field is None and _sidecar(file):
+    if settings.label_field is None and sidecar_of(file):
         return None
     field = field_named(cloud, settings.label_field) if settings.label_field else find_label_field(cloud)
     if field is None and settings.label_field is None and cloud.metadata.get("headerless") and cloud.fields:
@@ -131,13 +139,13 @@ def _choose_field(file: Path, cloud: PointCloud, settings: DatasetSettings) -> s
     return field
 
 
-def _sidecar(file: Path) -> Path | None:
+def sidecar_of(file: Path) -> Path | None:
     return next((each for each in map(file.with_suffix, _SIDECARS) if each.exists()), None)
 
 
 def _take_labels(file: Path, cloud: PointCloud, field: str | None) -> tuple[PointCloud, np.ndarray]:
     """The cloud without its labels, which no model may read, and their (N,) values: int64 or text."""
-    sidecar = None if field else _sidecar(file)
+    sidecar = None if field else sidecar_of(file)
     if sidecar is None:
         values = cloud.fields[field or ""]
         cloud = replace(cloud, fields={name: each for name, each in cloud.fields.items() if name != field})

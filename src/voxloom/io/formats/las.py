@@ -30,8 +30,14 @@ _FIRST_PROCESS = os.getpid()
 _DOUBLES_RECORD = 34736
 
 
-def read_las(path: Path) -> PointCloud:
-    """Every point with every dimension, under laspy's names."""
+def checked_header(path: Path) -> Any:
+    """laspy's header of a file whose size fits it."""
+    with _opened(path) as reader:
+        return reader.header
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     import laspy
 
     _check_header(path)
@@ -39,13 +45,24 @@ def read_las(path: Path) -> PointCloud:
         header = reader.header
         _check_count(path, header)
         reader.laz_backend = laz_backend(header.are_points_compressed and _has_small_chunks(path, header))
-        xyz, colors, fields = _read_points(path, reader)
+        yield reader
+
+
+def read_las(path: Path, rows: slice | None = None) -> PointCloud:
+    """Every point, or a run of them, with every dimension, under laspy's names."""
+    with _opened(path) as reader:
+        header = reader.header
+        start, stop, _ = (rows or slice(None)).indices(header.point_count)
+        check_limit("points", stop - start, path)
+        if start:
+            reader.seek(start)
+        xyz, colors, fields = _read_points(path, reader, stop - start)
     records = [*header.vlrs, *(header.evlrs or ())]
     own = [each.record_data for each in records if (each.user_id, each.record_id) == NOTES_RECORD]
     notes = decode(b"\n".join(own)).splitlines()
     if MISSING_NOTE in notes:
         xyz[fields["withheld"] != 0] = np.nan
-    metadata: dict[str, Any] = {"las_header": header}
+    metadata: dict[str, Any] = {"las_header": header, "source": str(path)}
     if colors is not None:
         top = 255 if 0 < colors.max(initial=0) <= 255 else 65535  # Against the standard, 8-bit colours are common.
         metadata["color_top"] = top
@@ -98,7 +115,6 @@ def _check_count(path: Path, header: Any) -> None:
                 raise InputError(
                     f"{path} promises {count} points of {record} bytes, but its {size} bytes hold {held}. {fix}"
                 )
-    check_limit("points", count, path)
 
 
 def laz_backend(parallel: bool) -> Any:
@@ -142,11 +158,11 @@ def _has_small_chunks(path: Path, header: Any) -> bool:
     return len(chunks) > 1 and largest <= CHUNK
 
 
-def _read_points(path: Path, reader: Any) -> tuple[np.ndarray, np.ndarray | None, dict[str, np.ndarray]]:
+def _read_points(path: Path, reader: Any, count: int) -> tuple[np.ndarray, np.ndarray | None, dict[str, np.ndarray]]:
     """Read in chunks, so that the packed records are never all in memory beside the columns."""
     import laspy
 
-    header, count = reader.header, reader.header.point_count
+    header = reader.header
     empty = laspy.ScaleAwarePointRecord.zeros(1, header=header)
     names = [name for name in header.point_format.dimension_names if name not in (*"XYZ", *RGB)]
     examples = {name: np.asarray(empty[name]) for name in names}

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 import logging
 import math
 import struct
@@ -37,7 +38,6 @@ def write_laz(path: Path, cloud: PointCloud) -> list[str]:
 
 def write_las(path: Path, cloud: PointCloud, *, compress: bool = False) -> list[str]:
     """Fields go into the standard dimensions where they fit, and into extra bytes otherwise. Returns what was lost."""
-    import laspy
 
     header, layout = _new_header(cloud), Layout()
     missing = _rows_without_a_place(cloud)
@@ -51,18 +51,40 @@ def write_las(path: Path, cloud: PointCloud, *, compress: bool = False) -> list[
         notes += [] if (withheld & ~missing).any() else [MISSING_NOTE]
         layout.columns["withheld"] = withheld | missing
     header.scales, header.offsets = _choose_grid(cloud, xyz[~missing] if missing.any() else xyz)
+    with _writer(path, header, notes, compress) as writer:
+        for rows in blocks(len(cloud), CHUNK):
+            placed = np.where(missing[rows, None], stand_in, xyz[rows])
+            writer.write_points(_records(header, cloud, layout, placed, rows))
+    return layout.lost
+
+
+def write_las_parts(path: Path, parts: Iterator[PointCloud], *, compress: bool) -> None:
+    """Runs of rows from one LAS file, which have the same fields, on that file's grid. The first gives the header."""
+
+    first = next(parts)
+    header, layout, source = _new_header(first), Layout(), first.metadata["las_header"]
+    _place_fields(header, first, layout)
+    header.scales, header.offsets = source.scales, source.offsets
+    with _writer(path, header, write_notes(first, layout.renamed), compress) as writer:
+        for part in itertools.chain([first], parts):
+            _place_fields(_new_header(part), part, layout := Layout())
+            placed = np.where(np.isfinite(part.xyz), part.xyz, source.mins)
+            writer.write_points(_records(header, part, layout, placed, slice(None)))
+
+
+@contextlib.contextmanager
+def _writer(path: Path, header: Any, notes: list[str], compress: bool) -> Iterator[Any]:
+    import laspy
+
     if notes:
         content = "\n".join(notes).encode()[:_LARGEST_RECORD]
         header.vlrs.append(laspy.VLR(*NOTES_RECORD, "Names and units", content))
     later = [each for each in header.evlrs or () if each.user_id not in _STALE_RECORDS]
     options = {"laz_backend": laz_backend(parallel=True), "closefd": False, "encoding_errors": "replace"}
     with _opened(path) as file, laspy.LasWriter(file, header, do_compress=compress, **options) as writer:
-        for rows in blocks(len(cloud), CHUNK):
-            placed = np.where(missing[rows, None], stand_in, xyz[rows])
-            writer.write_points(_records(header, cloud, layout, placed, rows))
+        yield writer
         if later:
             writer.write_evlrs(laspy.vlrs.vlrlist.VLRList(later))
-    return layout.lost
 
 
 @contextlib.contextmanager

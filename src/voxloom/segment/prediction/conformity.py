@@ -14,7 +14,7 @@ from voxloom.geometry.cloud import PointCloud
 from voxloom.io.fields import find_field
 from voxloom.ops.spatial import point_spacing, without_strays
 from voxloom.segment.preprocessing import DISPENSABLE, GEOMETRIC, Preprocessing, position_feature
-from voxloom.segment.survey.suitability import check_airborne, check_not_degrees, check_upright, stature
+from voxloom.segment.survey.suitability import check_airborne, check_not_degrees, check_upright, is_water, stature
 from voxloom.segment.terrain import ground_spacing
 
 _log = logging.getLogger(__name__)
@@ -135,6 +135,18 @@ def conform(cloud: PointCloud, preprocessing: Preprocessing, trained: Profile, s
     return _with_usual_fields(cloud, preprocessing)
 
 
+def conform_part(cloud: PointCloud, preprocessing: Preprocessing, trained: Profile, stated: Stated) -> PointCloud:
+    """`conform` for a block of an upright survey that has passed it elsewhere."""
+    cloud = _placed(cloud, stated.metres_per_unit, None)
+    if trained.airborne and cloud.valid.any() and is_water(cloud.valid_metres()):
+        _log.warning("%s has a stretch that seems to be open water, which is classified as ground.", cloud.name)
+    return _with_usual_fields(cloud, preprocessing) if cloud.valid.any() else cloud
+
+
+def states_unit(cloud: PointCloud, stated: Stated) -> bool:
+    return stated.metres_per_unit is not None or bool((cloud.unit_lengths != 1).any() or cloud.metadata.get("crs"))
+
+
 def _placed(cloud: PointCloud, unit: float | tuple[float, float] | None, scanner: Sequence[float] | None) -> PointCloud:
     if unit is not None:
         across, up = np.broadcast_to(unit, 2).tolist()
@@ -199,7 +211,7 @@ def _check_survey(cloud: PointCloud, xyz: np.ndarray, trained: Profile, stated: 
         check_airborne(cloud, xyz)
     spacing, (densest, sparsest) = ground_spacing(xyz), trained.ground_spacings
     height, (lowest, tallest) = stature(xyz, spacing), trained.statures or (0, math.inf)
-    if stated.metres_per_unit is None and cloud.metres_per_unit == 1 and not cloud.metadata.get("crs"):
+    if not states_unit(cloud, stated):
         far_apart = len(xyz) > 1000 and spacing > max(_FEW_IN_A_CELL, 2 * sparsest)
         fits_in_feet = densest / _LEEWAY < spacing * FOOT and height * FOOT > lowest / _LEEWAY
         only_in_feet = height > _LEEWAY * tallest or 2 * sparsest < spacing < _LEEWAY * sparsest / FOOT

@@ -16,9 +16,10 @@ from voxloom.geometry.cloud import PointCloud, as_cloud
 from voxloom.geometry.voxels import SparseVoxels
 from voxloom.progress import progress
 from voxloom.segment.backbones.minkunet import MinkUNet, NetworkSettings, Output, PointInput, build_network
-from voxloom.segment.prediction.conformity import Axis, Profile, Stated, conform
+from voxloom.segment.prediction.conformity import Axis, Profile, Stated, conform, conform_part, states_unit
 from voxloom.segment.prediction.tiles import Tile, cut_into_tiles
 from voxloom.segment.preprocessing import Points, Preprocessing
+from voxloom.segment.survey.suitability import check_not_a_town_in_feet
 
 _WORTH_A_BAR = 300_000
 _MARGIN_PER_BLOCK = 32
@@ -41,9 +42,13 @@ class Segmenter:
         """Identifies the weights, in the files that they label."""
         return checksum(self.network.state_dict())
 
-    def conform(self, cloud: PointCloud, stated: Stated | None = None) -> PointCloud:
+    def conform(self, cloud: PointCloud, stated: Stated | None = None, *, strict: bool = True) -> PointCloud:
         """A cloud in the unit, frame and scale of the training data. One that cannot be brought to them is refused."""
-        return conform(cloud, self.preprocessing, self.profile, stated or self.stated)
+        stated = stated or self.stated
+        cloud = (conform if strict else conform_part)(cloud, self.preprocessing, self.profile, stated)
+        if strict and self.profile.airborne and not states_unit(cloud, stated):
+            check_not_a_town_in_feet(cloud, self.classify, self.classes.names.index("building"))
+        return cloud
 
     def predict(
         self,

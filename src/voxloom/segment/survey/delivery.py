@@ -16,16 +16,18 @@ _LOFTY, _ABOVE_TREES = 15.0, 125.0
 _COMPANIONS = 3
 
 
-def delivered_classes(xyz: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """(N,) ASPRS classes, for (N, 3) finite points in metres whose `classes` are 2, 5 or 6."""
-    delivered, spacing = classes.copy(), ground_spacing(xyz)
+def delivered_classes(xyz: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(N,) ASPRS classes and heights above the ground, for (N, 3) points in metres with `classes` of 2, 5 or 6."""
+    delivered, heights, spacing = classes.copy(), np.full(len(xyz), np.nan, np.float32), ground_spacing(xyz)
     for rows, own in squares(xyz):
         if (classes[rows] == GROUND).any():
-            delivered[rows[own]] = _refined(xyz[rows], classes[rows], spacing)[own]
-    return delivered
+            delivered[rows[own]], heights[rows[own]] = (
+                each[own] for each in _refined(xyz[rows], classes[rows], spacing)
+            )
+    return delivered, heights
 
 
-def _refined(xyz: np.ndarray, classes: np.ndarray, spacing: float) -> np.ndarray:
+def _refined(xyz: np.ndarray, classes: np.ndarray, spacing: float) -> tuple[np.ndarray, np.ndarray]:
     xy, cell = xyz[:, :2].copy(), float(np.clip(round(1.5 * spacing), 1, 3))
     bounds = np.array([xy.min(axis=0), xy.max(axis=0)])
     raster, ground = Raster.over(bounds, cell), np.flatnonzero(classes == GROUND)
@@ -37,7 +39,7 @@ def _refined(xyz: np.ndarray, classes: np.ndarray, spacing: float) -> np.ndarray
     heights = z - interpolate(bounds, xy[seeds], z[seeds], cell)(xy)
     by_height = LOW_VEGETATION + np.digitize(heights, _VEGETATION_HEIGHTS)
     high = _aloft(xyz, heights, spacing) | ((heights > _ABOVE_TREES) & (classes == HIGH_VEGETATION))
-    return np.select([low, high, classes == HIGH_VEGETATION], [LOW_NOISE, HIGH_NOISE, by_height], classes)
+    return np.select([low, high, classes == HIGH_VEGETATION], [LOW_NOISE, HIGH_NOISE, by_height], classes), heights
 
 
 def _below(raster: Raster, xy: np.ndarray, z: np.ndarray, ground: np.ndarray, depth: float) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Whether a cloud is a survey from the air, upright and in metres, judged by its shape alone."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,9 +9,11 @@ import numpy as np
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
 from voxloom.segment.preprocessing import echoes
+from voxloom.segment.terrain import find_terrain, ground_spacing
 
 _SAMPLE = 400_000
 _SMALLEST_AREA, _ROOM_HEIGHT, _SWEEP_WIDTH = 150.0, 6.5, 500.0
+_LOWEST_IN_FEET, _MOST_LOW_IN_FEET, _TRIED = 17.0, 0.12, 60_000
 _PURPOSE = (
     "This model is for airborne LiDAR and drone surveys. For other scans, train one on your own: "
     "voxloom train minkunet-small --data FOLDER."
@@ -88,16 +92,49 @@ def check_airborne(cloud: PointCloud, xyz: np.ndarray) -> None:
         level_floor = np.mean(np.abs(coarse.bottoms - np.median(coarse.bottoms)) < 0.05) > 0.7
         if level_floor and fine.counts[fine.spans > 1.8].sum() > 0.3 * len(sample):
             raise InputError(f"{cloud.name} has a level floor with walls or a ceiling, as rooms do. {_PURPOSE}")
-    if _is_water(_columns(sample, 5.0)):
+    if is_water(sample):
         raise InputError(
             f"{cloud.name} is one level sheet with nothing on it, and this model cannot tell water from ground. Give "
             "its points the class 9 if it is water, or join it to a tile that has land."
         )
 
 
-def _is_water(columns: _Columns) -> bool:
+def is_water(xyz: np.ndarray) -> bool:
     """Bare, and dead level; or nearly level, and answering only here and there, which a field does not."""
+    columns = _columns(xyz[_thinned(len(xyz))], 5.0)
     if len(columns.counts) < 30 or np.quantile(columns.spans, 0.98) > 0.8:
         return False
     tides, (few, many) = np.ptp(np.quantile(columns.bottoms, [0.05, 0.95])), np.quantile(columns.counts, [0.3, 0.9])
     return bool(tides < 0.1 or (tides < 1.0 and many > 2.8 * few))
+
+
+def check_not_a_town_in_feet(
+    cloud: PointCloud, classify: Callable[[PointCloud], tuple[np.ndarray, np.ndarray]], building: int
+) -> None:
+    """Low houses in feet are as high as a city in metres. But they lack anything of a car's height, and puzzle a model.
+
+    Args:
+        cloud: One that states no unit.
+        classify: Gives a cloud's labels and their probabilities.
+        building: That class's label.
+    """
+    xyz = cloud.valid_metres()
+    if len(xyz) < 1000 or stature(xyz, ground_spacing(xyz)) < _LOWEST_IN_FEET:
+        return
+    distances = np.abs(xyz[:, :2] - np.median(xyz[:, :2], axis=0)).max(axis=1)
+    nearest = np.sort(np.argsort(distances)[:_TRIED])
+    middle, xyz = cloud.select(np.flatnonzero(cloud.valid)[nearest]), xyz[nearest] - xyz[nearest[0]]
+    heights = find_terrain(xyz, ground_spacing(xyz)).heights
+    raised = heights > 0.5
+    if not raised.any() or np.mean(heights[raised] < 2.5) > _MOST_LOW_IN_FEET:
+        return
+    (as_metres, in_metres), (as_feet, in_feet) = (
+        classify(replace(middle, xyz=middle.xyz * unit)) for unit in (1, 0.3048)
+    )
+    raised = heights > 1.6
+    built = np.mean((as_metres == building) & (as_feet == building) & (in_feet > 0.9)) > 0.02
+    if built and (1 - in_metres[raised]).sum() > 0.8 * (1 - in_feet[raised]).sum():
+        raise InputError(
+            f"{cloud.name} states no unit, and looks more like a town in feet than one in metres. Give "
+            "--metres-per-unit foot or us-foot, or 1 if it is in metres."
+        )

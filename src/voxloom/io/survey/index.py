@@ -1,0 +1,150 @@
+"""Where the points of a tile lie, and reading those in a box without holding the rest.
+
+Bounds are measured, in one pass that is cached, since a header's are often wrong. Lengths are in metres.
+"""
+
+import contextlib
+import functools
+import hashlib
+import io
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from voxloom.cache import cache_folder
+from voxloom.errors import InputError
+from voxloom.geometry.cloud import PointCloud
+from voxloom.io.columns import blocks, plain_name
+from voxloom.io.files import write_atomically
+from voxloom.io.formats.las import checked_header, read_las
+from voxloom.io.points import READERS, read_points
+
+CELL = 15.625
+"""The width of the cells in which points are counted: a kilometre has 64."""
+_PART = 250_000
+"""Rows that are read together: five chunks of a LAZ file, or a few nodes of a COPC octree."""
+
+Units = float | tuple[float, float] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    path: Path
+    columns: tuple[str, ...] | None
+    stamp: str
+    """It changes with the file."""
+    rows: int
+    crs: str
+    units: np.ndarray
+    """(3,) metres in a unit of each axis."""
+    cells: np.ndarray
+    """(K, 2) the cells that hold valid points."""
+    counts: np.ndarray
+    """(K,) how many each holds."""
+    parts: np.ndarray
+    """(P, 2, 2) the lowest and highest x and y in each run of rows."""
+
+    @functools.cached_property
+    def bounds(self) -> np.ndarray:
+        """(2, 2) infinite and inside out, if it has no points."""
+        return np.array([self.parts[:, 0].min(axis=0), self.parts[:, 1].max(axis=0)])
+
+    @property
+    def frame(self) -> tuple[str, ...]:
+        """Equal for tiles whose coordinates can be compared."""
+        return self.crs, *(f"{unit:.9g}" for unit in self.units)
+
+    def cells_of(self, xyz: np.ndarray) -> np.ndarray:
+        """(N, 2) for finite points in the file's units."""
+        return _cells(xyz[:, :2] * self.units[:2])
+
+    def read(
+        self, low: np.ndarray, high: np.ndarray, fields: Sequence[str] | None
+    ) -> Iterator[tuple[np.ndarray, PointCloud]]:
+        """The valid points from the cell `low` up to `high`, with some fields or all, in parts and with their rows."""
+        touched = ((self.parts[:, 1] >= low * CELL - 1e-6) & (self.parts[:, 0] <= high * CELL + 1e-6)).all(axis=1)
+        for start in (np.flatnonzero(touched) * _PART).tolist():
+            read = _recent_part if is_streamed(self.path) else _recent_file
+            cloud, x, y = read(self.path, self.columns, self.stamp, start, fields and tuple(fields), tuple(self.units))
+            rows = np.flatnonzero((x >= low[0]) & (x < high[0]) & (y >= low[1]) & (y < high[1]) & cloud.valid)
+            if len(rows):
+                yield start + rows, cloud.select(rows)
+
+
+def is_streamed(path: Path) -> bool:
+    return READERS.get(path.suffix.lower()) is read_las
+
+
+def stamp_of(path: Path) -> str:
+    status = path.stat()
+    return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+def read_parts(path: Path, columns: Sequence[str] | None = None) -> Iterator[PointCloud]:
+    """All the rows of a file, in order. LAS, LAZ and COPC come in parts, and other formats whole."""
+    count = checked_header(path).point_count if is_streamed(path) else 0
+    yield from (
+        (read_las(path, rows) for rows in blocks(count, _PART)) if count else [read_points(path, columns=columns)]
+    )
+
+
+def index_tile(path: Path, columns: tuple[str, ...] | None = None, stated: Units = None) -> Tile:
+    """For a file in its own unit, or in `stated` metres per unit: one number, or one across and one up."""
+    stamp = stamp_of(path)
+    key = repr((path.resolve(), stamp, path.stat().st_ctime_ns, columns, stated, CELL, _PART)).encode(errors="replace")
+    note = cache_folder("tiles") / hashlib.sha256(key).hexdigest()[:32]
+    with contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(note) as kept:
+        arrays = (kept[name] for name in ("units", "cells", "counts", "parts"))
+        return Tile(path, columns, stamp, int(kept["rows"]), str(kept["crs"]), *arrays)
+    tile, content = _measure(path, columns, stamp, stated), io.BytesIO()
+    np.savez(content, **{name: getattr(tile, name) for name in ("rows", "crs", "units", "cells", "counts", "parts")})
+    with contextlib.suppress(InputError):
+        write_atomically(note, content.getbuffer())
+    return tile
+
+
+def _measure(path: Path, columns: tuple[str, ...] | None, stamp: str, stated: Units) -> Tile:
+    rows, crs, units = 0, "", None if stated is None else np.broadcast_to(stated, 2)[[0, 0, 1]]
+    keys, counts, parts = [], [], []
+    for cloud in read_parts(path, columns):
+        units, crs = cloud.unit_lengths if units is None else units, cloud.metadata.get("crs", "")
+        x, y = (cloud.xyz[:, axis][cloud.valid] * units[axis] for axis in (0, 1))
+        parts.append([[x.min(initial=np.inf), y.min(initial=np.inf)], [x.max(initial=-np.inf), y.max(initial=-np.inf)]])
+        found = np.unique((_cells(x).astype(np.int64) << 32) + _cells(y) + 2**31, return_counts=True)
+        keys.append(found[0])
+        counts.append(found[1])
+        rows += len(cloud)
+    assert units is not None
+    occupied, inverse = np.unique(np.concatenate(keys), return_inverse=True)
+    cells = np.stack([occupied >> 32, (occupied & 0xFFFFFFFF) - 2**31], axis=1).astype(np.int32)
+    totals = np.bincount(inverse, np.concatenate(counts)).astype(np.int64)
+    return Tile(path, columns, stamp, rows, crs, units, cells, totals, np.array(parts))
+
+
+def _cells(metres: np.ndarray) -> np.ndarray:
+    return np.floor(np.nan_to_num(metres / CELL)).clip(-(2**30), 2**30).astype(np.int32)
+
+
+def _read_part(
+    path: Path,
+    columns: tuple[str, ...] | None,
+    stamp: str,
+    start: int,
+    fields: tuple[str, ...] | None,
+    units: tuple[float, ...],
+) -> tuple[PointCloud, np.ndarray, np.ndarray]:
+    """Some rows, and their cells along x and y."""
+    cloud = read_las(path, slice(start, start + _PART)) if is_streamed(path) else read_points(path, columns=columns)
+    if stamp_of(path) != stamp:
+        raise InputError(f"{path} changed while it was being read. Repeat the command.")
+    if fields is not None:
+        wanted = {*map(plain_name, fields), "withheld"}
+        kept = {name: values for name, values in cloud.fields.items() if plain_name(name) in wanted}
+        cloud = replace(cloud, fields=kept, colors=cloud.colors if "colors" in wanted else None)
+    return cloud, _cells(cloud.xyz[:, 0] * units[0]), _cells(cloud.xyz[:, 1] * units[1])
+
+
+_recent_part, _recent_file = functools.lru_cache(20)(_read_part), functools.lru_cache(4)(_read_part)

@@ -1,0 +1,217 @@
+"""Labelling many files: check them, join those that adjoin, and hand out what is not yet done.
+
+A model of surveys labels a site block by block, and a tile is written once all its blocks are. Any other model, and
+any file that stands alone, takes a file at a time.
+"""
+
+import contextlib
+import shutil
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import voxloom
+from voxloom.errors import InputError, VoxloomError
+from voxloom.io.files import hidden_beside, write_failure
+from voxloom.io.formats.las import checked_header
+from voxloom.io.locks import holding
+from voxloom.io.points import READERS
+from voxloom.io.survey.blocks import MOST_POINTS, Block, cut_into_blocks, find_sites
+from voxloom.io.survey.index import Tile, index_tile, is_streamed, stamp_of
+from voxloom.progress import Bar, progress
+from voxloom.segment.survey import tasks
+from voxloom.segment.survey.ledger import Ledger, Outcome, digest
+from voxloom.segment.survey.tasks import Job
+from voxloom.segment.survey.workers import Workers
+
+
+@dataclass
+class Item:
+    """One scan of a job."""
+
+    scan: Path
+    out: Path
+    tile: Tile | None = None
+    blocks: list[str] = field(default_factory=list)
+    """The recipes of its blocks."""
+    recipe: str = ""
+    outcome: Outcome | None = None
+
+
+@contextlib.contextmanager
+def open_ledger(outputs: Sequence[Path]) -> Iterator[Ledger]:
+    """That of a folder of outputs, for this job alone. A single output's is removed when it is done."""
+    folder = hidden_beside(
+        outputs[0].absolute() if len(outputs) == 1 else outputs[0].absolute().parent / "segment", ".job"
+    )
+    with holding(folder if len(outputs) == 1 else folder.with_name("survey")):
+        try:
+            folder.mkdir(exist_ok=True)
+        except OSError as error:
+            raise write_failure(outputs[0], error) from None
+        try:
+            yield Ledger(folder)
+        finally:
+            if not any(folder.glob("*.npz")) and (len(outputs) == 1 or not any(folder.glob("*.json"))):
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+class Run:
+    """One start of a job.
+
+    Args:
+        job: What to do.
+        pairs: Each scan and its output.
+        workers: Who does it.
+        keep_going: Do the good files though some are bad. Otherwise the first bad one ends the job.
+        separate: Never take two files for neighbours.
+    """
+
+    def __init__(
+        self, job: Job, pairs: Sequence[tuple[Path, Path]], workers: Workers, *, keep_going: bool, separate: bool
+    ) -> None:
+        self.job, self.workers, self.keep_going, self.separate = job, workers, keep_going, separate
+        self.items = {scan.absolute(): Item(scan.absolute(), out.absolute()) for scan, out in pairs}
+        self._blocks: dict[str, Block] = {}
+        self._missing, self._started = set[str](), time.monotonic()
+        self._settings = voxloom.__version__, job.checksum, job.stated, job.options
+        self._fullest: dict[str, list[Item]] = {}
+        """The fullest block of each site, by which the whole site's unit and kind are judged."""
+
+    def finish(self) -> list[Item]:
+        self._each(self._pending(), lambda item: is_streamed(item.scan) and checked_header(item.scan))
+        self._find_blocks()
+        for item in self._pending():
+            item.recipe = digest(self._settings, item.scan, stamp_of(item.scan), item.blocks)
+            item.outcome = self.job.ledger.finished(item.out, item.recipe)
+        self._each(self._pending(), lambda item: self.job.outputs(item.scan, item.out).check())
+        self._check_scans()
+        self._label()
+        for stale in self.job.ledger.folder.glob("*.npz"):
+            stale.unlink()
+        return list(self.items.values())
+
+    def _pending(self) -> list[Item]:
+        return [item for item in self.items.values() if item.outcome is None]
+
+    def _fail(self, items: Sequence[Item], error: VoxloomError) -> None:
+        named = str(error) if any(item.scan.name in str(error) for item in items) else f"{items[0].scan}: {error}"
+        if not self.keep_going:
+            done = sum(item.outcome is not None for item in self.items.values())
+            state = f" {done} of {len(self.items)} outputs are complete." if done else " No file was written."
+            advice = " --keep-going does the good files."
+            raise InputError(named + state + advice if len(self.items) > 1 else str(error)) from None
+        for item in items:
+            item.outcome = item.outcome or Outcome(error=named)
+
+    def _each(self, items: Sequence[Item], check: Callable[[Item], object]) -> None:
+        for item in items:
+            try:
+                check(item)
+            except InputError as error:
+                self._fail([item], error)
+
+    def _find_blocks(self) -> None:
+        job, items = self.job, [item for item in self._pending() if item.scan.suffix.lower() in READERS]
+        if not job.model.preprocessing.for_surveys or job.stated.up not in (None, "z") or job.stated.scanner:
+            return
+        if (
+            len(self.items) == 1
+            and items
+            and is_streamed(items[0].scan)
+            and checked_header(items[0].scan).point_count <= MOST_POINTS
+        ):
+            return
+        for item in items:
+            self.workers.add(item.scan, index_tile, item.scan, job.options.columns, job.stated.metres_per_unit)
+        for item, tile in self._results("Indexing", len(items)):
+            item.tile = tile
+        tiles = [item.tile for item in items if item.tile]
+        for site in [[tile] for tile in tiles] if self.separate else find_sites(tiles):
+            blocks = {self._recipe_of(block): block for block in cut_into_blocks(site)}
+            self._blocks |= blocks
+            for recipe, block in blocks.items():
+                for tile in block.owners:
+                    self.items[tile.path].blocks.append(recipe)
+            if blocks:
+                fullest = max(blocks, key=lambda recipe: blocks[recipe].points)
+                self._fullest[fullest] = [self.items[tile.path] for tile in site]
+
+    def _recipe_of(self, block: Block) -> str:
+        sources = [(tile.path, tile.stamp) for tile in block.tiles]
+        return digest(self._settings, block.low.tolist(), block.high.tolist(), sources)
+
+    def _results(self, title: str, total: int) -> Iterator[tuple[Item, Any]]:
+        """Of tasks whose keys are scans, and that succeed."""
+        with progress(title, total, quiet=total < 2) as bar:
+            for scan, result in self.workers.finished():
+                bar.advance()
+                if isinstance(result, VoxloomError):
+                    self._fail([self.items[scan]], result)
+                else:
+                    yield self.items[scan], result
+
+    def _check_scans(self) -> None:
+        """Before anything is written, where one bad file would end the job."""
+        alone = [item for item in self._pending() if item.tile is None]
+        if len(alone) > 1 and not self.keep_going:
+            for item in alone:
+                self.workers.add(item.scan, tasks.check_scan, self.job, item.scan)
+            list(self._results("Checking", len(alone)))
+
+    def _label(self) -> None:
+        judges = [recipe for recipe, site in self._fullest.items() if any(item.outcome is None for item in site)]
+        wanted = [*judges, *(recipe for item in self._pending() for recipe in item.blocks)]
+        self._missing = {recipe for recipe in wanted if not self.job.ledger.block_file(recipe).exists()}
+        total = sum(self._blocks[recipe].points for recipe in self._missing)
+        alone = [item for item in self._pending() if item.tile is None]
+        with progress(
+            "Labelling points" if total else "Labelling", total or len(alone), quiet=len(self._missing) + len(alone) < 2
+        ) as bar:
+            self._add_blocks(judges, strict=True)
+            for recipe, result in self.workers.finished():
+                self._labelled(recipe, result, self._fullest[recipe], bar)
+            needed = Counter(recipe for item in self._pending() for recipe in item.blocks)
+            self._add_blocks(list(needed), strict=False)
+            self._write_ready(self._pending())
+            for key, result in self.workers.finished():
+                if isinstance(key, Path):
+                    self._written(self.items[key], result, needed)
+                    bar.advance(0 if total else 1)
+                else:
+                    owners = [self.items[tile.path] for tile in self._blocks[key].owners]
+                    self._labelled(key, result, owners, bar)
+                    self._write_ready(owners)
+
+    def _add_blocks(self, recipes: Sequence[str], *, strict: bool) -> None:
+        for recipe in recipes:
+            if recipe in self._missing:
+                self.workers.add(recipe, tasks.label_block, self.job, self._blocks[recipe], recipe, strict)
+
+    def _labelled(self, recipe: str, error: VoxloomError | None, affected: Sequence[Item], bar: Bar) -> None:
+        self._missing.remove(recipe)
+        if error:
+            self._fail(affected, error)
+        points = self._blocks[recipe].points
+        bar.advance(points, f"{(bar.done + points) / (time.monotonic() - self._started):,.0f} a second")
+
+    def _write_ready(self, items: Sequence[Item]) -> None:
+        for item in items:
+            if item.outcome is None and item.tile is None:
+                self.workers.add(item.scan, tasks.label_scan, self.job, item.scan, item.out, item.recipe)
+            elif item.outcome is None and self._missing.isdisjoint(item.blocks):
+                arguments = self.job, item.tile, item.blocks, item.out, item.recipe
+                self.workers.add(item.scan, tasks.write_tile, *arguments, in_front=True)
+
+    def _written(self, item: Item, result: Outcome | VoxloomError, needed: Counter[str]) -> None:
+        if isinstance(result, VoxloomError):
+            self._fail([item], result)
+            return
+        item.outcome = result
+        needed.subtract(item.blocks)
+        for recipe in item.blocks:
+            if not needed[recipe]:
+                self.job.ledger.block_file(recipe).unlink(missing_ok=True)

@@ -1,0 +1,119 @@
+"""What a job has finished, kept in a hidden folder beside its outputs so that repeating it does only the rest."""
+
+import contextlib
+import hashlib
+import io
+import json
+import logging
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from voxloom.errors import InputError
+from voxloom.io.files import write_atomically
+from voxloom.io.outputs import receipt_for
+from voxloom.io.survey.index import stamp_of
+from voxloom.segment.survey.files import Found, nothing_found
+
+_UNSURE = 0.7
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one scan."""
+
+    counts: dict[int, int] = field(default_factory=dict)
+    """The points of each class number, and of -1."""
+    confidence: float = 0.0
+    """The mean probability of its labels."""
+    unsure: float = 0.0
+    """The share of them that is below 0.7."""
+    warnings: Sequence[str] = ()
+    error: str = ""
+    earlier: bool = False
+    """Whether an earlier start of the job did it."""
+
+    @staticmethod
+    def of(found: Found, warnings: Sequence[str]) -> "Outcome":
+        labelled = max(1, np.count_nonzero(found.labels >= 0))
+        counts = dict(zip(*(each.tolist() for each in np.unique(found.ids, return_counts=True)), strict=True))
+        unsure = np.count_nonzero((found.chances < _UNSURE) & (found.labels >= 0)) / labelled
+        return Outcome(
+            counts, float(found.chances.sum(dtype=float) / labelled), float(unsure), list(dict.fromkeys(warnings))
+        )
+
+
+def digest(*facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode(errors="replace")).hexdigest()[:32]
+
+
+@contextlib.contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """Those that the block logs."""
+    found, handler = list[str](), logging.Handler(logging.WARNING)
+    handler.emit = lambda record: found.append(record.getMessage())  # type: ignore[method-assign]
+    logging.getLogger("voxloom").addHandler(handler)
+    try:
+        yield found
+    finally:
+        logging.getLogger("voxloom").removeHandler(handler)
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """A `recipe` is a digest of all that a result depends on."""
+
+    folder: Path
+
+    def finished(self, out: Path, recipe: str) -> Outcome | None:
+        """The outcome of an output that this recipe made, and that nobody has changed since."""
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            entry = json.loads(self._entry(out).read_bytes())
+            now = stamp_of(out)
+            made = now == entry["stamp"] if entry["placed"] else now != entry["stamp"] and receipt_for(out)
+            if entry["recipe"] == recipe and made:
+                counts = {int(number): count for number, count in entry["outcome"]["counts"].items()}
+                return Outcome(**entry["outcome"] | {"counts": counts, "earlier": True})
+        return None
+
+    def note(self, out: Path, recipe: str, outcome: Outcome, *, placed: bool) -> None:
+        """Once before the output is put in place and once after, so that a kill between the two loses nothing."""
+        entry = {"recipe": recipe, "placed": placed, "stamp": stamp_of(out) if out.exists() else ""}
+        write_atomically(self._entry(out), json.dumps({**entry, "outcome": asdict(outcome)}))
+
+    def block_file(self, recipe: str) -> Path:
+        return self.folder / f"{recipe}.npz"
+
+    def save_block(self, recipe: str, parts: Sequence[tuple[Path, np.ndarray, Found]], warnings: Sequence[str]) -> None:
+        """`parts` has some rows of each scan, and what was found for them."""
+        arrays, content = {"warnings": np.array(warnings, str)}, io.BytesIO()
+        for index, (scan, rows, found) in enumerate(parts):
+            arrays |= {
+                f"{digest(scan)}.{index}.{name}": each for name, each in {"rows": rows, **found._asdict()}.items()
+            }
+        np.savez(content, **arrays)  # type: ignore[arg-type]
+        write_atomically(self.block_file(recipe), content.getbuffer())
+
+    def gather(self, scan: Path, count: int, recipes: Sequence[str]) -> tuple[Found, list[str]]:
+        """What some blocks hold for the `count` rows of a scan, and their warnings."""
+        found, warnings = nothing_found(count), []
+        for path in map(self.block_file, recipes):
+            try:
+                with np.load(path) as block:
+                    warnings += block["warnings"].tolist()
+                    for part in {name.rpartition(".")[0] for name in block if name.startswith(digest(scan))}:
+                        rows = block[f"{part}.rows"]
+                        for name, values in found._asdict().items():
+                            values[rows] = block[f"{part}.{name}"]
+            except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+                path.unlink(missing_ok=True)
+                raise InputError(
+                    f"{path}, with labels for {scan}, is missing or damaged. Repeat the command."
+                ) from None
+        return found, warnings
+
+    def _entry(self, out: Path) -> Path:
+        return self.folder / f"{digest(out.name)}.json"
