@@ -1,11 +1,12 @@
 """`voxloom map` on ten real scans, and on a simulated loop beside KISS-ICP.
 
-Usage: python benchmarks/mapping.py [real|loop|labels|laps]... [--out DIR] [--model RUN] [--seed N]
+Usage: python benchmarks/mapping.py [real|loop|labels|laps]... [--out DIR] [--model RUN] [--seed N] [--tiny]
 Both systems get as many threads as torch has: with OMP_NUM_THREADS=1, CPU times are compared. Simulated scans are
 kept under --out, and ten laps take 1.3 GB there.
 """
 
 import argparse
+import tempfile
 import time
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from harness import DATA, hardware, report, run_command
 
 import voxloom
 from voxloom.datasets.simulated.drive import Drive
+from voxloom.datasets.simulated.lidar import Lidar
 from voxloom.geometry.rigid import pose_errors
 from voxloom.io.text.poses import read_kitti_poses, read_lidar_poses
 from voxloom.mapping.scans import Scans
@@ -26,9 +28,13 @@ LAP = 300
 CLOCK = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
 
 
+def drive_of(arguments: argparse.Namespace) -> Drive:
+    return Drive(arguments.seed, LAP, lidar=Lidar(beams=24, columns=400, max_range=40.0) if arguments.tiny else None)
+
+
 def simulated(arguments: argparse.Namespace, count: int) -> tuple[list[Path], np.ndarray]:
     """The files of a drive's first scans, and their true poses."""
-    drive, folder = Drive(arguments.seed, LAP), arguments.out / f"drive-{arguments.seed}"
+    drive, folder = drive_of(arguments), arguments.out / f"drive-{arguments.seed}"
     folder.mkdir(parents=True, exist_ok=True)
     paths = [folder / f"{index:06d}.bin" for index in range(count)]
     for index, path in enumerate(paths):
@@ -91,7 +97,7 @@ def loop(arguments: argparse.Namespace) -> None:
 
 def labels(arguments: argparse.Namespace) -> None:
     model = voxloom.load(arguments.model) if arguments.model else train_on_streets(arguments.out / "streets", 300)
-    paths, drive = simulated(arguments, LAP)[0], Drive(arguments.seed, LAP)
+    paths, drive = simulated(arguments, LAP)[0], drive_of(arguments)
     found, sweeps = voxloom.mapping.build_map(paths, model=model), {n: drive[n] for n in range(5, LAP, 10)}
     single, voted = label_scores(found, model, sweeps)
     report("simulated loop: mIoU, voted less single-scan", voted - single, 0.001, note=f"{voted:.3f} and {single:.3f}")
@@ -107,6 +113,18 @@ def laps(arguments: argparse.Namespace) -> None:
     report("  trajectory error, metres", trajectory_error(ten[0], truth))
 
 
+def tiny(arguments: argparse.Namespace) -> None:
+    """The start of the loop, through the command and through Python."""
+    with tempfile.TemporaryDirectory() as folder:
+        arguments.out = Path(folder)
+        paths, truth = simulated(arguments, 6)
+        poses, _, _, points = command(paths, arguments.out / "map")
+        found = find_trajectory(Scans(paths))
+    report("six simulated scans: trajectory error, metres", error := trajectory_error(poses, truth))
+    assert error < 0.05 and points > 10_000 and set(found.statuses) == {"tracked"}
+    np.testing.assert_allclose(found.poses, poses, atol=1e-6)
+
+
 def main() -> None:
     stages = {"real": real, "loop": loop, "labels": labels, "laps": laps}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -114,12 +132,13 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/benchmark-mapping"))
     parser.add_argument("--model", help="labels: a model of simulated streets, such as `voxloom demo` trains")
     parser.add_argument("--seed", type=int, default=0, help="picks the streets")
+    parser.add_argument("--tiny", action="store_true", help="instead, check the answers on six scans, with no peer")
     arguments = parser.parse_args()
     if not set(arguments.stages) <= set(stages):
         parser.error(f"the stages are {', '.join(stages)}")
     print(f"{hardware()}; threads: {torch.get_num_threads()}")
-    for name in arguments.stages or stages:
-        stages[name](arguments)
+    for stage in [tiny] if arguments.tiny else [stages[name] for name in arguments.stages or stages]:
+        stage(arguments)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Registration without training, beside KISS-Matcher with small_gicp and beside Open3D, on the same seeded pairs.
 
 Usage: python benchmarks/registration.py [--seed N] [--peer-pairs N] [--open3d-pairs N] [--place-pairs N] [PART...]
+       python benchmarks/registration.py --tiny
 Everything runs on one thread and is timed in CPU seconds. The whole takes about ten minutes, most of it Open3D's.
 """
 
@@ -80,21 +81,25 @@ def median_time(outcomes: Sequence[Outcome]) -> float:
 
 def streets(kind: str, arguments: argparse.Namespace) -> None:
     repeats, goal = _STREETS[kind]
-    outcomes = compare(kind, list(street_pairs(kind, repeats, arguments.seed)), arguments)
+    outcomes = compare(
+        kind, list(street_pairs(kind, 1 if arguments.tiny else repeats, arguments.seed, arguments.tiny)), arguments
+    )
     mine, theirs = outcomes["voxloom"], outcomes.get("KISS-Matcher")
     missed = [each.pair for each in mine if not (each.right and each.vouched)]
     report(f"{kind}: share that is right and ok", 1 - len(missed) / len(mine), goal, note=", ".join(missed))
     report(f"{kind}: wrong poses called ok", wrong(mine), 0, at_most=True)
+    assert not (arguments.tiny and (wrong(mine) or (missed and goal == 1))), missed
     if theirs:
         ratio = median_time(theirs) / median_time(mine[: len(theirs)])
         report(f"{kind}: KISS-Matcher's median time over ours", ratio, None if kind == "tumbled" else 3)
 
 
 def places(arguments: argparse.Namespace) -> None:
-    pairs = list(different_places(arguments.seed))
+    pairs = list(different_places(arguments.seed, arguments.tiny))
     order = np.random.default_rng(0).permutation(len(pairs))[: arguments.place_pairs]
     outcomes = compare("different places", [pairs[index] for index in order], arguments)
     report("different places called ok", wrong(outcomes["voxloom"]), 0, at_most=True)
+    assert not (arguments.tiny and wrong(outcomes["voxloom"]))
 
 
 def others(arguments: argparse.Namespace) -> None:
@@ -108,7 +113,7 @@ def others(arguments: argparse.Namespace) -> None:
 
 def scaling(arguments: argparse.Namespace) -> None:
     """A street pair, and the same with each point replaced by ten within a few centimetres of it."""
-    pair, rng = next(street_pairs("level", 1, arguments.seed)), np.random.default_rng(0)
+    pair, rng = next(street_pairs("level", 1, arguments.seed, arguments.tiny)), np.random.default_rng(0)
     dense = [np.tile(xyz, (10, 1)) + rng.normal(0, 0.02, (10 * len(xyz), 3)) for xyz in (pair.source, pair.target)]
 
     def solve(source: np.ndarray, target: np.ndarray) -> None:
@@ -116,7 +121,7 @@ def scaling(arguments: argparse.Namespace) -> None:
         assert ok and pair.solved_by(pose)
 
     calls = {"once": lambda: solve(pair.source, pair.target), "tenfold": lambda: solve(*dense)}
-    times = best_times(calls, repeats=2, clock=time.process_time)
+    times = best_times(calls, repeats=1 if arguments.tiny else 2, clock=time.process_time)
     report("time for ten times the points", times["tenfold"] / times["once"], 12, at_most=True)
 
 
@@ -128,10 +133,15 @@ def main() -> None:
     parser.add_argument("--peer-pairs", type=int, default=100, help="the most pairs of a kind that KISS-Matcher gets")
     parser.add_argument("--open3d-pairs", type=int, default=100, help="likewise for Open3D")
     parser.add_argument("--place-pairs", type=int, default=55, help="how many pairs of different places")
+    parser.add_argument("--tiny", action="store_true", help="check the answers on simulated streets, with no peer")
     arguments = parser.parse_args()
     print(hardware())
-    for pair in itertools.islice(other_pairs(1), 2):  # Load every kernel before anything is timed.
-        ours(pair.source, pair.target)
+    if arguments.tiny:
+        arguments.peer_pairs = arguments.open3d_pairs = 0
+        del parts["others"]
+    else:
+        for pair in itertools.islice(other_pairs(1), 2):  # Load every kernel before anything is timed.
+            ours(pair.source, pair.target)
     for part in arguments.parts or [*_STREETS, *parts]:
         streets(part, arguments) if part in _STREETS else parts[part](arguments)
 

@@ -1,5 +1,9 @@
-"""The seeded pairs that every method in the registration benchmark gets."""
+"""The seeded pairs that every method in the registration benchmark gets.
 
+Usage: python benchmarks/registration_pairs.py [--tiny] checks that each true pose puts its source on its target.
+"""
+
+import argparse
 import functools
 import itertools
 from collections.abc import Iterator
@@ -7,9 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from harness import DATA
+from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 import voxloom
+from voxloom.datasets.simulated.lidar import Lidar
+from voxloom.datasets.simulated.street_pairs import street_pair
+from voxloom.geometry.rigid import move
 from voxloom.io.text.poses import read_lidar_poses, read_pair_log, read_pose
 
 SEQUENCES = DATA / "semantickitti" / "sequences"
@@ -58,24 +66,33 @@ def displaced(xyz: np.ndarray, rng: np.random.Generator, tumble: bool, reach: fl
     return xyz @ motion[:3, :3].T + motion[:3, 3], np.linalg.inv(motion)
 
 
-def street_pairs(kind: str, repeats: int, seed: int = 0) -> Iterator[Pair]:
-    """Frame 9 onto frame 0 of each sequence: `level`, `tumbled` or `cropped`."""
-    for repeat, sequence in itertools.product(range(repeats), range(11)):
+@functools.cache
+def street(sequence: int, tiny: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Frames 9 and 0 of a sequence, or two simulated sweeps, and the pose from the first to the second."""
+    if tiny:
+        source, target, truth = street_pair(sequence, Lidar(beams=24, columns=400, max_range=40.0), apart=2.0)
+        return source.cloud.xyz, target.cloud.xyz, truth
+    poses = read_lidar_poses(SEQUENCES / f"{sequence:02d}")
+    return scan(sequence, 9), scan(sequence, 0), np.linalg.inv(poses[0]) @ poses[9]
+
+
+def street_pairs(kind: str, repeats: int, seed: int = 0, tiny: bool = False) -> Iterator[Pair]:
+    """A pair of each street: `level`, `tumbled` or `cropped`."""
+    for repeat, sequence in itertools.product(range(repeats), range(1 if tiny else 11)):
         rng = np.random.default_rng([seed, len(kind), ord(kind[0]), repeat, sequence])
-        poses = read_lidar_poses(SEQUENCES / f"{sequence:02d}")
-        source, target = scan(sequence, 9), scan(sequence, 0)
+        source, target, truth = street(sequence, tiny)
         if kind == "cropped":
             start = rng.uniform(0, 360)
             source, target = sector(source, start), sector(target, start + 120)
         source, undo = displaced(source, rng, kind == "tumbled", 10)
-        yield Pair(f"{kind} {sequence:02d}.{repeat}", source, target, np.linalg.inv(poses[0]) @ poses[9] @ undo)
+        yield Pair(f"{kind} {sequence:02d}.{repeat}", source, target, truth @ undo)
 
 
-def different_places(seed: int = 0) -> Iterator[Pair]:
+def different_places(seed: int = 0, tiny: bool = False) -> Iterator[Pair]:
     """Every two sequences, whole and cropped in turn."""
-    for index, (first, second) in enumerate(itertools.combinations(range(11), 2)):
+    for index, (first, second) in enumerate(itertools.combinations(range(2 if tiny else 11), 2)):
         rng = np.random.default_rng([seed, first, second])
-        source, target = scan(first, 9), scan(second, 0)
+        source, target = street(first, tiny)[0], street(second, tiny)[1]
         if (index + seed) % 2:
             source, target = sector(source, rng.uniform(0, 360)), sector(target, rng.uniform(0, 360))
         yield Pair(f"{first:02d} onto {second:02d}", displaced(source, rng, False, 10)[0], target, None)
@@ -98,3 +115,20 @@ def other_pairs(repeats: int, seed: int = 0) -> Iterator[Pair]:
         moved, undo = displaced(points(source), np.random.default_rng([seed, repeat, len(name)]), True, 0)
         limits = (3.0, 0.1) if name.startswith("room") else (2.0, 0.01 * size)
         yield Pair(name, moved, points(target), truth @ undo, *limits)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tiny", action="store_true", help="a simulated street")
+    tiny = parser.parse_args().tiny
+    for kind in ("level", "tumbled", "cropped"):
+        for pair in street_pairs(kind, 1, tiny=tiny):
+            gaps = KDTree(pair.target).query(move(pair.truth, pair.source[::10]), distance_upper_bound=0.5)[0]
+            overlap = np.isfinite(gaps).mean()
+            print(f"{pair.name}: {overlap:.0%} of the source lies on the target")
+            assert pair.solved_by(pair.truth) and not pair.solved_by(np.eye(4))
+            assert not tiny or overlap > (0.1 if kind == "cropped" else 0.7)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,9 +1,14 @@
 """KISS-Matcher with small_gicp, and Open3D, as their documentation uses them, at the 0.5 m voxels that suit streets.
 
 Each takes (N, 3) source and target points, and returns a pose and whether the method vouches for it.
+Usage: python benchmarks/registration_peers.py [--tiny] checks those that are installed on one level pair.
 """
 
+import argparse
+import importlib.util
+
 import numpy as np
+from registration_pairs import street_pairs
 
 VOXEL = 0.5
 
@@ -46,3 +51,21 @@ def open3d(source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, bool]:
     )
     refined = steps.registration_icp(*clouds, VOXEL, rough.transformation, steps.TransformationEstimationPointToPlane())
     return np.array(refined.transformation), False
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tiny", action="store_true", help="a simulated street")
+    pair = next(street_pairs("level", 1, tiny=parser.parse_args().tiny))
+    assert not pair.solved_by(np.eye(4))
+    for method, packages in ((kiss_matcher, ("kiss_matcher", "small_gicp")), (open3d, ("open3d",))):
+        if not all(map(importlib.util.find_spec, packages)):
+            print(f"{method.__name__}: not installed")
+            continue
+        pose, _ = method(pair.source, pair.target)
+        print("{}: off by {:.2f} degrees and {:.2f} m".format(method.__name__, *pair.errors(pose)))
+        assert pair.solved_by(pose)
+
+
+if __name__ == "__main__":
+    main()

@@ -47,7 +47,7 @@ def beside(solids, vehicles, *, sensor_step, vehicle_step):
     """Three scans along x, among vehicles that are given by their corners."""
     scans = []
     for n in range(3):
-        traffic = [box(*(np.array(corners) + [n * vehicle_step, 0, 0])) for corners in vehicles]
+        traffic = [box(*np.add(corners, [n * vehicle_step, 0, 0])) for corners in vehicles]
         scans.append(LIDAR.scan(solids + traffic, (0, 0.2), pose_at(n * sensor_step, 0, 1.5), np.random.default_rng(n)))
     return find_trajectory(Scans([scan.cloud for scan in scans]))
 

@@ -39,6 +39,11 @@ def demo(out: Path, steps: int = 160, scans: int = 104) -> dict[str, Any] | None
         "To repeat it: voxloom map simulated-scans --model run --out again"
     )
     write_map(out, found, [Text("What happened", story), *map_sections(found, truth)], mesh=False)
-    scores = {"trajectory error, metres": error, "single-scan miou": single, "voted miou": voted}
-    scores = {f"simulated {name}": value for name, value in scores.items()}
-    return {**scores, "loop closures": len(found.loops), "poses": out / POSES, "map": out / CLOUD}
+    return {
+        "simulated trajectory error, metres": error,
+        "simulated single-scan miou": single,
+        "simulated voted miou": voted,
+        "loop closures": len(found.loops),
+        "poses": out / POSES,
+        "map": out / CLOUD,
+    }

@@ -30,10 +30,10 @@ def map_outputs(out: Path, scans: Sequence[Path], *, mesh: bool, overwrite: bool
 
 
 def write_map(out: Path, found: Map, sections: Sequence[Section], *, mesh: bool) -> None:
-    surface, scans = found.mesh() if mesh else None, enumerate(zip(found.names, found.statuses, strict=True))
+    scans = enumerate(zip(found.names, found.statuses, strict=True))
+    if mesh:
+        write_mesh(out / MESH, found.mesh())
     write_rows(out / SCANS, _HEADER, ([row, *scan, found.reasons.get(row, "")] for row, scan in scans))
     write_kitti_poses(out / POSES, found.poses)
     write_points(out / CLOUD, found.cloud)
     write_page(out / PAGE, "voxloom: a map", sections)
-    if surface:
-        write_mesh(out / MESH, surface)

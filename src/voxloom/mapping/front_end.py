@@ -49,9 +49,9 @@ class FrontEnd:
             guessed_way = self._follow(index, prepared, fit, self.odometry)
         else:
             prepared = prepare_scan(scan.xyz)
-            self.statuses[index] = "tracked"
             if self.odometry:
-                self.statuses[index], self.failures[index] = "recovered", self.odometry.failure.reason
+                self.failures[index] = self.odometry.failure.reason
+            self.statuses[index] = "recovered" if self.odometry else "tracked"
             self.odometry, self._map_tied_to = Odometry(prepared), index
         self.centres[index], self.viewpoints[index] = prepared.centre, prepared.viewpoint
         self.voxels.append(prepared.voxel)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -28,12 +28,14 @@ _CARRIED = {"intensity": 1, "colors": 3}
 """What the map averages, if its first scan has it, with the number of values."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Fused:
-    cloud: PointCloud
-    towards_sensor: np.ndarray
+    cloud: PointCloud = field(repr=False)
+    """A point for each voxel, with `count`; and with a model, `prediction` and `agreement`."""
+    towards_sensor: np.ndarray = field(repr=False)
     """(M, 3) the mean direction from which each point was seen."""
     voxel_size: float
+    """In the map's unit."""
     left_out: float
     """The share of the scans' points that were on moving things."""
     unchecked: int

@@ -1,7 +1,5 @@
 """Loop closure: recognising a submap again, and verifying the pose that ties a scan to it. Only new ground adds one."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from voxloom.mapping.odometry import Odometry
@@ -41,7 +39,7 @@ class LoopCloser:
     """Since the anchor, the submap that the sensor was last tied to."""
 
     def __init__(self, *, close_loops: bool = True) -> None:
-        self.submaps, self.edges = list[Submap](), list[Edge]()
+        self.submaps, self.edges, self._tried = list[Submap](), list[Edge](), set[tuple[Submap, Submap]]()
         self._close_loops, self._travelled = close_loops, 0.0
         self._last = self._run_start = -1
 
@@ -56,28 +54,26 @@ class LoopCloser:
                 self._look_around(index, scan, odometry.last.pose)
         self._last = index
 
-    def finish(self, largest_part: Callable[[], np.ndarray]) -> None:
-        """Search in full between each run that is still apart and the submaps of the map that look most like it.
+    def join_runs(self, in_map: np.ndarray) -> bool:
+        """After the last scan, search in full between each run that is still apart and the submaps most like it.
 
-        Args:
-            largest_part: Gives (N,) bool for the scans that are in the map, by the edges so far.
+        `in_map` is (N,) bool for the scans that the map has so far. Returns whether any run was joined.
         """
         self._finish_submap()
-        tried, joined = set[tuple[Submap, Submap]](), -1
-        while joined < len(self.edges):
-            joined, in_map = len(self.edges), largest_part()
-            inside = [submap for submap in self.submaps if in_map[submap.index]]
-            runs = {frozenset(routes_from(each, np.eye(4), 0.0)) for each in self.submaps if not in_map[each.index]}
-            for run in track(sorted(runs, key=lambda run: min(submap.index for submap in run)), "Joining runs"):
-                pairs = [(ours, theirs) for ours in run for theirs in inside]
-                pairs.sort(key=lambda pair: (pair[1].descriptor_distance(pair[0].descriptor), pair[0].index))
-                for ours, theirs in (pair for pair in pairs[:_LAST_TRIES] if pair not in tried):
-                    tried.add((ours, theirs))
-                    if (pose := _full_search(ours.points(), ours.first_scan, theirs)) is not None:
-                        deviation = FIT_DEVIATION * ours.surface().voxel
-                        self.edges.append(Edge(theirs.index, ours.index, pose, deviation, ours.radius))
-                        theirs.link(ours, pose, 0.0)
-                        break
+        known = len(self.edges)
+        inside = [submap for submap in self.submaps if in_map[submap.index]]
+        runs = {frozenset(routes_from(each, np.eye(4), 0.0)) for each in self.submaps if not in_map[each.index]}
+        for run in track(sorted(runs, key=lambda run: min(submap.index for submap in run)), "Joining runs"):
+            pairs = [(ours, theirs) for ours in run for theirs in inside]
+            pairs.sort(key=lambda pair: (pair[1].descriptor_distance(pair[0].descriptor), pair[0].index))
+            for ours, theirs in (pair for pair in pairs[:_LAST_TRIES] if pair not in self._tried):
+                self._tried.add((ours, theirs))
+                if (pose := _full_search(ours.points(), ours.first_scan, theirs)) is not None:
+                    deviation = FIT_DEVIATION * ours.surface().voxel
+                    self.edges.append(Edge(theirs.index, ours.index, pose, deviation, ours.radius))
+                    theirs.link(ours, pose, 0.0)
+                    break
+        return len(self.edges) > known
 
     def _begin_run(self, index: int, scan: PreparedScan, odometry: Odometry) -> None:
         """Look for a run's first scan where tracking was last lost, and in the submaps most like it."""

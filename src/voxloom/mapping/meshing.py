@@ -1,6 +1,7 @@
 """A mesh through a map's points: the zero level of the distance to their planes, each facing where it was seen from."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 
@@ -39,10 +40,7 @@ def mesh_of(cloud: PointCloud, towards_sensor: np.ndarray, cell: float) -> Mesh:
     if not len(surface.faces):
         raise NoResultError(f"The map has no surface at a cell size of {cell:g}. Give a larger one.")
     nearest = cloud.select(Tree(points).query(surface.vertices)[1][:, 0])
-    vertices = PointCloud(
-        surface.vertices * cell + origin, nearest.colors, nearest.fields, cloud.metres_per_unit, cloud.metadata
-    )
-    return with_faces(vertices, surface.faces)
+    return with_faces(replace(nearest, xyz=surface.vertices * cell + origin), surface.faces)
 
 
 def _distances(samples: np.ndarray, xyz: np.ndarray, normals: np.ndarray, tree: Tree) -> np.ndarray:

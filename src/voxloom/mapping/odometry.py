@@ -9,13 +9,12 @@ from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.rigid import move
 from voxloom.io.text.poses import as_pose
 from voxloom.mapping.preprocessing import PreparedScan, prepare_scan
-from voxloom.mapping.standstill import OBJECT, companions
 from voxloom.ops.spatial import Tree, VoxelTable, add_rows
 from voxloom.register.classical.alignment import Alignment, align
 from voxloom.register.classical.gicp import refine
 from voxloom.register.classical.repeats import has_rival
 from voxloom.register.classical.search import Candidate, from_guess
-from voxloom.register.classical.surface import Surface, planes_at
+from voxloom.register.classical.surface import Surface, downsample, planes_at
 from voxloom.register.classical.verify import verify
 from voxloom.register.classical.visibility import ANOTHER_PLACE
 
@@ -32,6 +31,8 @@ _SURE, _DOUBTED_OVERLAP = 0.9, 0.7
 """A fit is doubted if its overlap falls below this share of the last scan's."""
 _MOTIONLESS = 0.25
 """In voxels."""
+_OBJECT = 0.3
+"""In radii of a scan: how far a vehicle or a person reaches from the sensor, or from a face that is seen of it."""
 _LEAP = 0.35
 """After a step of this many radii, as between tripod stations, the earlier motion says nothing of the next."""
 _IMPOSSIBLE = 0.12
@@ -230,14 +231,31 @@ class Odometry:
             was_tracked = self.motion is not None and self.last.status == "tracked"
             foreseen = was_tracked and scan.travel(fit.pose, initial_guess) < scan.voxel
             if not foreseen and np.linalg.norm(scan.centre) < scan.radius:
-                suspects = np.r_[suspects, companions(scan, self.local_map.surface, fit.pose)]
-        rest = scan.without(suspects, OBJECT * scan.radius)
+                suspects = np.r_[suspects, self._companions(scan, fit.pose)]
+        rest = scan.without(suspects, _OBJECT * scan.radius)
         if not _FEWEST_VOXELS <= len(rest.surface) < len(scan.surface):
             return fit
         second = self._register(rest, initial_guess)
         if fit and (second is None or scan.travel(second.pose, fit.pose) < scan.voxel):
             return fit._replace(status=second.status if second else "uncertain")
         return second
+
+    def _companions(self, scan: PreparedScan, pose: np.ndarray) -> np.ndarray:
+        """(K, 3) the faces that hold a scan still along its weakest direction, if they may be travelling with it.
+
+        They may be if those that have moved are spread more widely, as in a convoy; or if they are one compact object,
+        such as the car ahead in a tunnel.
+        """
+        surface, size = scan.surface, _OBJECT * scan.radius
+        flat = surface.flatness * surface.filled > 0.5  # Far off, the scan lines themselves form planes.
+        still = self.local_map.surface.nearest(move(pose, surface.xyz), 1.25) >= 0
+        normals = surface.normals[flat & still]
+        weakest = np.linalg.eigh(normals.T @ normals)[1][:, 0]
+        facing = flat & (np.abs(surface.normals @ weakest) > 0.7)
+        holding, moved = surface.xyz[facing & still], surface.xyz[facing & ~still]
+        outnumbered = len(downsample(moved, size)[0]) > len(downsample(holding, size)[0])
+        compact = len(holding) and np.quantile(np.linalg.norm(holding - np.median(holding, 0), axis=1), 0.9) < size
+        return holding if outnumbered or compact else holding[:0]
 
     def _surprises(self, scan: PreparedScan, pose: np.ndarray, initial_guess: np.ndarray) -> bool:
         step = scan.travel(initial_guess, self.last.pose)

@@ -21,7 +21,7 @@ def summary(found: Map) -> dict[str, Any]:
         "path_length": float(np.linalg.norm(np.diff(path, axis=0), axis=1).sum()),
         "points": len(found.cloud),
         "voxel_size": found.voxel_size,
-        "moving_share": found.fused.left_out,
+        "moving_share": found.left_out,
     }
 
 
@@ -33,8 +33,8 @@ def map_sections(found: Map, truth: np.ndarray | None = None) -> list[Section]:
         f"the scans' unit, with {facts['loop_closures']:,} loop closures. The map has {facts['points']:,} points, "
         f"{found.voxel_size:g} apart. {facts['moving_share']:.1%} of the scans' points were left out as moving."
     )
-    if found.fused.unchecked:
-        story += f" Moving things could not be looked for in {found.fused.unchecked:,} of the scans."
+    if found.unchecked:
+        story += f" Moving things could not be looked for in {found.unchecked:,} of the scans."
     sections: list[Section] = [Text("Result", story)]
     notable = [n for n, status in enumerate(found.statuses) if status != "tracked"]
     rows = [(n, found.names[n], found.statuses[n], found.reasons.get(n, "placed by a global search")) for n in notable]
@@ -49,7 +49,7 @@ def _positions(found: Map) -> np.ndarray:
 
 def _up(found: Map) -> np.ndarray:
     """z, unless the sensor looked along it, as a camera does: then its -y."""
-    rays = found.fused.towards_sensor[:: len(found.cloud) // 5000 + 1]
+    rays = found.towards_sensor[:: len(found.cloud) // 5000 + 1]
     return np.array([0.0, -1.0, 0.0] if np.median(rays[:, 2]) < -0.5 else [0.0, 0.0, 1.0])
 
 

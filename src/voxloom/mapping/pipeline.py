@@ -10,7 +10,6 @@ import numpy as np
 
 from voxloom.config import require
 from voxloom.errors import InputError, NoResultError
-from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.grid import round_size
 from voxloom.geometry.mesh import Mesh
 from voxloom.mapping.deskewing import needs_deskewing
@@ -29,7 +28,7 @@ _NAMED = 10
 
 
 @dataclass(frozen=True, eq=False)
-class Map:
+class Map(Fused):
     """The result of `build_map`, in the frame and the unit of the first scan that is placed."""
 
     poses: np.ndarray
@@ -44,21 +43,11 @@ class Map:
     """What each scan is called in messages."""
     viewpoints: np.ndarray = field(repr=False)
     """(N, 3) where each scan was taken from."""
-    fused: Fused = field(repr=False)
-
-    @property
-    def cloud(self) -> PointCloud:
-        """A point for each voxel, with `count`; and with a model, `prediction` and `agreement`."""
-        return self.fused.cloud
-
-    @property
-    def voxel_size(self) -> float:
-        return self.fused.voxel_size
 
     def mesh(self, voxel_size: float | None = None) -> Mesh:
         """The surface through the points, with their fields. `voxel_size` is in the map's unit; or twice its own."""
         _check_size(voxel_size)
-        return mesh_of(self.cloud, self.fused.towards_sensor, voxel_size or 2 * self.voxel_size)
+        return mesh_of(self.cloud, self.towards_sensor, voxel_size or 2 * self.voxel_size)
 
 
 def build_map(
@@ -119,7 +108,7 @@ def build_map(
         loops=trajectory.loops,
         names=source.names,
         viewpoints=trajectory.viewpoints,
-        fused=fused,
+        **vars(fused),
     )
 
 
@@ -138,8 +127,10 @@ def _check_first(scans: Scans, model: Segmenter | None, deskew: bool) -> bool:
             continue
         if model:
             model.conform(scan.cloud)
-        if deskew and scan.times is None:
-            raise InputError(f"{scans.names[index]} has no time for each point, which deskewing needs. Do without it.")
+        require(
+            not deskew or scan.times is not None,
+            f"{scans.names[index]} has no time for each point, which deskewing needs. Do without it.",
+        )
         return scan.times is not None
     raise InputError(errors[0] + (" None of the other scans can be used either." if errors[1:] else ""))
 

@@ -78,15 +78,12 @@ def solve(front_end: FrontEnd, loop_closer: LoopCloser, unreadable: dict[int, st
     """The back end: optimise the largest part of the pose graph, and give each scan its status."""
     count = len(front_end.statuses)
 
-    def parts() -> np.ndarray:
-        return components(count, [*front_end.edges, *loop_closer.edges])
-
-    def largest_part() -> np.ndarray:
-        return parts() == np.bincount(parts(), np.array(front_end.statuses) != "unreadable").argmax()
-
-    # Join what runs can be joined.
-    loop_closer.finish(largest_part)
-    in_map = largest_part()
+    # Join runs to the largest part of the graph, for as long as that grows.
+    while True:
+        parts = components(count, [*front_end.edges, *loop_closer.edges])
+        in_map = parts == np.bincount(parts, np.array(front_end.statuses) != "unreadable").argmax()
+        if not loop_closer.join_runs(in_map):
+            break
     steps, closures = ([edge for edge in edges if in_map[edge.a]] for edges in (front_end.edges, loop_closer.edges))
 
     # Optimise the graph of the map's scans.
@@ -100,7 +97,7 @@ def solve(front_end: FrontEnd, loop_closer: LoopCloser, unreadable: dict[int, st
 
     # A pose is only as sure as its chain of firm links to the first scan.
     firm_links = [link for link in front_end.firm_links if in_map[link[0]]] + [(edge.a, edge.b) for edge in closures]
-    statuses, reasons = _statuses(front_end, parts(), components(count, firm_links), first=int(in_map.argmax()))
+    statuses, reasons = _statuses(front_end, parts, components(count, firm_links), first=int(in_map.argmax()))
     return Trajectory(
         poses=poses,
         viewpoints=move(poses, front_end.viewpoints[:, None])[:, 0],

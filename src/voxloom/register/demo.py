@@ -37,6 +37,10 @@ def demo(out: Path) -> dict[str, Any]:
     other = Text("A sweep of another street", f"Confidence {elsewhere.confidence:.2f}. {elsewhere.reason}")
     sections = [Text("What happened", story), *result_sections(source, target, result), other]
     write_page(out / "report.html", "voxloom: registering two scans", sections)
-    errors = {"simulated error, degrees": math.degrees(angle), "simulated error, metres": float(distance)}
-    verdicts = {"ok": result.ok, "another street is refused": not elsewhere.ok}
-    return {**verdicts, **errors, "aligned": out / "demo-aligned.ply"}
+    return {
+        "ok": result.ok,
+        "another street is refused": not elsewhere.ok,
+        "simulated error, degrees": math.degrees(angle),
+        "simulated error, metres": float(distance),
+        "aligned": out / "demo-aligned.ply",
+    }

@@ -209,8 +209,8 @@ def _register(source: _Input, target: _Input, guess: _Guess | None = None, voxel
 
     # Cut both clouds into voxels of one size.
     if voxel and voxel < _FINEST * min(scan.extent.radius for scan in scans):
-        suitable = min(scan.extent.voxel_for(_VOXELS) for scan in scans)
-        return Alignment(False, guess.pose if guess else np.eye(4), 0.0, reasons.too_fine(voxel, suitable))
+        reason = reasons.TOO_FINE.format(voxel=voxel, suitable=min(scan.extent.voxel_for(_VOXELS) for scan in scans))
+        return Alignment(False, guess.pose if guess else np.eye(4), 0.0, reason)
     surfaces = _surfaces(scans, voxel)
     if problem := reasons.unusable(surfaces, names):
         return Alignment(False, guess.pose if guess else np.eye(4), 0.0, problem)
@@ -237,12 +237,13 @@ def _register(source: _Input, target: _Input, guess: _Guess | None = None, voxel
     confidence, reason = level.confidence, level.reason
     ambiguous = verdict.trusted and confidence < 0.5
     if verdict.plausible and (factor := scale_mismatch(moving, fixed, pose)):
-        confidence, reason = min(_DOUBTED, confidence), reasons.other_scale(names, 1 / factor if swapped else factor)
+        confidence = min(_DOUBTED, confidence)
+        reason = reasons.OTHER_SCALE.format(source=source.name, factor=1 / factor if swapped else factor)
     elif confidence >= 0.5 and not (guess and guess.settles and method == FROM_INITIAL):
         if (violation := _indoor_violation(scans, level.surfaces, pose)) > ANOTHER_PLACE:
-            confidence, reason = _DOUBTED, reasons.built_alike(names, violation)
+            confidence, reason = _DOUBTED, reasons.BUILT_ALIKE.format(*names, violation=violation)
         elif ambiguous := has_rival(moving, fixed, pose, verdict, both_ways=True):
-            confidence, reason = _DOUBTED, reasons.repeating(names)
+            confidence, reason = _DOUBTED, reasons.REPEATING.format(*names)
 
     # Polish a trusted pose on the whole clouds.
     if confidence >= 0.5:

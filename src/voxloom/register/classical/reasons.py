@@ -24,33 +24,28 @@ _UNITS = {
 }
 """How many of the second unit make one of the first."""
 _SLIDING = "does not fix the pose: like a plane or a bare corridor, it can slide or turn along itself"
+TOO_FINE = (
+    "Voxels of {voxel:.3g} are far finer than the points, so they show no surface. "
+    "Give a larger voxel size, such as {suitable:.2g}, or none."
+)
+BUILT_ALIKE = (
+    "The geometry of {} and {} does not fix the pose: under the best one, {violation:.0%} of one scan lies where the "
+    "other saw empty space, as with two rooms that are built alike. If the place has changed between them, give an "
+    "initial pose."
+)
+OTHER_SCALE = (
+    "The clouds differ in scale, so no rigid pose fits all of them: they fit far better once {source} is multiplied "
+    "by about {factor:.3f}. Scale it first, as a cloud from photographs needs."
+)
+REPEATING = (
+    "The geometry of {} and {} does not fix the pose: it is symmetric, repeats or slides, and another pose fits as "
+    "well. Give an initial pose to choose between them."
+)
 
 
 def too_few(name: str, count: int, needed: int, *, labelled: bool) -> str:
     kind = "distinct valid points outside the dropped classes" if labelled else "distinct valid points"
     return f"Too few points: {name} has {count} {kind}, and registration needs {needed}. Give a denser scan."
-
-
-def too_fine(voxel: float, suitable: float) -> str:
-    return (
-        f"Voxels of {voxel:.3g} are far finer than the points, so they show no surface. "
-        f"Give a larger voxel size, such as {suitable:.2g}, or none."
-    )
-
-
-def built_alike(names: Sequence[str], violation: float) -> str:
-    return (
-        f"The geometry of {' and '.join(names)} does not fix the pose: under the best one, {violation:.0%} of one scan "
-        "lies where the other saw empty space, as with two rooms that are built alike. If the place has changed "
-        "between them, give an initial pose."
-    )
-
-
-def other_scale(names: Sequence[str], factor: float) -> str:
-    return (
-        f"The clouds differ in scale, so no rigid pose fits all of them: they fit far better once {names[0]} is "
-        f"multiplied by about {factor:.3f}. Scale it first, as a cloud from photographs needs."
-    )
 
 
 def unusable(surfaces: Sequence[Surface], names: Sequence[str]) -> str | None:
@@ -83,15 +78,8 @@ def judge(best: Candidate, rivals: Sequence[Candidate], names: Sequence[str]) ->
             "which any other corner would fit as well. Check that they show the same place, or give an initial pose."
         )
     if any(rival.verdict.rivals(verdict) for rival in rivals):
-        return min(0.4, verdict.confidence / 2), repeating(names)
+        return min(0.4, verdict.confidence / 2), REPEATING.format(*names)
     return approve(verdict)
-
-
-def repeating(names: Sequence[str]) -> str:
-    return (
-        f"The geometry of {' and '.join(names)} does not fix the pose: it is symmetric, repeats or slides, and another "
-        "pose fits as well. Give an initial pose to choose between them."
-    )
 
 
 def approve(verdict: Verdict) -> tuple[float, str]:

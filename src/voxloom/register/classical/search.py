@@ -59,8 +59,11 @@ def search(source: Surface, target: Surface, leads: Sequence[Proposal] = (), *, 
     def finish(proposals: Sequence[Proposal], found: list[Candidate]) -> list[Candidate]:
         """Refine and verify proposals in full, and rank them among those found."""
         poses = refine(many, target, np.reshape([pose for pose, _ in proposals], (-1, 4, 4)), max_distances=(2.0, 1.25))
-        pairs = zip(poses, proposals, strict=True)
-        return _ranked([*found, *(Candidate(pose, verify(source, target, pose), by) for pose, (_, by) in pairs)], few)
+        new = [
+            Candidate(pose, verify(source, target, pose), method)
+            for pose, (_, method) in zip(poses, proposals, strict=True)
+        ]
+        return _ranked([*found, *new], few)
 
     found, probed = finish(leads, []), None
     for proposals in itertools.islice(_proposals(source, target), 2 if quick else None):

@@ -77,12 +77,9 @@ def downsample(xyz: np.ndarray, voxel: float, axes: np.ndarray | None = None) ->
     return cell_means(xyz, axes / voxel + [0, 0, 0, 0.5])
 
 
-def prepare(
-    xyz: np.ndarray, voxel: float, *, labels: np.ndarray | None = None, axes: np.ndarray | None = None
-) -> Surface:
-    """The surface of (N, 3) finite points, with optional (N,) classes, at a voxel size."""
-    centroids, first = downsample(xyz, voxel, axes)
-    return surface_of(centroids, voxel, None if labels is None else labels[first])
+def prepare(xyz: np.ndarray, voxel: float) -> Surface:
+    """The surface of (N, 3) finite points, at a voxel size in their unit."""
+    return surface_of(downsample(xyz, voxel)[0], voxel)
 
 
 def surface_of(xyz: np.ndarray, voxel: float, labels: np.ndarray | None = None) -> Surface:

@@ -139,9 +139,13 @@ def _evaluate(model: Registrar, card: Mapping[str, Any], data: str, settings: Ev
     metrics = {name: scores["predicted"][name] for name in ("recall", "rotation_degrees", "translation_metres")}
     metrics |= {"label_accuracy": sum(trial.accuracy for trial in predicted) / count} if same_classes else {}
     metrics |= {f"{variant}/{name}": value for variant, each in scores.items() for name, value in each.items()}
-    seconds = sum(trial.seconds for trial in predicted)
-    facts = {"mode": settings.mode, "pairs": count, "scans": min(count, len(maker.places))}
-    return {"metrics": metrics, **facts, "inference_seconds": seconds}
+    return {
+        "metrics": metrics,
+        "mode": settings.mode,
+        "pairs": count,
+        "scans": min(count, len(maker.places)),
+        "inference_seconds": sum(trial.seconds for trial in predicted),
+    }
 
 
 def _held_out(model: Registrar, card: Mapping[str, Any], data: str, settings: EvaluateSettings) -> PairMaker:

@@ -63,9 +63,15 @@ def run_network(network: SARNet, source: np.ndarray, target: np.ndarray, labels:
 
 def describe(model: Registrar, settings: NetworkSettings) -> dict[str, Any]:
     """The entries of a model's card that `restore` reads."""
-    preprocessing = {"points": model.points, "voxel_size": model.voxel_size}
-    card = {"architecture": "sarnet", "settings": settings, "preprocessing": preprocessing}
-    return to_plain({**card, "classes": model.classes, "movable": model.network.movable})
+    return to_plain(
+        {
+            "architecture": "sarnet",
+            "settings": settings,
+            "preprocessing": {"points": model.points, "voxel_size": model.voxel_size},
+            "classes": model.classes,
+            "movable": model.network.movable,
+        }
+    )
 
 
 def restore(card: Mapping[str, Any], weights: Mapping[str, Tensor], device: torch.device) -> Registrar:

@@ -12,7 +12,6 @@ from scipy.spatial.transform import Rotation
 from voxloom.config import require
 from voxloom.datasets.registration.places import PairData, Place, Points
 from voxloom.datasets.segmentation.augment import AugmentSettings, move_points
-from voxloom.errors import InputError
 from voxloom.geometry.rigid import move, pose_of
 from voxloom.register.classical.surface import downsample
 
@@ -78,11 +77,11 @@ class PairMaker:
     ) -> None:
         self.data, self.modes, self.settings, self.augment = data, modes, settings, augment
         self.places = [place for place in places if place.has_pair or "poses" not in modes]
-        if places and not self.places:
-            raise InputError(
-                f"{data.name} has no two nearby scans with poses in this split, which the mode 'poses' needs. "
-                "Add each sequence's poses.txt and calib.txt, or choose another mode."
-            )
+        require(
+            bool(self.places or not places),
+            f"{data.name} has no two nearby scans with poses in this split, which the mode 'poses' needs. "
+            "Add each sequence's poses.txt and calib.txt, or choose another mode.",
+        )
 
     def __call__(self, index: int, rng: np.random.Generator) -> Pair:
         mode, place, s = self.modes[int(rng.integers(len(self.modes)))], self.places[index], self.settings

@@ -14,7 +14,6 @@ from voxloom.datasets.sources import warn_no_validation
 from voxloom.engine.cursor import Cursor
 from voxloom.engine.settings import Best, TrainSettings
 from voxloom.engine.task import Loss, Objective, Samples, Task
-from voxloom.errors import InputError
 from voxloom.geometry.rigid import move
 from voxloom.register.page import before_and_after
 from voxloom.register.sarnet import losses
@@ -62,8 +61,7 @@ class SARNetTask(Task):
     def __init__(self, settings: SARNetSettings) -> None:
         super().__init__(settings)
         self.data = data = open_pairs(settings.data, settings.split)
-        if not data.train:
-            raise InputError(f"{settings.data} has no training scans. Check --data and --split.")
+        require(bool(data.train), f"{settings.data} has no training scans. Check --data and --split.")
         self.training = PairMaker(data, data.train, settings.modes, settings.protocol, augment=settings.augment)
         self._fingerprints = [place.fingerprint for place in data.train]
         self.validation = self._validation_without(self._fingerprints)
@@ -131,16 +129,15 @@ class SARNetTask(Task):
         }
 
     def card(self) -> dict[str, Any]:
-        settings, data = self.settings, self.data
         training = {
-            "name": data.name,
-            "scans": len(data.train),
-            "split": settings.split,
-            "modes": settings.modes,
+            "name": self.data.name,
+            "scans": len(self.data.train),
+            "split": self.settings.split,
+            "modes": self.settings.modes,
             "fingerprints": self._fingerprints,
             "digest": hashlib.sha256("".join(self._fingerprints).encode()).hexdigest(),
         }
-        return {**describe(self.registrar, settings.model), "training_data": training}
+        return {**describe(self.registrar, self.settings.model), "training_data": training}
 
     def report(self, cursor: Cursor) -> list[Section]:
         if not self.validation.places:
