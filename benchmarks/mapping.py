@@ -19,8 +19,8 @@ from voxloom.datasets.simulated.drive import Drive
 from voxloom.datasets.simulated.lidar import Lidar
 from voxloom.geometry.rigid import pose_errors
 from voxloom.io.text.poses import read_kitti_poses, read_lidar_poses
+from voxloom.mapping.demo import label_scores, trajectory_error
 from voxloom.mapping.scans import Scans
-from voxloom.mapping.scores import label_scores, trajectory_error
 from voxloom.mapping.trajectory import find_trajectory
 from voxloom.segment.demo import train_on_streets
 

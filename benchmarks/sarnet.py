@@ -5,7 +5,6 @@ continues the run. With --tiny alone, a very small network takes a few steps on 
 """
 
 import json
-import math
 import sys
 import tempfile
 from pathlib import Path
@@ -37,7 +36,7 @@ def train_and_score(run: Path, dataset: str, flags: list[str], modes: dict[str, 
             goal = 0.8 if (mode, variant) == ("clean", "predicted") else None
             note = f"{pairs} pairs; mean error {degrees:.2f} degrees, {metres:.2f} m"
             report(f"{mode}, {variant}: share under 2 degrees and 0.5 m", metrics[f"{variant}/recall"], goal, note=note)
-            assert 0 <= degrees <= 180 and math.isfinite(metres)
+            assert goal is None or degrees < 20, "doing nothing is off by about 45 degrees"
         assert len((run / f"{mode}.csv").read_text().splitlines()) == 1 + 4 * pairs
 
 

@@ -13,9 +13,8 @@ from tests.mapping.fixtures import assert_near, clouds, true_poses
 from voxloom.datasets.simulated.streets import CLASSES, ROAD
 from voxloom.geometry.rigid import move
 from voxloom.mapping import build_map
-from voxloom.mapping.demo import demo
+from voxloom.mapping.demo import demo, label_scores
 from voxloom.mapping.scans import Scans
-from voxloom.mapping.scores import label_scores
 from voxloom.mapping.voting import VoxelVotes
 from voxloom.segment.prediction.segmenter import Segmenter
 from voxloom.segment.preprocessing import Preprocessing

@@ -9,11 +9,11 @@ from voxloom.datasets.simulated.lidar import Lidar, Solid
 from voxloom.geometry.rigid import move
 from voxloom.io.text.poses import read_lidar_poses
 from voxloom.mapping import build_map
+from voxloom.mapping.demo import trajectory_error
 from voxloom.mapping.front_end import FrontEnd
 from voxloom.mapping.loop_closure import LoopCloser
 from voxloom.mapping.pose_graph import Edge, optimise
 from voxloom.mapping.scans import Scans
-from voxloom.mapping.scores import trajectory_error
 from voxloom.mapping.trajectory import find_trajectory, solve
 
 

@@ -83,8 +83,7 @@ def _squareness(scan: InputScan, travel: np.ndarray, voxel: float) -> float:
 
 def _fit(first: InputScan, last: InputScan, guess: np.ndarray, voxel: float) -> float:
     """How much of one sweep lies snugly on the other, at the best pose near a guess."""
-    target, source = (prepare(scan.xyz, voxel / _FINER) for scan in (first, last))
-    source = source.informative(4000)
+    target, source = prepare(first.xyz, voxel / _FINER), prepare(last.xyz, voxel / _FINER).informative(4000)
     pose = refine(source, target, guess, max_distances=(6.0, 3.0, 1.5), steps=15)
     xyz = move(pose, source.xyz)
     partners = target.nearest(xyz, 2.0)

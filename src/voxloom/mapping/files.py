@@ -15,7 +15,6 @@ from voxloom.report.page import write_page
 from voxloom.report.sections import Section
 
 POSES, SCANS, CLOUD, MESH, PAGE = "poses.txt", "scans.csv", "map.ply", "mesh.ply", "report.html"
-_HEADER = ("row", "file", "status", "reason")
 
 
 def map_outputs(out: Path, scans: Sequence[Path], *, mesh: bool, overwrite: bool) -> Outputs:
@@ -33,7 +32,11 @@ def write_map(out: Path, found: Map, sections: Sequence[Section], *, mesh: bool)
     scans = enumerate(zip(found.names, found.statuses, strict=True))
     if mesh:
         write_mesh(out / MESH, found.mesh())
-    write_rows(out / SCANS, _HEADER, ([row, *scan, found.reasons.get(row, "")] for row, scan in scans))
+    write_rows(
+        out / SCANS,
+        ("row", "file", "status", "reason"),
+        ([row, *scan, found.reasons.get(row, "")] for row, scan in scans),
+    )
     write_kitti_poses(out / POSES, found.poses)
     write_points(out / CLOUD, found.cloud)
     write_page(out / PAGE, "voxloom: a map", sections)

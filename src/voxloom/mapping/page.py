@@ -35,12 +35,14 @@ def map_sections(found: Map, truth: np.ndarray | None = None) -> list[Section]:
     )
     if found.unchecked:
         story += f" Moving things could not be looked for in {found.unchecked:,} of the scans."
-    sections: list[Section] = [Text("Result", story)]
-    notable = [n for n, status in enumerate(found.statuses) if status != "tracked"]
-    rows = [(n, found.names[n], found.statuses[n], found.reasons.get(n, "placed by a global search")) for n in notable]
+    rows = [
+        (n, found.names[n], status, found.reasons.get(n, "placed by a global search"))
+        for n, status in enumerate(found.statuses)
+        if status != "tracked"
+    ]
     table = [Table("Scans that need a look", ("row", "file", "status", "reason"), rows)] if rows else []
     views: list[Section] = [_scene(found, up), _plan(found, up, truth)]
-    return [*sections, *table, *views] if found.reasons else [*sections, *views, *table]
+    return [Text("Result", story), *([*table, *views] if found.reasons else [*views, *table])]
 
 
 def _positions(found: Map) -> np.ndarray:

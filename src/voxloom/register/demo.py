@@ -34,8 +34,11 @@ def demo(out: Path) -> dict[str, Any]:
         f"With no initial guess and no model, the pose is off by {math.degrees(angle):.3f} degrees and "
         f"{100 * distance:.1f} cm. To repeat it: voxloom register demo-source.ply demo-target.ply"
     )
-    other = Text("A sweep of another street", f"Confidence {elsewhere.confidence:.2f}. {elsewhere.reason}")
-    sections = [Text("What happened", story), *result_sections(source, target, result), other]
+    sections = [
+        Text("What happened", story),
+        *result_sections(source, target, result),
+        Text("A sweep of another street", f"Confidence {elsewhere.confidence:.2f}. {elsewhere.reason}"),
+    ]
     write_page(out / "report.html", "voxloom: registering two scans", sections)
     return {
         "ok": result.ok,

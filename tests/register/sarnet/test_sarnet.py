@@ -23,7 +23,7 @@ from voxloom.geometry.rigid import move
 from voxloom.io.text.poses import write_kitti_poses
 from voxloom.register.sarnet import losses
 from voxloom.register.sarnet.evaluation import summarise
-from voxloom.register.sarnet.level import range_and_height
+from voxloom.register.sarnet.layers import range_and_height
 from voxloom.register.sarnet.matcher import Matcher
 from voxloom.register.sarnet.network import NetworkSettings, SARNet
 from voxloom.register.sarnet.protocol import PairMaker, ProtocolSettings

@@ -80,8 +80,8 @@ def _scenes(tables: Path, present: set[str]) -> dict[str, list[Place]]:
 
 
 def _pose(record: dict[str, Any]) -> np.ndarray:
-    w, x, y, z = record["rotation"]
-    return pose_of(Rotation.from_quat([x, y, z, w]).as_matrix(), record["translation"])
+    """The tables put a quaternion's scalar first."""
+    return pose_of(Rotation.from_quat(np.roll(record["rotation"], -1)).as_matrix(), record["translation"])
 
 
 def _read(points: Path, labels: Path) -> Points:

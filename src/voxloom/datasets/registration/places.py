@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from voxloom.config import require
 from voxloom.datasets.labelled import LabelledCloud
-from voxloom.errors import InputError
 
 Split = Literal["places", "paper"]
 """`places` holds out whole sequences or scenes, as the dataset does. `paper` cuts each one in three, as SARNet's
@@ -87,8 +87,7 @@ def unseen(places: Iterable[Place], seen: Set[str]) -> list[Place]:
 
 def valid_points(scan: LabelledCloud) -> Points:
     valid = scan.cloud.valid
-    if not valid.any():
-        raise InputError(f"{scan.cloud.name} has no valid points. Remove it from the dataset.")
+    require(bool(valid.any()), f"{scan.cloud.name} has no valid points. Remove it from the dataset.")
     return Points(scan.cloud.xyz[valid], scan.labels[valid] + 1)
 
 

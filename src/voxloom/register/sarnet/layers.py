@@ -1,7 +1,13 @@
-"""Small layers on channels-last features, which both of SARNet's branches use."""
+"""What both of SARNet's branches use: small layers on channels-last features, and levelled coordinates."""
 
 import torch
 from torch import Tensor, nn
+
+AXES = 2
+TYPICAL_RANGE = 10.0
+"""Metres. Dividing positions by it gives them the scale of other features."""
+_ROUNDS = 3
+_GROUND_SHARE = 0.2
 
 
 class Dense(nn.Module):
@@ -25,3 +31,19 @@ def gather(features: Tensor, rows: Tensor) -> Tensor:
     offsets = torch.arange(len(rows), device=rows.device) * features.shape[1]
     flat = (rows.flatten(1) + offsets[:, None]).flatten()
     return features.flatten(0, 1).index_select(0, flat).view(*rows.shape, -1)
+
+
+def range_and_height(xyz: Tensor) -> Tensor:
+    """(B, N, 2) of (B, N, 3) clouds: distance from the middle along the dominant plane, and height above its ground.
+
+    No turn, tilt or shift changes them. The plane is a reweighted least-squares fit, whose upper side z points to.
+    """
+    weights = torch.ones_like(xyz[..., :1])
+    for _ in range(_ROUNDS):
+        offsets = xyz - (weights * xyz).sum(dim=1, keepdim=True) / weights.sum(dim=1, keepdim=True)
+        up = torch.linalg.eigh((weights * offsets).mT @ offsets).eigenvectors[..., :1]
+        heights = offsets @ up.where(up[:, 2:] >= 0, -up)
+        weights = 1 / (1 + heights.square())
+    ranges = (offsets.square().sum(dim=-1, keepdim=True) - heights.square()).clamp(min=0).sqrt()
+    ground = heights.quantile(_GROUND_SHARE, dim=1, keepdim=True)
+    return torch.cat([ranges / TYPICAL_RANGE, heights - ground], dim=-1)

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from voxloom.register.sarnet.layers import Dense, gather
-from voxloom.register.sarnet.level import TYPICAL_RANGE
+from voxloom.register.sarnet.layers import TYPICAL_RANGE, Dense, gather
 
 _SLOPE, _HEADS, _FORBIDDEN = 0.01, 4, -1e10
 

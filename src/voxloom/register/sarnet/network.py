@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from voxloom.config import require
 from voxloom.geometry.rigid import fit_rigid, transform_points
 from voxloom.ops.farthest import farthest_points
-from voxloom.register.sarnet.layers import gather
-from voxloom.register.sarnet.level import AXES, range_and_height
+from voxloom.register.sarnet.layers import AXES, gather, range_and_height
 from voxloom.register.sarnet.matcher import Matcher
 from voxloom.register.sarnet.randla import FEATURES, RandLANet
 
