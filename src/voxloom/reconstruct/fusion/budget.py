@@ -64,7 +64,7 @@ def measure_extent(frames: Sequence[Frame], max_depth: float) -> SceneExtent | N
     for frame in frames:
         samples = DepthSamples(frame, _SAMPLES_ACROSS)
         near = samples.depths <= max_depth
-        points.append(samples.points[near])
+        points.append(samples.points.T[near])
         depths.append(samples.depths[near])
         areas.append(float(depths[-1] @ depths[-1]) * samples.unit_area)
     if not max(areas):

@@ -4,23 +4,25 @@ import itertools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
+
 from voxloom.errors import NoResultError
 from voxloom.geometry.frame import Frame
 from voxloom.reconstruct.fusion.depth_samples import DepthSamples
 
 _log = logging.getLogger(__name__)
 
-_SAMPLES_ACROSS = 20
 _FEWEST_SHARED = 20
 """Samples, below which two frames say nothing of each other."""
-_LEAST_AGREEMENT = 0.4
+_LEAST_AGREEMENT, _CLEAR_AGREEMENT = 0.4, 0.6
+"""Shares of the samples. The second, in one direction, saves looking in the other."""
 _MOST_LEFT_OUT = 0.4
 """As a share of the frames that could be judged."""
 
 
 def check_wide_baselines(frames: Sequence[Frame], name: object) -> None:
     """Compare a few frames from all over a capture. A wrong scale or lens hardly shows between neighbours."""
-    pairs = itertools.combinations([DepthSamples(frame, _SAMPLES_ACROSS) for frame in frames], 2)
+    pairs = itertools.combinations([DepthSamples(frame) for frame in frames], 2)
     verdicts = list(itertools.starmap(_agree, pairs))
     if (contradicting := verdicts.count(False)) > max(2, verdicts.count(True)):
         raise _contradiction(name, f"{contradicting} of {contradicting + verdicts.count(True)} sampled pairs do")
@@ -28,7 +30,7 @@ def check_wide_baselines(frames: Sequence[Frame], name: object) -> None:
 
 def consistent_frames(frames: Iterable[Frame], name: object) -> Iterator[Frame]:
     """The frames, less those that contradict the last one kept, as after a jump in tracking. Many give no result."""
-    stream = (DepthSamples(frame, _SAMPLES_ACROSS) for frame in frames)
+    stream = map(DepthSamples, frames)
     head, left_out, confirmed = list(itertools.islice(stream, 3)), [], 0
     # The first frame has none before it, so the next two judge it.
     if len(head) == 3 and _is_outlier(*head):
@@ -55,7 +57,10 @@ def consistent_frames(frames: Iterable[Frame], name: object) -> Iterator[Frame]:
 
 def _agree(first: DepthSamples, second: DepthSamples) -> bool | None:
     """None if the two share too little to tell. Free-space violations count twice, since one side's are hidden."""
-    on_surface, in_free_space = first.compare(second) + second.compare(first)
+    shared, on_surface, in_free_space = first.compare(second)
+    if on_surface >= max(_FEWEST_SHARED, _CLEAR_AGREEMENT * shared):
+        return True
+    _, on_surface, in_free_space = np.add((shared, on_surface, in_free_space), second.compare(first))
     if on_surface + in_free_space < _FEWEST_SHARED:
         return None
     return bool(on_surface > _LEAST_AGREEMENT * (on_surface + 2 * in_free_space))

@@ -14,6 +14,7 @@ from voxloom.geometry.arrays import spread
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.grid import Grid, round_size
 from voxloom.geometry.mesh import Mesh
+from voxloom.geometry.rigid import pose_of
 from voxloom.io.scenes.scene import Scene
 from voxloom.ops.isosurface import BlockSurface, mesh_blocks
 from voxloom.ops.runtime import prefetch
@@ -23,7 +24,7 @@ from voxloom.reconstruct.fusion import budget
 from voxloom.reconstruct.fusion.consistency import check_wide_baselines, consistent_frames
 from voxloom.reconstruct.fusion.depth_samples import FARTHEST, depth_image, depth_limit
 
-_SAMPLED_FRAMES, _PREFETCHED_FRAMES = 8, 8
+_SAMPLED_FRAMES, _BATCH = 8, 8
 
 
 class Volume:
@@ -41,9 +42,9 @@ class Volume:
 
     def add(self, frame: Frame) -> None:
         """Fuse one more frame: (H, W) depths in metres, posed in the same world frame as those before it."""
-        corner = (frame.depth_camera.position / (SIDE * self.voxel_size)).floor() * (SIDE * self.voxel_size)
-        self._grid = self._grid or Grid(corner, self.voxel_size, (1, 1, 1))
-        if (corner - self._grid.origin).abs().max() > REACH / 2 * SIDE * self.voxel_size:
+        position, block_size = frame.depth_camera.world_from_camera.numpy()[:3, 3], SIDE * self.voxel_size
+        self._grid = self._grid or Grid(np.floor(position / block_size) * block_size, self.voxel_size, (1, 1, 1))
+        if math.dist(position, self._grid.origin.tolist()) > REACH / 2 * block_size:
             raise InputError(f"{frame.name} is millions of voxels from the first frame. Check its pose, and the unit.")
         view = view_of(frame, self._grid, self.truncation, self.max_depth or depth_limit(frame, self._previous))
         touched = self._table.touch(touched_boxes(view), self._most_blocks)
@@ -91,7 +92,7 @@ class Volume:
 
 def view_of(frame: Frame, grid: Grid, truncation: float, max_depth: float, free_weight: float = 1.0) -> View:
     """A frame as the kernels take it, with `truncation` in voxels."""
-    world_from_index = grid.world_from_index.numpy()
+    world_from_index = pose_of(grid.voxel_size * np.eye(3), grid.origin.numpy())
     depth_projection, color_projection = (
         camera.intrinsics.numpy() @ np.linalg.solve(camera.world_from_camera.numpy(), world_from_index)[:3]
         for camera in (frame.depth_camera, frame.camera)
@@ -133,9 +134,12 @@ def fuse(
         check_wide_baselines(sample, name)
     volume = Volume(size, truncation=truncation, max_depth=max_depth)
     with prefetched(frames) as stream, progress("Fusing", total) as bar:
-        for frame in stream if exact_poses else consistent_frames(stream, name):
-            volume.add(frame)
-            bar.advance()
+        accepted = iter(stream) if exact_poses else consistent_frames(stream, name)
+        # Checking a few frames in a row takes half as long as between kernels, which empty the CPU's caches.
+        while batch := list(itertools.islice(accepted, _BATCH)):
+            for frame in batch:
+                volume.add(frame)
+                bar.advance()
     return volume
 
 
@@ -144,7 +148,7 @@ def prefetched(frames: Iterable[Frame]) -> AbstractContextManager[Iterable[Frame
     if not isinstance(frames, Scene):
         return nullcontext(frames)
     # Its conventions are settled here, so that each thread does not check them again.
-    return prefetch(range(len(frames)), depth=_PREFETCHED_FRAMES, load=frames.read_as(frames.conventions).frame)
+    return prefetch(range(len(frames)), depth=_BATCH, load=frames.read_as(frames.conventions).frame)
 
 
 def _check(voxel_size: float, truncation: float, max_depth: float | None) -> None:
