@@ -5,12 +5,14 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from scipy.spatial.transform import Rotation
 
 from tests.yards import as_json
 from voxloom import Camera, Frame, NoResultError, read_scene
 from voxloom.datasets.rgbd.captures import capture_of
 from voxloom.datasets.simulated.rooms import Room
 from voxloom.geometry.camera import pinhole
+from voxloom.geometry.rigid import pose_of
 from voxloom.io.images import write_image
 from voxloom.reconstruct import fuse
 from voxloom.reconstruct.fusion.consistency import consistent_frames
@@ -47,9 +49,8 @@ def test_shuffled_poses_give_no_mesh_and_one_wrong_pose_no_ghost(frames):
         )
 
 
-def jumped(frames, indices):
-    shift = torch.eye(4, dtype=torch.float64)
-    shift[:3, 3] = torch.tensor([0.4, 0.4, -0.5])
+def jumped(frames, indices, offset=(0.4, 0.4, -0.5)):
+    shift = torch.from_numpy(pose_of(np.eye(3), offset))
     return [
         posed(frame, shift @ frame.camera.world_from_camera) if index in indices else frame
         for index, frame in enumerate(frames)
@@ -68,6 +69,22 @@ def test_frames_after_a_jump_in_tracking_leave_no_doubled_walls(frames, indices,
 def test_a_jump_that_displaces_much_of_a_capture_gives_no_mesh(frames, first):
     with pytest.raises(NoResultError, match="contradict"):
         fuse(jumped(frames, range(first, 12)), 0.05)
+
+
+def test_displaced_frames_do_not_rejoin_by_the_walls_that_they_slid_along():
+    """A pan across an empty box. The last frame is displaced, and yet agrees passably with the last good one."""
+    low, high = torch.tensor([-1.5, -1.0, -1.0]), torch.tensor([1.5, 1.0, 2.0])
+
+    def frame(step):
+        rotation = Rotation.from_euler("yx", [9 * step, 4 * step], degrees=True).as_matrix()
+        pose = pose_of(rotation, (0.2 * step - 0.05, 0, 0.1 * step - 0.08))
+        camera = Camera(pinhole(45, 45, 31.5, 23.5), pose, 64, 48)
+        rays = camera.rays()
+        return Frame(camera, depth=((torch.where(rays > 0, high, low) - camera.position) / rays).abs().amin(dim=-1))
+
+    frames = jumped([frame(step - 4.2) for step in range(10)], range(7, 10), (0.3, 0.3, -0.5))
+    assert len(list(consistent_frames([frames[6], frames[9]], "a box"))) == 2
+    assert len(list(consistent_frames(frames, "a box"))) == 7
 
 
 def test_a_wrong_depth_scale_is_refused_though_neighbours_agree():

@@ -14,8 +14,8 @@ _log = logging.getLogger(__name__)
 
 _FEWEST_SHARED = 20
 """Samples, below which two frames say nothing of each other."""
-_LEAST_AGREEMENT, _CLEAR_AGREEMENT = 0.4, 0.6
-"""Shares of the samples. The second, in one direction, saves looking in the other."""
+_LEAST_AGREEMENT, _CLEAR_MARGIN = 0.4, 0.2
+"""Shares of the samples."""
 _MOST_LEFT_OUT = 0.4
 """As a share of the frames that could be judged."""
 
@@ -40,8 +40,8 @@ def consistent_frames(frames: Iterable[Frame], name: object) -> Iterator[Frame]:
     for current, following in itertools.pairwise(itertools.chain(head[1:], stream, [None])):
         assert current is not None
         agrees = _agree(kept, current)
-        # A frame that shares nothing with the last one kept is judged by its own neighbours.
-        continues_a_jump = agrees is None and previous is not kept and _agree(previous, current)
+        # Floors and walls slide along themselves, so a displaced frame may pass, or share nothing with the one kept.
+        continues_a_jump = previous is not kept and _fit(previous, current) > _fit(kept, current) + _CLEAR_MARGIN
         lone_outlier = agrees is None and following is not None and _is_outlier(current, following, kept)
         if agrees is False or continues_a_jump or lone_outlier:
             left_out.append(current.frame.name)
@@ -58,12 +58,18 @@ def consistent_frames(frames: Iterable[Frame], name: object) -> Iterator[Frame]:
 def _agree(first: DepthSamples, second: DepthSamples) -> bool | None:
     """None if the two share too little to tell. Free-space violations count twice, since one side's are hidden."""
     shared, on_surface, in_free_space = first.compare(second)
-    if on_surface >= max(_FEWEST_SHARED, _CLEAR_AGREEMENT * shared):
-        return True
+    if on_surface >= max(_FEWEST_SHARED, (_LEAST_AGREEMENT + _CLEAR_MARGIN) * shared):
+        return True  # Without the cost of looking the other way.
     _, on_surface, in_free_space = np.add((shared, on_surface, in_free_space), second.compare(first))
     if on_surface + in_free_space < _FEWEST_SHARED:
         return None
     return bool(on_surface > _LEAST_AGREEMENT * (on_surface + 2 * in_free_space))
+
+
+def _fit(first: DepthSamples, second: DepthSamples) -> float:
+    """The share of one frame's samples that lie on the other's surface. All poor fits count alike."""
+    shared, on_surface, _ = first.compare(second)
+    return max(_LEAST_AGREEMENT, on_surface / max(shared, _FEWEST_SHARED))
 
 
 def _is_outlier(frame: DepthSamples, first: DepthSamples, second: DepthSamples) -> bool:
