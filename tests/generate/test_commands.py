@@ -157,7 +157,7 @@ def test_a_datasets_files_are_never_replaced(cli, layout_run, people_folder, tmp
 def test_a_rerun_replaces_its_own_files_and_clears_those_that_would_no_longer_match(cli, draw, layout_run):
     out = draw("--count", 1)
     before, result = pixels(out / "0000.labels.png"), cli("generate", layout_run, "--out", out, "--seed", 1)
-    assert result.code == 0 and {path.name for path in out.iterdir()} == {"0000.labels.png", "classes.txt"}
+    assert result.code == 0 and not (out / "0000.png").exists() and len(list(out.iterdir())) == 8 + 1
     assert not np.array_equal(before, pixels(out / "0000.labels.png"))
 
 

@@ -13,8 +13,7 @@ from voxloom.datasets.people.parts import Parts
 from voxloom.datasets.simulated import mannequins
 from voxloom.generate import animations, losses
 from voxloom.generate.discriminators import augment
-from voxloom.generate.evaluation import truth
-from voxloom.generate.evaluation.scores import control_scores
+from voxloom.generate.evaluation.scores import control_scores, true_scores
 from voxloom.generate.layout.field import FieldSettings
 from voxloom.generate.layout.framing import DISTANCE, MARGIN, Framing, fit_framing
 from voxloom.generate.layout.network import LayoutGenerator, LayoutNetworkSettings, to_labels
@@ -201,8 +200,10 @@ def test_the_simulators_own_mannequins_pass_the_true_scores_and_mirrored_ones_do
             return torch.from_numpy(np.stack([getattr(view, part) for view in views]))
 
         monkeypatch.setattr(LayoutModel, "labels", lambda _, figures: seen("labels", figures))
-        monkeypatch.setattr(truth, "depth_maps", lambda _, figures: seen("depth", figures) / metres)
-        return truth.true_scores(model, model.draw(len(bodies)))
+        monkeypatch.setattr(
+            "voxloom.generate.evaluation.scores.depth_maps", lambda _, figures: seen("depth", figures) / metres
+        )
+        return true_scores(model, model.draw(len(bodies)))
 
     right, mirrored = scored(1), scored(-1)
     assert right == pytest.approx({"true_turn_error": 0, "true_depth_error": 0, "true_side_iou": 1}, abs=1e-3)

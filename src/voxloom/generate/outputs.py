@@ -67,10 +67,6 @@ class Request:
         require(self.reference is not None or self.reference_labels is None, "--reference-labels needs --reference.")
         require(self.edit is None or self.edit_labels is not None, "--edit needs its label map, as --edit-labels MAP.")
 
-    @property
-    def inputs(self) -> list[Path]:
-        return [path for path in (self.reference, self.reference_labels, self.edit, self.edit_labels) if path]
-
 
 def generate(
     layout: LayoutModel, texture: TextureModel | None, out: Path, request: Request, palette: Sequence[str] = ()
@@ -90,7 +86,7 @@ def generate(
 
 def people_outputs(out: Path, request: Request, model: Path, *, overwrite: bool) -> Outputs:
     """The claim on a folder of people. Datasets name their files just so, so they are looked for before any work."""
-    inputs = [model, *request.inputs]
+    inputs = [model, *filter(None, (request.reference, request.reference_labels, request.edit, request.edit_labels))]
     outputs = Outputs("generate", [out / CLASSES_FILE], inputs, overwrite=overwrite, others=_OUTPUT.pattern)
     numbers = {f"{index:04d}" for index in range(request.count)}
     outputs.check(*(path for path in outputs.existing_others() if path.name.partition(".")[0] in numbers))

@@ -15,7 +15,6 @@ from voxloom.engine.lineage import trained_on
 from voxloom.engine.model_file import open_as
 from voxloom.errors import InputError
 from voxloom.generate.evaluation import scores
-from voxloom.generate.evaluation.truth import true_scores
 from voxloom.generate.features import feature_extractors
 from voxloom.generate.inversion import invert_layout
 from voxloom.generate.layout.network import to_labels
@@ -82,7 +81,7 @@ def evaluate(
         trained = [person for person in [*people.train, *people.validation] if person.fingerprint in seen]
         metrics = _layout_metrics(model, texture, unseen, trained, extractors, settings)
         if people.name == SIMULATED == card["training_data"]["name"]:
-            metrics |= true_scores(model, model.draw(settings.samples, seed=settings.seed))
+            metrics |= scores.true_scores(model, model.draw(settings.samples, seed=settings.seed))
     else:
         metrics = _texture_metrics(model, unseen, extractors, settings)
     if "frechet_resnet18" not in extractors:
