@@ -2,16 +2,15 @@
 
 Its peers are the PyTorch reference and, where it is installed, spconv-triton. `scripts/gpu-check` runs this.
 
-Usage: python benchmarks/gpu.py [--scans N] [--voxels N] [--repeats N] [--device DEVICE]
+Usage: python benchmarks/gpu.py [--scans N] [--voxels N] [--repeats N] [--device DEVICE] [--tiny]
 """
 
-import argparse
 import importlib
 import importlib.util
 from collections.abc import Callable
 
 import torch
-from harness import best_times, check, hardware, report
+from harness import arguments_of, best_times, check, hardware, report
 from minkunet_peers import SpconvUNet, plain_pytorch
 from torch import Tensor, nn
 
@@ -51,11 +50,13 @@ def training_step(module: nn.Module, predict: Callable[[], Tensor], labels: Tens
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = arguments_of(__doc__)
     parser.add_argument("--scans", type=int, default=4)
     parser.add_argument("--voxels", type=int, help="keep only this many")
     parser.add_argument("--repeats", type=int, default=10)
     parser.add_argument("--device", type=torch.device, default="cuda", help="cpu only tries the script, in float32")
+    if parser.parse_args().tiny:
+        parser.set_defaults(scans=1, voxels=200, repeats=1, device="cpu")
     options = parser.parse_args()
     torch.manual_seed(0)
     coords, features = simulated_batch(options.scans, options.voxels, options.device)

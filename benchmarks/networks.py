@@ -1,19 +1,17 @@
 """Whole networks on one CPU thread, maps included, on one real scan at 5 cm. Memory is read from Linux's /proc.
 
-Usage: python benchmarks/networks.py [inference] [packing] [stand-in] [training] [training-small] [scaling]
+Usage: python benchmarks/networks.py [inference] [packing] [stand-in] [training] [training-small] [scaling] [--tiny]
 """
 
 import ctypes
 import re
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import torch
-from harness import DATA, best_times, check, hardware, report
+from harness import arguments_of, best_times, check, hardware, lidar_sweep, report
 from minkunet_peers import SpconvUNet, plain_pytorch
 from torch import Tensor
 
@@ -29,10 +27,10 @@ NARROW = replace(FULL, encoder=(32, 48, 64, 96), decoder=(96, 64, 48, 32), block
 CLASSES = 19
 
 
-def read_scan() -> tuple[Tensor, Tensor, Tensor]:
+def read_scan(tiny: bool) -> tuple[Tensor, Tensor, Tensor]:
     """Sorted coordinates, their features, and the order in which the sensor saw them."""
-    points = np.fromfile(DATA / "semantickitti/sequences/00/velodyne/000000.bin", np.float32).reshape(-1, 4)
-    cells = voxloom.ops.voxelize(points[:, :3], 0.05)
+    points = lidar_sweep(tiny)
+    cells = voxloom.ops.voxelize(points[:, :3], 0.5 if tiny else 0.05)
     return cells.coords - cells.coords.amin(dim=0), torch.from_numpy(points)[cells.first], cells.first.argsort()
 
 
@@ -79,10 +77,10 @@ def race_after_weighing(calls: dict[str, Callable[[], Tensor]], repeats: int) ->
 
 
 @torch.no_grad()
-def inference(coords: Tensor, features: Tensor, _: Tensor) -> None:
+def inference(full: NetworkSettings, coords: Tensor, features: Tensor, _: Tensor) -> None:
     import spconv.pytorch as spconv
 
-    network = settled(FULL, coords, features)
+    network = settled(full, coords, features)
     peer = SpconvUNet(network, spconv).eval()
     calls = {
         "ours": lambda: network(voxloom.SparseVoxels(coords, features)).logits,
@@ -93,9 +91,9 @@ def inference(coords: Tensor, features: Tensor, _: Tensor) -> None:
     report("full MinkUNet inference, against spconv", times["spconv"] / times["ours"], 2, note=note)
 
 
-def packing(*_: Tensor) -> None:
+def packing(full: NetworkSettings, *_: Tensor) -> None:
     """Packing a full-size network's weights and reading them once, as a layer does, with and without the cache."""
-    ours = [each.detach() for each in build_network(FULL, 4, CLASSES).parameters() if each.ndim == 3]
+    ours = [each.detach() for each in build_network(full, 4, CLASSES).parameters() if each.ndim == 3]
     theirs = [each.permute(2, 0, 1).contiguous().permute(1, 2, 0) for each in ours]
     for label, weights in [("spconv's layout", theirs), ("our layout", ours)]:
         ways = {"afresh": pack, "cached": lambda weight: weight_cache.packed(weight, pack)}
@@ -110,7 +108,7 @@ def packing(*_: Tensor) -> None:
 
 
 @torch.no_grad()
-def through_the_stand_in(coords: Tensor, features: Tensor, seen: Tensor) -> None:
+def through_the_stand_in(_: NetworkSettings, coords: Tensor, features: Tensor, seen: Tensor) -> None:
     import spconv.pytorch as spconv
 
     network = settled(NARROW, coords, features)
@@ -147,7 +145,7 @@ def training(settings: NetworkSettings, label: str, coords: Tensor, features: Te
 
 
 @torch.no_grad()
-def scaling(coords: Tensor, features: Tensor, _: Tensor) -> None:
+def scaling(_: NetworkSettings, coords: Tensor, features: Tensor, _seen: Tensor) -> None:
     """One scene of ten copies of the scan, too far apart to meet.
 
     The single scan runs ten times in a turn, since the best of a short call would catch quiet moments that a long one
@@ -175,21 +173,25 @@ PARTS = {
     "inference": inference,
     "packing": packing,
     "stand-in": through_the_stand_in,
-    "training": lambda coords, features, _: training(FULL, "full MinkUNet", coords, features, 2),
-    "training-small": lambda coords, features, _: training(SMALL, "minkunet-small", coords, features, 3),
+    "training": lambda full, coords, features, _: training(full, "full MinkUNet", coords, features, 2),
+    "training-small": lambda _, coords, features, _seen: training(SMALL, "minkunet-small", coords, features, 3),
     "scaling": scaling,
 }
 
 
 def main() -> None:
-    if not set(sys.argv[1:]) <= set(PARTS):
-        sys.exit(__doc__)
+    parser = arguments_of(__doc__)
+    parser.add_argument("parts", nargs="*")
+    options = parser.parse_args()
+    if not set(options.parts) <= set(PARTS):
+        parser.error(f"the parts are {', '.join(PARTS)}")
+    full = SMALL if options.tiny else FULL
     torch.set_num_threads(1)
-    scan = read_scan()
+    scan = read_scan(options.tiny)
     print(f"{hardware()}; {len(scan[0])} voxels")
-    for name in sys.argv[1:] or PARTS:
+    for name in options.parts or PARTS:
         torch.manual_seed(0)
-        PARTS[name](*scan)
+        PARTS[name](full, *scan)
 
 
 if __name__ == "__main__":

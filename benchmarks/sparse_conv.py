@@ -2,17 +2,16 @@
 
 Comparisons use one thread and CPU time. `--threads` measures two threads against one instead, which needs idle cores.
 
-Usage: python benchmarks/sparse_conv.py [SCAN.bin] [--channels N ...] [--threads]
+Usage: python benchmarks/sparse_conv.py [SCAN.bin] [--channels N ...] [--threads] [--tiny]
 """
 
-import argparse
 import time
 from pathlib import Path
+from unittest import mock
 
-import numpy as np
 import spconv.pytorch as spconv
 import torch
-from harness import DATA, best_times, check, hardware, report
+from harness import DATA, arguments_of, best_times, check, hardware, lidar_sweep, report
 from spconv.core import ConvAlgo
 from torch import Tensor
 
@@ -22,9 +21,6 @@ from voxloom.ops.kernel_map import Window, submanifold_map
 
 FORWARD_GOALS = {32: 2.5, 64: 2.0, 128: 1.5}
 WINDOW = Window((3, 3, 3), padding=(1, 1, 1))
-
-# spconv's backward pass asks for a CUDA stream even on the CPU.
-spconv.ops.get_current_stream = lambda: 0
 
 
 def compare_maps(coords: Tensor, shape: list[int], order: str, goal: float | None) -> int:
@@ -58,7 +54,8 @@ def compare_layers(coords: Tensor, shape: list[int], channels: int, pairs: int) 
     (our_input, our_weight), (their_input, their_weight) = both_ways(ours, x), both_ways(theirs, their_x)
     check(our_input, their_input)
     check(our_weight, their_weight.reshape(channels, 27, channels).permute(1, 2, 0))
-    square, product = torch.randn(2048, 2048), torch.empty(2048, 2048)
+    side = min(2048, len(coords) // 8)
+    square, product = torch.randn(side, side), torch.empty(side, side)
     forward = torch.no_grad()(lambda: ours(x))
     calls = {
         "forward": forward,
@@ -72,7 +69,7 @@ def compare_layers(coords: Tensor, shape: list[int], channels: int, pairs: int) 
     for name, label, target in [("forward", "forward", goal), ("both", "forward and backward", goal and 1.6)]:
         note = f"{times[name] * 1e3:.1f} ms against {times[f'their {name}'] * 1e3:.1f}"
         report(f"{channels} channels, {label}, against spconv", times[f"their {name}"] / times[name], target, note=note)
-    rate, ceiling = 2 * pairs * channels**2 / times["forward"], 2 * 2048**3 / times["mm"]
+    rate, ceiling = 2 * pairs * channels**2 / times["forward"], 2 * side**3 / times["mm"]
     note = f"{rate / 1e9:.0f} GFLOP/s against {ceiling / 1e9:.0f}"
     report(f"{channels} channels, share of torch.mm's rate", rate / ceiling, 0.8 if channels >= 64 else None, note=note)
 
@@ -96,15 +93,18 @@ def compare_threads(coords: Tensor, channels: int) -> None:
         report(f"{channels} channels, {label}, two threads", best[1] / best[2], 1.7, note=note)
 
 
+@mock.patch.object(spconv.ops, "get_current_stream", lambda: 0)  # Its backward pass asks for one even on the CPU.
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = arguments_of(__doc__)
     parser.add_argument("scan", nargs="?", type=Path, default=DATA / "semantickitti/sequences/00/velodyne/000000.bin")
     parser.add_argument("--channels", nargs="+", type=int, default=list(FORWARD_GOALS))
     parser.add_argument("--threads", action="store_true")
+    if parser.parse_args().tiny:
+        parser.set_defaults(channels=[8])
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    coords = voxloom.ops.voxelize(np.fromfile(options.scan, np.float32).reshape(-1, 4)[:, :3], 0.05).coords
+    coords = voxloom.ops.voxelize(lidar_sweep(options.tiny, options.scan)[:, :3], 0.5 if options.tiny else 0.05).coords
     coords = coords - coords.amin(dim=0)
     shape = (coords.amax(dim=0)[1:] + 1).tolist()
     print(f"{hardware()}; {len(coords)} voxels")
