@@ -4,7 +4,6 @@
 whose true class is 2 to 6.
 """
 
-import argparse
 import shutil
 import subprocess
 import tempfile
@@ -12,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from harness import DATA, hardware, report, run_command
+from harness import DATA, arguments_of, hardware, report, run_command
 
 import voxloom
 from voxloom.datasets.simulated.aerial import LANDS, UNSEEN_SEED, simulated_survey
@@ -135,18 +134,18 @@ def own_model(folder: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = arguments_of(__doc__)
     parser.add_argument("--model", default="aerial")
     parser.add_argument("--held-out", action="store_true", help="score only the data on which settings are chosen")
     parser.add_argument("--own", action="store_true")
-    parser.add_argument("--tiny", action="store_true", help="one small simulated survey")
     arguments = parser.parse_args()
     print(hardware())
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if arguments.tiny:
             tiles = {"simulated": simulated_survey(UNSEEN_SEED, "suburb", 2, 80)}
-            report("simulated, ground", score_tiles(arguments.model, tiles, folder)[0, 0])
+            ours, _, trivial = score_tiles(arguments.model, tiles, folder)
+            assert ours[0] > max(0.9, trivial[0]), ours
         elif arguments.held_out:
             tiles = {f"simulated {land}": simulated_survey(UNSEEN_SEED + seed, land) for seed, land in enumerate(LANDS)}
             tiles |= read_folder("aerial-open", TOWN) | read_folder("aerial-open", "fr_0299*")

@@ -5,20 +5,19 @@ Usage: python benchmarks/segmentation.py [PRESET [RUN]]. Repeating the command c
 
 import json
 import resource
-import subprocess
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness import DATA, hardware, report
+from harness import DATA, arguments_of, hardware, report, run_command
 
 from voxloom.engine.metrics_logger import read_records
 
 COMMON = ("car", "road", "sidewalk", "building", "vegetation", "trunk", "terrain", "pole")
+TINY = ("--steps", 2, "--crop", 500, "--batch-size", 1, "--voxel-size", 0.8)
 
 
 def common_iou(metrics: Mapping[str, float]) -> float:
-    return sum(metrics[f"iou/{name}"] for name in COMMON) / len(COMMON)
+    return sum(metrics.get(f"iou/{name}", 0.0) for name in COMMON) / len(COMMON)
 
 
 def last_validation(run: Path) -> dict[str, float]:
@@ -26,19 +25,23 @@ def last_validation(run: Path) -> dict[str, float]:
 
 
 def main() -> None:
-    preset = sys.argv[1] if sys.argv[1:] else "minkunet-small"
-    run = Path(sys.argv[2] if sys.argv[2:] else f"runs/benchmark-{preset}")
-    voxloom, data = [sys.executable, "-m", "voxloom"], ["--data", str(DATA / "semantickitti")]
-    subprocess.run([*voxloom, "train", preset, *data, "--out", str(run)], check=True, stdout=sys.stderr)
+    parser = arguments_of(__doc__)
+    parser.add_argument("preset", nargs="?", default="minkunet-small")
+    parser.add_argument("run", nargs="?", type=Path)
+    arguments = parser.parse_args()
+    preset, run = arguments.preset, arguments.run or Path(f"runs/benchmark-{arguments.preset}")
+    data = ["--data", "simulated:2" if arguments.tiny else DATA / "semantickitti"]
+    run_command("train", preset, *data, "--out", run, *(TINY if arguments.tiny else ()))
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    best = json.loads(subprocess.check_output([*voxloom, "evaluate", str(run), *data, "--json"]))["metrics"]
+    best = json.loads(run_command("evaluate", run, *data, "--json")[0])["metrics"]
     # The model file is chosen on sequence 08, so the fair figure is that of the last step, which nothing chose.
     last = last_validation(run)
+    assert best["miou"] >= last["miou"] - 1e-3, "the model file is not the best of the validations"
     print(f"{hardware()}; {preset}, {last['step']} steps")
     report("mean IoU of the eight common classes, last step", common_iou(last), 0.62)
     report("the same for model.safetensors", common_iou(best))
     for name in COMMON:
-        report(f"  {name}", last[f"iou/{name}"])
+        report(f"  {name}", last.get(f"iou/{name}", 0.0))
     report("minutes", last["seconds"] / 60, note=f"{(usage.ru_utime + usage.ru_stime) / 60:.0f} CPU minutes this start")
     report("peak memory of this start, GB", usage.ru_maxrss / 1e6, 4, at_most=True)
 

@@ -4,7 +4,6 @@ Large surveys are copies of six adjoining real tiles, mirrored so that their edg
 Usage: python benchmarks/survey.py [seams] [speed] [memory] [workers] [tiles] [terrain] [--tiny]
 """
 
-import argparse
 import json
 import resource
 import subprocess
@@ -15,7 +14,7 @@ from pathlib import Path
 import laspy
 import numpy as np
 import rasterio
-from harness import DATA, hardware, report, run_command
+from harness import DATA, arguments_of, hardware, report, run_command
 from scipy import ndimage
 
 import voxloom
@@ -170,9 +169,8 @@ def terrain(source: laspy.LasData, folder: Path) -> None:
 
 def main() -> None:
     parts = {each.__name__: each for each in (seams, speed, memory, workers, tiles, terrain)}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = arguments_of(__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART")
-    parser.add_argument("--tiny", action="store_true", help="only the seams, on a small simulated survey")
     arguments = parser.parse_args()
     print(hardware())
     for name in ["seams"] if arguments.tiny else arguments.parts or [name for name in parts if name != "speed"]:

@@ -35,7 +35,12 @@ _SEGMENTERS = ("minkunet", "spvcnn")
 ADDED = {
     "SegmentSettings": Added(
         _SEGMENTERS,
-        settings={"patch_sizes": None, "dataset.checked": False},
+        settings={
+            "patch_sizes": None,
+            "dataset.checked": False,
+            "dataset.most_points": None,
+            "augment.resurvey": False,
+        },
         preprocessing={},
     ),
 }

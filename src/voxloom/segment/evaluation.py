@@ -35,7 +35,7 @@ class EvaluateSettings(Stated):
 
 def evaluate(model: Segmenter, card: Mapping[str, Any], data: str, settings: EvaluateSettings) -> dict[str, Any]:
     """Scores on a dataset's validation split, or on those clouds of a plain folder that the model has not seen."""
-    reading = update(DatasetSettings(), {"most_points": None, **card["training_data"]["settings"], "checked": False})
+    reading = update(DatasetSettings(), {**card["training_data"]["settings"], "checked": False})
     if plain_name(reading.label_field or "").startswith(PREDICTION):
         reading = replace(reading, label_field=None)
     reading = update(reading, settings.dataset, prefix="dataset.")

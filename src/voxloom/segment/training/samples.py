@@ -1,6 +1,5 @@
 """Training samples: crops of scans, mixed, augmented and voxelised."""
 
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from voxloom.datasets.labelled import IGNORED, Scan
 from voxloom.datasets.segmentation.augment import AugmentSettings, jitter_colors, move_points, resurveyed
+from voxloom.datasets.store import Store
 from voxloom.segment.preprocessing import DISPENSABLE, ECHOES, GEOMETRIC, Points, Preprocessing
 from voxloom.segment.training.crops import Cutter, Piece
 
@@ -65,9 +65,9 @@ class Sampler:
     ) -> None:
         self.scans, self.preprocessing, self.augment = scans, preprocessing, augment
         self.crop, self.shares, self.indoor, self.patch_sizes = crop, shares, indoor, patch_sizes
-        self._cache: OrderedDict[tuple[int, int], Cutter] = OrderedDict()
         self._flights = _FLIGHTS if preprocessing.for_surveys and augment.resurvey else 1
-        self._room = _CACHE_BYTES * self._flights
+        self._store = Store(_CACHE_BYTES * self._flights)
+        self._last: tuple[tuple[int, int], Cutter] | None = None
 
     def __call__(self, index: int, rng: np.random.Generator) -> Batch:
         if self._cutter(index, 0).sparse:
@@ -147,11 +147,10 @@ class Sampler:
         return values
 
     def _cutter(self, index: int, flight: int) -> Cutter:
-        if (index, flight) not in self._cache:
-            self._cache[index, flight] = self._prepare(index, flight)
-            while len(self._cache) > 1 and sum(each.nbytes for each in self._cache.values()) > self._room:
-                self._cache.popitem(last=False)
-        return self._cache[index, flight]
+        # A sample asks for its scan more than once, and the store may have no room for it.
+        if self._last is None or self._last[0] != (index, flight):
+            self._last = (index, flight), self._store.get((index, flight), self._prepare, index, flight)
+        return self._last[1]
 
     def _prepare(self, index: int, flight: int) -> Cutter:
         labelled = self.scans[index].read()
