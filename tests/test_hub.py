@@ -17,6 +17,7 @@ from voxloom.io import hub
 STORED = Path(__file__).parent / "stored" / "segment-1"
 MODEL = (STORED / "model.safetensors").read_bytes()
 SERVED = {"/lab/street/resolve/main/model.safetensors", "/lab/zoo/resolve/v1/street/model.safetensors"}
+SERVED |= {"/lab/zoo/resolve/refs%2Fpr%2F1/model.safetensors"}
 
 
 class Hub(http.server.BaseHTTPRequestHandler):
@@ -48,7 +49,8 @@ for address in sys.argv[1:]:
     except InputError as error:
         print(error)
 """
-    addresses = ["hf://lab/street", "hf://lab/zoo@v1/street", "hf://lab/empty", "hf://nobody/street", "hf://street"]
+    addresses = ["hf://lab/street", "hf://lab/zoo@v1/street", "hf://lab/zoo@refs/pr/1", "hf://models/lab/street"]
+    addresses += ["hf://lab/empty", "hf://nobody/street", "hf://street"]
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         own = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
@@ -56,8 +58,8 @@ for address in sys.argv[1:]:
         own |= {"HF_HUB_DISABLE_TELEMETRY": "1", "no_proxy": "*"}
         lines = subprocess.check_output([sys.executable, "-c", program, *addresses], env=own, text=True).splitlines()
         server.shutdown()
-    assert lines[:2] == [str(len(MODEL))] * 2
-    for line, cause in zip(lines[2:], ("has no model.safetensors", "no such model", "hf://owner/name"), strict=True):
+    assert lines[:4] == [str(len(MODEL))] * 4
+    for line, cause in zip(lines[4:], ("has no model.safetensors", "no such model", "hf://owner/name"), strict=True):
         assert cause in line
 
 

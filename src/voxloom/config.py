@@ -178,7 +178,8 @@ def _convert_scalar(value: Any, kind: type, name: str) -> Any:
         number = _number(value)  # YAML reads 1e-3 as text.
         if number is not None and (kind is float or number == number // 1):
             return kind(number)
-    raise InputError(f"'{name}' must be {_KINDS.get(kind, kind)}, not {value!r}.")
+    fix = " Put it in quotes." if kind is str and isinstance(value, float | bool) else ""
+    raise InputError(f"'{name}' must be {_KINDS.get(kind, kind)}, not {value!r}.{fix}")
 
 
 def _number(value: float | str) -> float | None:

@@ -84,3 +84,12 @@ assert "torch" not in sys.modules
     voxloom.write_points(tmp_path / "a.ply", sample_cloud())
     names = ["a.ply", "a.laz", "a.pcd", "a.csv", "a.npy"]
     subprocess.run([sys.executable, "-c", program, *names], cwd=tmp_path, check=True)
+
+
+def test_converting_another_cloud_at_the_same_path_keeps_the_first_ones_copy(cli, tmp_path):
+    words = "convert", tmp_path / "scan.ply", tmp_path / "kept.las"
+    voxloom.write_points(words[1], CUBE)
+    assert cli(*words).code == cli(*words).code == 0
+    voxloom.write_points(words[1], CUBE[:4])
+    assert_refused(cli(*words), "other inputs", "--overwrite")
+    assert len(voxloom.read_points(words[2])) == 8

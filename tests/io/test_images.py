@@ -1,9 +1,12 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from voxloom import InputError
-from voxloom.io.images import read_depth_image, read_image, read_label_image, write_gif, write_image
+from voxloom.io.images import image_size, read_depth_image, read_image, read_label_image, write_gif, write_image
 
 
 def test_palette_labels_are_indices(tmp_path):
@@ -49,3 +52,46 @@ def test_an_animation_keeps_its_frames(tmp_path):
     write_gif(tmp_path / "a.gif", [np.full((4, 4, 3), 80 * step, np.uint8) for step in range(3)])
     with Image.open(tmp_path / "a.gif") as image:
         assert image.n_frames == 3
+
+
+DEPTH = np.array([[0, 255, 256], [1234, 40001, 9999]], np.uint16)
+
+
+@pytest.mark.parametrize(("kind", "channels"), [(2, 3), (4, 2), (6, 4)])
+def test_depth_in_a_png_of_several_deep_channels(tmp_path, kind, channels):
+    rows = b"".join(b"\0" + np.repeat(row, channels).astype(">u2").tobytes() for row in DEPTH)
+    chunks = [b"IHDR" + struct.pack(">IIBB3x", 3, 2, 16, kind), b"IDAT" + zlib.compress(rows), b"IEND"]
+    body = b"".join(struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each)) for each in chunks)
+    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + body)
+    assert read_depth_image(tmp_path / "a.png").tolist() == DEPTH.tolist()
+
+
+@pytest.mark.parametrize("options", [{}, {"byteorder": ">"}, {"compression": "zlib"}])
+def test_depth_in_a_tiff(tmp_path, options):
+    tifffile = pytest.importorskip("tifffile")
+    for pixels in (DEPTH, np.dstack([DEPTH] * 3), DEPTH.astype("i4")):
+        tifffile.imwrite(tmp_path / "a.tif", pixels, photometric="rgb" if pixels.ndim > 2 else None, **options)
+        assert read_depth_image(tmp_path / "a.tif").tolist() == DEPTH.tolist()
+
+
+@pytest.mark.parametrize("top", [50000, 65535])
+def test_a_pgm_is_not_stretched_to_its_range(tmp_path, top):
+    (tmp_path / "a.pgm").write_bytes(b"P5\n# depth\n3 2\n%d\n" % top + DEPTH.astype(">u2").tobytes())
+    assert read_depth_image(tmp_path / "a.pgm").tolist() == DEPTH.tolist()
+
+
+def test_depth_in_an_exr(tmp_path):
+    exr = pytest.importorskip("OpenEXR")
+    depth, other = np.float32([[0.5, 1e10, 2]]), np.float32([[7, 8, 9]])
+    for channels in ({"R": depth}, {"R": other, "G": other, "ViewLayer.Depth.Z": depth}, dict.fromkeys("RGB", depth)):
+        exr.File({}, dict(channels)).write(str(tmp_path / "a.exr"))
+        assert (read_depth_image(tmp_path / "a.exr").tolist(), image_size(tmp_path / "a.exr")) == (
+            [[0.5, 0, 2]],
+            (3, 1),
+        )
+    exr.File({}, {"R": depth, "G": other}).write(str(tmp_path / "a.exr"))
+    with pytest.raises(InputError, match="any could be depth"):
+        read_depth_image(tmp_path / "a.exr")
+    (tmp_path / "a.exr").write_bytes((tmp_path / "a.exr").read_bytes()[:-9])
+    with pytest.raises(InputError, match="damaged"):
+        read_depth_image(tmp_path / "a.exr")

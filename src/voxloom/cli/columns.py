@@ -8,5 +8,6 @@ def add_columns_flag(parser: argparse.ArgumentParser) -> None:
         "--columns",
         type=lambda text: tuple(name.strip() for name in text.split(",")),
         metavar="NAMES",
-        help="name every column of a table, .npy or .bin file, as in id,y,x,z,label",
+        help="name every column of a table, .npy or .bin file, as in id,y,x,z,label; "
+        "a table's axes take units, as in 'x (ft)'",
     )

@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     source, out = arguments.source, arguments.out
     check_writable(out, faces=True)
-    with Outputs("convert", [out], [source], overwrite=arguments.overwrite):
+    with Outputs("convert", [out], [source], overwrite=arguments.overwrite, by_content=True):
         geometry = read_geometry(source, columns=arguments.columns)
         faces = len(geometry.faces) if isinstance(geometry, Mesh) and out.suffix.lower() in MESH_WRITERS else 0
         if not faces and out.suffix.lower() not in WRITERS:

@@ -39,7 +39,7 @@ def _describe(name: str, columns: Sequence[str] | None) -> dict[str, Any]:
         or (path / MODEL_NAME).exists()
     ):
         return _describe_model(name)
-    if path.is_dir() or path.suffix.lower() == ".json":
+    if path.is_dir() or path.suffix.lower() in (".json", ".sens"):
         return _describe_folder(path, columns)
     return describe_geometry(read_geometry(path, columns=columns))
 
@@ -58,7 +58,7 @@ def _describe_folder(path: Path, columns: Sequence[str] | None) -> dict[str, Any
     from voxloom.io.scenes.read import describe_scene, is_scene
     from voxloom.progress import track
 
-    if is_scene(path) or not path.is_dir():
+    if is_scene(path) or not path.is_dir() or (any(path.glob("*.sens")) and not list_clouds(path)):
         return {"kind": "scene", **describe_scene(path)}
     settings = DatasetSettings(columns=tuple(columns) if columns else None)
     data = open_known_layout(path, settings)

@@ -33,7 +33,8 @@ def run(arguments: argparse.Namespace) -> None:
         found = [*list_clouds(path), *list_files(path, MESH_READERS)] if path.is_dir() else [path]
         if not found:
             raise InputError(f"{path} holds no clouds or meshes. Name the folder that does, or the files.")
-        files = list(dict.fromkeys([*files, *found]))
+        files += found
+    files = list(dict.fromkeys(files))
     with Outputs("view", [arguments.out], files, overwrite=arguments.overwrite):
         geometries = (read_geometry(file, columns=arguments.columns) for file in track(files, "Reading"))
         sections = file_sections(geometries, len(files), up=arguments.up, field=arguments.field)

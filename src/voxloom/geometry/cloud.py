@@ -9,7 +9,7 @@ import numpy as np
 
 from voxloom.errors import InputError
 from voxloom.geometry.arrays import as_array, as_columns
-from voxloom.geometry.metadata import Metadata
+from voxloom.geometry.metadata import ROW_BOUND, Metadata
 
 _ISOLATION = 5.0
 _FEWEST_IN_A_SCAN = 100
@@ -93,7 +93,8 @@ class PointCloud:
         rows = as_array(rows)
         colors = None if self.colors is None else self.colors[rows]
         fields = {name: values[rows] for name, values in self.fields.items()}
-        return replace(self, xyz=self.xyz[rows], colors=colors, fields=fields)
+        metadata = {key: value for key, value in self.metadata.items() if key not in ROW_BOUND}
+        return PointCloud(self.xyz[rows], colors, fields, self.metres_per_unit, metadata)
 
     def with_fields(self, **fields: Any) -> "PointCloud":
         """The same points with fields added or replaced."""

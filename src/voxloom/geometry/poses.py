@@ -21,3 +21,11 @@ def upright(up: np.ndarray) -> np.ndarray:
     y = np.cross(up, np.eye(3)[np.abs(up).argmin()])
     y /= np.linalg.norm(y)
     return np.stack([np.cross(y, up), y, up])
+
+
+def viewpoint_of(pose: np.ndarray) -> tuple[float, ...]:
+    """A (4, 4) pose as x, y, z and a quaternion with its scalar first."""
+    from scipy.spatial.transform import Rotation
+
+    x, y, z, w = Rotation.from_matrix(pose[:3, :3]).as_quat(canonical=True).tolist()
+    return *pose[:3, 3].tolist(), w, x, y, z

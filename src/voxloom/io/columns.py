@@ -16,6 +16,8 @@ _log = logging.getLogger(__name__)
 
 RGB = ("red", "green", "blue")
 NORMALS = ("nx", "ny", "nz")
+TEXTURE = ("s", "t")
+"""Texture coordinates, from the bottom left of the image."""
 _COLOR_NAMES = (RGB, ("r", "g", "b"), ("diffusered", "diffusegreen", "diffuseblue"), ("rf", "gf", "bf"))
 _BLOCK = 2**15
 """Rows that are moved at a time, so that they stay in the cache while each column is taken."""
@@ -30,7 +32,9 @@ def plain_name(name: str) -> str:
 
 def unused_name(name: str, taken: Any) -> str:
     """`name`, with a number added if it is among `taken`."""
-    options = (name if number == 1 else f"{name}_{number}" for number in range(1, len(taken) + 2))
+    if name not in taken:
+        return name
+    options = (f"{name}_{number}" for number in range(2, len(taken) + 3))
     return next(option for option in options if option not in taken)
 
 
@@ -128,8 +132,6 @@ class Layout:
     columns: Columns = field(default_factory=dict)
     renamed: dict[str, tuple[str, int]] = field(default_factory=dict)
     """By stored name: the field's own name, and into how many numbered columns it was split, or 0."""
-    lost: list[str] = field(default_factory=list)
-    """What the format cannot hold, in words."""
 
     def add(self, name: str, stored: str, values: np.ndarray, *, split: bool, reserved: Sequence[str] = ()) -> None:
         """Store a field under a free name like `stored`. With `split`, each column of a vector is stored alone."""
@@ -145,15 +147,20 @@ class Layout:
         if width or stored != name:
             self.renamed[stored] = name, width
 
-    def numeric_fields(self, cloud: PointCloud) -> Iterator[tuple[str, np.ndarray]]:
-        """A cloud's numeric fields in standard types, of at most two dimensions. The others are noted as lost."""
-        for name, values in cloud.fields.items():
-            width = int(np.prod(values.shape[1:]))
-            if values.dtype.kind not in "biuf" or not width:
-                self.lost.append(f"the field '{name}', which is not numeric")
-                continue
+
+def numeric_fields(cloud: PointCloud) -> Iterator[tuple[str, np.ndarray]]:
+    """A cloud's numeric fields in standard types, of at most two dimensions."""
+    for name, values in cloud.fields.items():
+        if values.dtype.kind in "biuf" and (width := int(np.prod(values.shape[1:]))):
             kind = {"b1": "u1", "f2": "f4", "f12": "f8", "f16": "f8"}.get(values.dtype.str[1:], values.dtype.str[1:])
             yield name, values.astype(kind, copy=False).reshape((-1, width) if values.ndim > 1 else -1)
+
+
+def vectors(fields: Mapping[str, np.ndarray], names: Sequence[str]) -> np.ndarray | None:
+    """(N, len(names)) float64, if all those fields are there and are plain numbers."""
+    if all(name in fields and fields[name].ndim == 1 and fields[name].dtype.kind in "iuf" for name in names):
+        return stack([fields[name] for name in names], np.float64)
+    return None
 
 
 def header_word(name: str) -> str:
@@ -170,7 +177,7 @@ def coordinate_columns(cloud: PointCloud) -> tuple[Columns, str]:
 def write_records(file: BinaryIO, columns: Columns, types: Mapping[str, str]) -> None:
     """Write rows of little-endian values, in each column's own type unless `types` gives another."""
     record = [(name, "<" + types.get(name, v.dtype.str[1:]), v.shape[1:]) for name, v in columns.items()]
-    for rows in blocks(len(columns["x"])):
+    for rows in blocks(len(next(iter(columns.values())))):
         part = np.empty(rows.stop - rows.start, record)
         for name, values in columns.items():
             part[name] = values[rows]

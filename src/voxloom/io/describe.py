@@ -69,6 +69,7 @@ def _counts(values: np.ndarray) -> dict[str, int]:
 
 
 def _cloud_warnings(cloud: PointCloud, xyz: np.ndarray) -> Iterator[str]:
+    yield from cloud.metadata.get("doubts", ())
     if not len(cloud):
         yield "The file has no points."
     finite = sum(int(np.isfinite(cloud.xyz[rows]).all(axis=1).sum()) for rows in blocks(len(cloud)))

@@ -1,6 +1,8 @@
 """Colour, label and depth images."""
 
 import contextlib
+import re
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -10,11 +12,12 @@ from PIL import Image, ImageOps
 
 from voxloom.errors import InputError
 from voxloom.io.files import PathLike, atomic_path, existing_file
+from voxloom.io.formats.exr import exr_size, read_exr_depth
 from voxloom.io.formats.npy import map_array
 from voxloom.io.limits import check_limit
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
-DEPTH_SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".pfm", ".npy")
+DEPTH_SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".pfm", ".npy", ".exr")
 
 
 @contextlib.contextmanager
@@ -46,6 +49,8 @@ def image_size(path: PathLike) -> tuple[int, int]:
     if Path(path).suffix.lower() == ".npy":
         height, width = _read_array(path).shape
         return width, height
+    if Path(path).suffix.lower() == ".exr":
+        return exr_size(existing_file(path))
     with open_image(path) as image:
         return image.size
 
@@ -75,21 +80,48 @@ def read_label_pixels(path: PathLike) -> np.ndarray:
     with open_image(path) as image:
         if image.format == "JPEG":
             raise InputError(f"{path} is a JPEG, whose compression changes labels. Export the labels as PNG.")
-        return np.array(image.getchannel(0) if image.mode in ("LA", "PA") else image)
+        return np.array(image.getchannel(0)) if image.mode in ("LA", "PA") else _stored_values(path, image)
 
 
 def read_depth_image(path: PathLike) -> np.ndarray:
     """(H, W) depths in the file's own type and unit, with zero for whatever marks a missing one."""
     if Path(path).suffix.lower() == ".npy":
         depth = np.array(_read_array(path))
+    elif Path(path).suffix.lower() == ".exr":
+        depth = read_exr_depth(existing_file(path))
     else:
         with open_image(path) as image:
-            depth = _one_channel(np.array(image), path, "16-bit or floating-point depth")
+            depth = _one_channel(_stored_values(path, image), path, "16-bit or floating-point depth")
     if depth.dtype.itemsize == 1:
         raise InputError(f"{path} has 8 bits a pixel, so it is a picture of depth. Export 16-bit or float depth.")
+    depth = depth.astype(
+        np.float32 if depth.dtype.kind == "f" and depth.itemsize == 2 else depth.dtype.newbyteorder("=")
+    )
     missing = ~(np.isfinite(depth) & (depth > 0)) if depth.dtype.kind == "f" else (depth == 65535) | (depth < 0)
     depth[missing] = 0
     return depth
+
+
+def _stored_values(path: PathLike, image: Any) -> np.ndarray:
+    """The numbers in an unread image. Pillow keeps only the high bytes of deep colour, and stretches a PGM's range."""
+    codec, *_, options = image.tile[0] if image.tile else ("", "")
+    layout = options if isinstance(options, str) else str((options or [""])[0])
+    if codec in ("ppm", "ppm_plain") and image.mode == "I":
+        return (np.array(image) * (options[-1] / 65535)).round().astype(np.int32)
+    if image.mode not in ("RGB", "RGBA") or not re.search(";16[BLN]$", layout):
+        return np.array(image)
+    if layout == "LA;16B":
+        return _unpacked(image, "RGBA").view(">u2")[..., 0]
+    is_big = layout[-1] == "B" or (layout[-1] == "N" and sys.byteorder == "big")
+    with open_image(path) as again:
+        return np.array(image).astype(np.uint16) << 8 | _unpacked(again, layout[:-1] + ("L" if is_big else "B"))
+
+
+def _unpacked(image: Any, layout: str) -> np.ndarray:
+    """An image's pixels, decoded as if its bytes had another layout."""
+    options = [layout if isinstance(tile[3], str) else (layout, *tile[3][1:]) for tile in image.tile]
+    image.tile = [tile._replace(args=each) for tile, each in zip(image.tile, options, strict=True)]
+    return np.array(image)
 
 
 def _mapped_array(path: PathLike) -> np.ndarray:
@@ -101,6 +133,7 @@ def _mapped_array(path: PathLike) -> np.ndarray:
 def _read_array(path: PathLike) -> np.ndarray:
     array = _mapped_array(path)
     array = array.squeeze() if array.ndim > 2 else array
+    array = _one_channel(array, path, "depth") if array.ndim == 3 and array.shape[2] in (3, 4) else array
     if array.ndim != 2 or array.dtype.kind not in "fiu":
         raise InputError(f"{path} holds {array.dtype} of shape {array.shape}. Save (height, width) numbers.")
     return array

@@ -1,5 +1,6 @@
 """Triangle meshes in any format, chosen by the file's suffix."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -9,13 +10,16 @@ import numpy as np
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.mesh import Mesh, with_faces
-from voxloom.io.files import PathLike, atomic_path, existing_file
-from voxloom.io.formats.glb import read_glb, write_glb
+from voxloom.io.files import PathLike, existing_file
+from voxloom.io.formats.glb import read_glb
+from voxloom.io.formats.glb_writer import write_glb
 from voxloom.io.formats.obj import read_obj, write_obj
 from voxloom.io.formats.off import read_off, write_off
 from voxloom.io.formats.ply import read_ply, write_ply
 from voxloom.io.formats.stl import read_stl, write_stl
-from voxloom.io.lossy_writes import report_losses
+from voxloom.io.lossy_writes import write_and_compare
+
+_log = logging.getLogger(__name__)
 
 MESH_READERS: dict[str, Callable[[Path], Mesh | PointCloud]] = {
     ".ply": read_ply,
@@ -23,8 +27,9 @@ MESH_READERS: dict[str, Callable[[Path], Mesh | PointCloud]] = {
     ".stl": read_stl,
     ".off": read_off,
     ".glb": read_glb,
+    ".gltf": read_glb,
 }
-MESH_WRITERS: dict[str, Callable[[Path, Mesh], list[str]]] = {
+MESH_WRITERS: dict[str, Callable[[Path, Mesh], None]] = {
     ".ply": write_ply,
     ".obj": write_obj,
     ".stl": write_stl,
@@ -50,6 +55,10 @@ def read_with(reader: Callable[..., Mesh | PointCloud], path: Path, *options: ob
         found = reader(path, *options)
     except MemoryError:
         raise InputError(f"{path} does not fit in this machine's memory. Split it into tiles.") from None
+    if found.metadata.get("geographic") and len(found.xyz):
+        _log.warning("%s is in degrees. Only segmentation allows for that: project it for any other use.", path)
+    for doubt in found.metadata.get("doubts", ()):
+        _log.warning("%s: %s", path, doubt)
     return replace(found, metadata={**found.metadata, "source": str(path)})
 
 
@@ -63,6 +72,4 @@ def write_mesh(path: PathLike, mesh: Mesh) -> None:
     """Write a mesh, whole or not at all. What the format cannot hold is named in a warning."""
     path = Path(path)
     check_mesh_writable(path)
-    with atomic_path(path) as temporary:
-        lost = MESH_WRITERS[path.suffix.lower()](temporary, mesh)
-    report_losses(path, mesh.vertices(), lost)
+    write_and_compare(path, mesh, MESH_WRITERS[path.suffix.lower()], MESH_READERS[path.suffix.lower()])

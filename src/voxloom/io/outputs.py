@@ -54,6 +54,7 @@ class Outputs:
         others: A pattern for further files that it may write, relative to the folder of the first path. Those of an
             earlier job that this one does not write again are deleted, lest they pass for this one's.
         at_once: Put each file in place as it is written, for a job that reads its own outputs.
+        by_content: Other bytes at an input's path make another job, since the output may be the old ones' only copy.
     """
 
     def __init__(
@@ -66,10 +67,13 @@ class Outputs:
         also_reads: Iterable[PathLike] = (),
         others: str | None = None,
         at_once: bool = False,
+        by_content: bool = False,
     ) -> None:
         self._command, self._paths, self._overwrite, self._at_once = command, list(paths), overwrite, at_once
+        self._claimed = set(paths)
         sources = [Path(each).resolve() for each in inputs]
-        self._inputs = hashlib.sha256(b"\0".join(map(os.fsencode, sources))).hexdigest()
+        digests = [file_digest(each) for each in sources if by_content and each.is_file()]
+        self._inputs = hashlib.sha256(b"\0".join(map(os.fsencode, [*sources, *digests]))).hexdigest()
         self._protected = [*sources, *also_reads]
         self._others = re.compile(others) if others else None
         self._staged: dict[Path, Path] = {}
@@ -148,7 +152,7 @@ class Outputs:
             replaced.unlink(missing_ok=True)
 
     def _claim(self, path: Path) -> contextlib.AbstractContextManager[Path] | None:
-        return self._stage(path) if path in self._paths or self._is_other(path) else None
+        return self._stage(path) if path in self._claimed or self._is_other(path) else None
 
     @contextlib.contextmanager
     def _stage(self, path: Path) -> Iterator[Path]:

@@ -9,16 +9,16 @@ from typing import Any
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud, as_cloud
 from voxloom.geometry.mesh import Mesh
-from voxloom.io.files import PathLike, atomic_path, existing_file, list_files
+from voxloom.io.files import PathLike, existing_file, list_files
 from voxloom.io.formats.e57 import read_e57
 from voxloom.io.formats.las import read_las
 from voxloom.io.formats.las_writer import write_las, write_laz
 from voxloom.io.formats.lidar_bin import read_bin
-from voxloom.io.formats.npy import read_npy, write_npy
+from voxloom.io.formats.npy import is_part_of_a_scene, read_npy, write_npy
 from voxloom.io.formats.pcd import read_pcd, write_pcd
 from voxloom.io.formats.ply import read_ply, write_ply
 from voxloom.io.formats.ptx import read_ptx
-from voxloom.io.lossy_writes import report_losses
+from voxloom.io.lossy_writes import write_and_compare
 from voxloom.io.meshes import MESH_READERS, MESH_WRITERS, read_with, write_mesh
 from voxloom.io.text.table import holds_points, read_table, write_csv
 
@@ -41,7 +41,7 @@ READERS: dict[str, Callable[..., PointCloud | Mesh]] = {
     ".npy": read_npy,
     ".bin": read_bin,
 }
-WRITERS: dict[str, Callable[[Path, PointCloud], list[str]]] = {
+WRITERS: dict[str, Callable[[Path, PointCloud], None]] = {
     ".ply": write_ply,
     ".pcd": write_pcd,
     ".las": write_las,
@@ -74,6 +74,7 @@ def read_geometry(path: PathLike, *, columns: Sequence[str] | None = None) -> Po
 def list_clouds(folder: Path) -> list[Path]:
     """A folder's cloud files in numeric order, without hidden files, or text such as notes and lists of names."""
     files = [each for each in list_files(folder, READERS) if not _is_text(each) or each.stem.lower() not in _COMPANIONS]
+    files = [each for each in files if not is_part_of_a_scene(each)]
     tables = {path for path in files if not _is_text(path) or holds_points(existing_file(path))}
     series, suffixes = {_series(path) for path in tables}, {path.suffix for path in tables}
     clouds = []
@@ -117,11 +118,10 @@ def write_points(path: PathLike, cloud: Any) -> None:
     """Write a cloud, or an (N, 3) array, whole or not at all. What the format cannot hold is named in a warning."""
     path, cloud = Path(path), cloud if isinstance(cloud, Mesh) else as_cloud(cloud)
     check_writable(path)
-    faces = [f"the {len(cloud.faces):,} faces"] if isinstance(cloud, Mesh) and len(cloud.faces) else []
-    cloud = cloud.vertices() if isinstance(cloud, Mesh) else cloud
-    with atomic_path(path) as temporary:
-        lost = WRITERS[path.suffix.lower()](temporary, cloud)
-    report_losses(path, cloud, [*faces, *lost])
+    write, read = WRITERS[path.suffix.lower()], READERS[path.suffix.lower()]
+    write_and_compare(
+        path, cloud, lambda to, each: write(to, each.vertices() if isinstance(each, Mesh) else each), read
+    )
 
 
 def write_geometry(path: PathLike, geometry: PointCloud | Mesh) -> None:

@@ -5,14 +5,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from voxloom.geometry.cloud import PointCloud
+from voxloom.geometry.metadata import ScanHeader
+from voxloom.io.header_metadata import AT_THE_ORIGIN
 
 
-def join_scans(scans: Sequence[PointCloud]) -> PointCloud:
+def join_scans(scans: Sequence[PointCloud], headers: list[ScanHeader]) -> PointCloud:
     """One cloud, with the field `scan` counting from 0. What some scans lack is NaN there, and black for colours."""
-    if len(scans) < 2:
-        return scans[0] if scans else PointCloud(np.empty((0, 3)))
-    numbers = np.repeat(np.arange(len(scans), dtype=np.int32), [len(scan) for scan in scans])
-    return concatenate(scans, plain_color=0).with_fields(scan=numbers)
+    cloud = scans[0] if scans else PointCloud(np.empty((0, 3)))
+    if len(scans) > 1:
+        numbers = np.repeat(np.arange(len(scans), dtype=np.int32), [len(scan) for scan in scans])
+        cloud = concatenate(scans, plain_color=0).with_fields(scan=numbers)
+    if any(each["about"] or each["viewpoint"] != AT_THE_ORIGIN for each in headers):
+        cloud.metadata["scans"] = headers
+    if any(scan.metadata.get("color_top", 255) > 255 for scan in scans):
+        cloud.metadata["color_top"] = 65535
+    return cloud
 
 
 def concatenate(parts: Sequence[PointCloud], *, plain_color: float) -> PointCloud:
@@ -20,7 +27,9 @@ def concatenate(parts: Sequence[PointCloud], *, plain_color: float) -> PointClou
     colors = [np.full(part.xyz.shape, plain_color, "f4") if part.colors is None else part.colors for part in parts]
     shapes = {name: values.shape[1:] for part in parts for name, values in part.fields.items()}
     fields = {
-        name: np.concatenate([part.fields.get(name, np.full((len(part), *shape), np.nan, "f4")) for part in parts])
+        name: np.concatenate(
+            [p.fields[name] if name in p.fields else np.full((len(p), *shape), np.nan, "f4") for p in parts]
+        )
         for name, shape in shapes.items()
     }
     painted = any(part.colors is not None for part in parts)

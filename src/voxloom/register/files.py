@@ -1,22 +1,20 @@
 """What a registration leaves on disk: the moved source and a page."""
 
-import copy
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.mesh import Mesh, with_faces
-from voxloom.io.columns import NORMALS
+from voxloom.io.formats.las_header import LasHeader
+from voxloom.io.motion import moved
 from voxloom.io.text.poses import as_pose, read_matrix
 from voxloom.register.classical.alignment import Alignment, points_of
 from voxloom.register.page import before_and_after
 from voxloom.report.page import write_page
 from voxloom.report.sections import Section, Table, Text
 
-_CRS_RECORD = "LASF_Projection"
-_OF_THE_FRAME = ("crs", "unit_lengths")
+_OF_THE_FRAME = ("crs", "crs_wkt", "unit_lengths")
 """Metadata that says what coordinates mean, and so comes from the target."""
 
 
@@ -30,35 +28,20 @@ def read_initial_pose(path: Path, source: PointCloud | Mesh, target: PointCloud 
 
 
 def aligned(source: PointCloud | Mesh, target: PointCloud | Mesh, result: Alignment) -> PointCloud | Mesh:
-    """Every row, field and face of the source, in the target's coordinates. Normals turn, and invalid rows stay."""
+    """Every row, field and face of the source, in the target's coordinates. Directions turn with it."""
     if isinstance(source, Mesh):
         return with_faces(_aligned_cloud(source.vertices(), target, result), source.faces)
     return _aligned_cloud(source, target, result)
 
 
 def _aligned_cloud(source: PointCloud, target: PointCloud | Mesh, result: Alignment) -> PointCloud:
-    valid, xyz, fields = source.located, source.xyz.copy(), dict(source.fields)
-    xyz[valid] = result.apply(xyz[valid])
-    if all(name in fields and fields[name].dtype.kind == "f" for name in NORMALS):
-        turned = result.target_from_source[:3, :3] @ np.stack([fields[name] for name in NORMALS])
-        fields |= {name: row.astype(fields[name].dtype) for name, row in zip(NORMALS, turned, strict=True)}
-    metadata = {key: value for key, value in source.metadata.items() if key not in (*_OF_THE_FRAME, "pcd_viewpoint")}
+    cloud = moved(source, result.matrix, result.target_from_source[:3, :3])
+    metadata = {key: value for key, value in cloud.metadata.items() if key not in _OF_THE_FRAME}
     metadata |= {key: value for key, value in target.metadata.items() if key in _OF_THE_FRAME}
-    metadata["las_header"] = _las_header(source.metadata.get("las_header"), target.metadata.get("las_header"))
-    return PointCloud(xyz, source.colors, fields, target.metres_per_unit, metadata)
-
-
-def _las_header(ours: Any, theirs: Any) -> Any:
-    """The source's header, with the target's coordinate system in place of its own."""
-    if ours is None or theirs is None:
-        return theirs if ours is None or any(each.user_id == _CRS_RECORD for each in ours.vlrs) else ours
-    header = copy.deepcopy(ours)
-    header.vlrs[:] = [each for each in header.vlrs if each.user_id != _CRS_RECORD]
-    header.vlrs.extend(each for each in (*theirs.vlrs, *(theirs.evlrs or ())) if each.user_id == _CRS_RECORD)
-    if header.evlrs:
-        header.evlrs[:] = [each for each in header.evlrs if each.user_id != _CRS_RECORD]
-    header.global_encoding.wkt = theirs.global_encoding.wkt
-    return header
+    ours, theirs = (each.metadata.get("las_header") for each in (source, target))
+    if ours or theirs:
+        metadata["las_header"] = (ours or LasHeader()).in_the_frame_of(theirs or LasHeader())
+    return PointCloud(cloud.xyz, cloud.colors, cloud.fields, target.metres_per_unit, metadata)
 
 
 def result_sections(source: PointCloud | Mesh, target: PointCloud | Mesh, result: Alignment) -> list[Section]:

@@ -184,3 +184,30 @@ def test_obj_with_a_concave_face_continued_lines_and_relative_indices(tmp_path):
 def test_off_with_its_counts_against_the_keyword(tmp_path):
     mesh = voxloom.read_mesh(written(tmp_path, "a.off", "OFF3 1 0\n0 0 0\n1 0 0 # b\n\n0 1 0\n3 0 1 2 255 0 0\n"))
     assert area(mesh) == 0.5
+
+
+@pytest.mark.parametrize("width", [3, 5, 6, 7, 8])
+def test_a_bin_of_another_width_is_refused_though_nothing_in_it_is_negative(tmp_path, width):
+    rng = np.random.default_rng(0)
+    rows = np.c_[rng.uniform(20, 60, (2000, 2)), rng.uniform(0, 1, (2000, width - 2))].astype("<f4")
+    with pytest.raises(InputError, match=r"in doubt.*--columns"):
+        voxloom.read_points(written(tmp_path, "a.bin", rows.tobytes()))
+
+
+def test_a_bin_of_doubles_is_refused(tmp_path):
+    with pytest.raises(InputError, match="in doubt"):
+        voxloom.read_points(written(tmp_path, "a.bin", np.random.default_rng(0).uniform(1, 9, (50, 4)).tobytes()))
+
+
+def test_a_folder_of_arrays_is_one_cloud(tmp_path):
+    for name, array in {"coord": CUBE, "color": CUBE * 255, "normal": CUBE, "segment20": np.arange(8)[:, None]}.items():
+        np.save(tmp_path / f"{name}.npy", array)
+    (cloud,) = map(voxloom.read_points, list_clouds(tmp_path))
+    assert list(cloud.fields) == ["nx", "ny", "nz", "label"] and cloud.colors.tolist() == CUBE.tolist()
+
+
+def test_obj_normals_are_fields_only_where_each_vertex_has_one(tmp_path):
+    start = "v 0 0 0\nv 1 0 0\nv 0 1 0\nvn 0 0 1\nvn 0 1 0\nf 1//2 2//-2 3//1\n"
+    assert voxloom.read_mesh(written(tmp_path, "a.obj", start)).fields["nz"].tolist() == [0, 1, 1]
+    creased = voxloom.read_mesh(written(tmp_path, "a.obj", f"{start}f 1//1 3//1 2//1\n"))
+    assert (creased.fields, creased.metadata["unread"]) == ({}, ["normals"])

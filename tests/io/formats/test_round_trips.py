@@ -8,38 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import voxloom
-from tests.io.clouds import CUBE, TRIANGLES, UTM, cube, sample_cloud
+from tests.io.clouds import CUBE, TRIANGLES, UTM, clouds, cube, sample_cloud
 from voxloom import Mesh, PointCloud
 from voxloom.io.meshes import MESH_WRITERS
 from voxloom.io.points import WRITERS
-
-TYPES = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "f4", "f8", "?"]
-NAMES = [
-    "intensity",
-    "Intensity",
-    "classification",
-    "nx",
-    "gps_time",
-    "höhe über Grund",
-    "a,b",
-    "=sum",
-    "return_number",
-]
-
-
-@st.composite
-def clouds(draw):
-    rng, count = np.random.default_rng(draw(st.integers(0, 2**32))), draw(st.integers(0, 40))
-    xyz = rng.normal(0, draw(st.sampled_from([0.01, 1, 300])), (count, 3)) + draw(st.sampled_from([0, 1])) * UTM
-    xyz[rng.random(count) < draw(st.sampled_from([0, 0.3]))] = np.nan
-    fields = {}
-    for name in draw(st.lists(st.sampled_from(NAMES), max_size=4, unique=True)):
-        kind = np.dtype(draw(st.sampled_from(TYPES)))
-        values = (
-            rng.normal(0, 9, count) if kind.kind == "f" else rng.integers(-(2**40), 2**40, count) >> rng.integers(41)
-        )
-        fields[name] = values.astype(kind)
-    return PointCloud(xyz, rng.integers(0, 256, (count, 3)) / 255 if draw(st.booleans()) else None, fields)
 
 
 @pytest.mark.parametrize("suffix", WRITERS)

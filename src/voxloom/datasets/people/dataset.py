@@ -122,15 +122,15 @@ def open_people(data: str, settings: PeopleSettings, resolution: int, parts: Par
 
 
 def read_person(pair: Pair, palette: Sequence[str] = ()) -> Person:
-    """One pair, once its files are known to be readable and of one size."""
+    """One pair, once its files are known to be readable and of one shape. Each is resized by itself."""
     return _checked(pair, read_values(pair.labels, palette), palette)
 
 
 def _checked(pair: Pair, values: np.ndarray, palette: Sequence[str]) -> Person:
-    if pair.photo is not None and (size := read_image(pair.photo).shape[:2]) != values.shape:
+    if pair.photo is not None and not same_proportions(size := read_image(pair.photo).shape[:2], values.shape):
         raise InputError(
             f"{pair.photo} is {size[1]}x{size[0]}, and its label map {pair.labels} is "
-            f"{values.shape[1]}x{values.shape[0]}. Give both one size; resize maps by nearest neighbour."
+            f"{values.shape[1]}x{values.shape[0]}. Crop both alike, to one shape."
         )
     digest = hashlib.sha256(values.astype("<u2").tobytes())
     photo = None if pair.photo is None else functools.partial(read_image, pair.photo)

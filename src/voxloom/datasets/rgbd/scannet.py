@@ -36,7 +36,10 @@ def listed(root: Path, name: str) -> list[str] | None:
 
 def split(root: Path, name: str) -> list[Path]:
     """The folders of a split's scenes that have been downloaded."""
-    folders = (root / "scans" / scene for scene in listed(root, name) or ())
+    names, place = listed(root, name), root / ("scans_test" if name == "test" else "scans")
+    if name == "test" and names is None:  # That folder holds nothing else, so it needs no list.
+        names = sorted(each.name for each in place.glob("scene*"))
+    folders = (place / scene for scene in names or ())
     return [folder for folder in folders if folder.is_dir()]
 
 

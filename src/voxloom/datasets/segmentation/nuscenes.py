@@ -41,13 +41,16 @@ _VALIDATION = {
     "770-771 775 777-778 780-784 794-800 802 904-917 919-931 962-963 966-969 971-972 1059-1073",
     "v1.0-mini": "103 916",
 }
+_NEEDED = ("sample_data", "sample", "scene", "lidarseg")
 _COLUMNS = ("x", "y", "z", "intensity", "ring")
 
 
 def find_tables(path: Path) -> Path | None:
-    """The folder of JSON tables, which `path` may hold or be."""
+    """The folder of JSON tables, which `path` may hold or be. Of two versions, it is the whole one, or the larger."""
     folders = [path] if path.name in _VALIDATION else [path / version for version in _VALIDATION]
-    return next((folder for folder in folders if folder.is_dir()), None)
+    # nuScenes-lidarseg brings its own tables for every version, so a folder alone does not show that one is there.
+    held = {each: sum((each / f"{name}.json").exists() for name in _NEEDED) for each in folders if each.is_dir()}
+    return max(held, key=held.__getitem__, default=None)
 
 
 def validation_scenes(version: str) -> set[str]:
@@ -89,7 +92,7 @@ def open_nuscenes(path: Path) -> SegmentationData:
 
 def _labelled_sweeps(tables: Path) -> list[tuple[str, int, Path, Path]]:
     """Each sweep's scene, time, point file and label file."""
-    for name in ("sample_data", "sample", "scene"):
+    for name in _NEEDED:
         existing_file(tables / f"{name}.json")
     try:
         labels = {row["sample_data_token"]: row["filename"] for row in read_json(tables / "lidarseg.json")}

@@ -7,6 +7,8 @@ import numpy as np
 
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
+from voxloom.geometry.metadata import ScanHeader
+from voxloom.io import crs
 from voxloom.io.columns import holds, stack, to_colors
 from voxloom.io.limits import check_limit
 from voxloom.io.scans import join_scans
@@ -15,6 +17,18 @@ from voxloom.io.text.numbers import CUT_SHORT, damaged
 _CARTESIAN = ("cartesianX", "cartesianY", "cartesianZ")
 _SPHERICAL = ("sphericalRange", "sphericalAzimuth", "sphericalElevation")
 _COLORS = ("colorRed", "colorGreen", "colorBlue")
+_STATES = ("cartesianInvalidState", "sphericalInvalidState")
+_ABOUT: tuple[str, ...] = (
+    "name",
+    "guid",
+    "description",
+    "sensorVendor",
+    "sensorModel",
+    "sensorSerialNumber",
+    "sensorHardwareVersion",
+)
+_ABOUT += ("sensorSoftwareVersion", "sensorFirmwareVersion", "temperature", "relativeHumidity", "atmosphericPressure")
+_ABOUT += ("acquisitionStart/dateTimeValue", "acquisitionEnd/dateTimeValue")
 _NAMES = {"nor:normalX": "nx", "nor:normalY": "ny", "nor:normalZ": "nz"}
 
 
@@ -38,10 +52,39 @@ def read_e57(path: Path) -> PointCloud:
             if count > 8 * size:
                 raise damaged(path, "header", f"{count} points cannot fit in {size} bytes")
             check_limit("points", count, path)
-            return join_scans([_read_scan(path, file, header) for header in headers])
+            cloud = join_scans([_read_scan(path, file, each) for each in headers], list(map(_scan_header, headers)))
+            return _with_file_metadata(cloud, file, headers)
     except pye57.libe57.E57Exception as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"{path} is a damaged E57 file ({cause}). Copy or export it again.") from None
+
+
+def _with_file_metadata(cloud: PointCloud, file: Any, headers: list[Any]) -> PointCloud:
+    root, unread = file.root, []
+    if root.isDefined("images2D") and (images := len(root["images2D"])):
+        unread.append(f"{images} images")
+    numeric = {*_CARTESIAN, *_SPHERICAL, *_COLORS, *_NAMES, *_STATES, *cloud.fields}
+    unread += sorted({f"the field '{name}'" for each in headers for name in each.point_fields if name not in numeric})
+    definition = root["coordinateMetadata"].value().strip() if root.isDefined("coordinateMetadata") else ""
+    wkt = definition and (definition if "[" in definition else crs.look_up(definition))
+    system = crs.from_wkt(wkt) if wkt else None
+    if system:
+        cloud.metadata["crs_wkt"] = wkt
+    elif definition:
+        cloud.metadata["comments"] = [f"coordinateMetadata: {definition}"]
+    cloud.metadata["unread"] = unread
+    return crs.in_system(cloud, system)
+
+
+def _scan_header(header: Any) -> ScanHeader:
+    turn, shift = _numbers(header, "pose/rotation", "wxyz"), _numbers(header, "pose/translation", "xyz")
+    about = {name: header.node[name].value() for name in _ABOUT if _is_defined(header.node, name)}
+    return {"viewpoint": tuple(map(float, [*shift, *(turn if any(turn) else (1, 0, 0, 0))])), "about": about}
+
+
+def _is_defined(node: Any, name: str) -> bool:
+    group, _, rest = name.partition("/")
+    return node.isDefined(group) and (not rest or node[group].isDefined(rest))
 
 
 def _read_scan(path: Path, file: Any, header: Any) -> PointCloud:
@@ -67,12 +110,13 @@ def _read_scan(path: Path, file: Any, header: Any) -> PointCloud:
             if columns.keys() >= _NAMES.keys():
                 columns |= dict(zip(_NAMES, rotation @ np.stack([columns[name] for name in _NAMES]), strict=True))
         xyz += shift
+    deep = any(columns[name].max(initial=0) > 255 for name in _COLORS if name in columns)
     colors = _colors(header, [columns.pop(name) for name in _COLORS]) if columns.keys() >= set(_COLORS) else None
     fields = {
         _NAMES.get(name, name): values.astype(next(kind for kind in ("i4", "f4", "f8") if holds(kind, values)))
         for name, values in columns.items()
     }
-    return PointCloud(xyz, colors, fields)
+    return PointCloud(xyz, colors, fields, metadata={"color_top": 65535} if deep else {})
 
 
 def _read_columns(path: Path, file: Any, header: Any) -> dict[str, np.ndarray]:
@@ -96,7 +140,7 @@ def _read_columns(path: Path, file: Any, header: Any) -> dict[str, np.ndarray]:
 
 def _numbers(header: Any, group: str, names: Any) -> list[float]:
     """Numbers of a scan's header, by name since writers order them differently; zero for those that are absent."""
-    present = header.node.isDefined(group)
+    present = _is_defined(header.node, group)
     nodes = [
         header.node[f"{group}/{name}"] if present and header.node[group].isDefined(name) else None for name in names
     ]

@@ -1,14 +1,15 @@
-"""Writing LAS and LAZ. A cloud that came from such a file keeps its header, grid and coordinate system."""
+"""Writing LAS and LAZ. A cloud that came from such a file keeps its header, records, grid and extra dimensions."""
 
 import contextlib
-import copy
+import datetime
 import itertools
 import logging
 import math
-import struct
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,191 +17,228 @@ import voxloom
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
 from voxloom.io import crs
-from voxloom.io.columns import RGB, Layout, blocks, header_word, holds, plain_name, quantise
-from voxloom.io.formats.las import CHUNK, MISSING_NOTE, NOTES_RECORD, laz_backend
+from voxloom.io.columns import RGB, blocks, quantise
+from voxloom.io.formats import las_header as las
+from voxloom.io.formats.las import CHUNK, MISSING_NOTE
+from voxloom.io.formats.las_fields import FIRST_MODERN_FORMAT, Placement, place_fields
+from voxloom.io.formats.laz import compressing, compression_record
 from voxloom.io.header_metadata import write_notes
 
 _log = logging.getLogger(__name__)
 
 _LARGEST = 2**31 - 2
-_LONGEST_NAME = 26
-_MOST_EXTRA_DIMENSIONS = 341
-_LARGEST_RECORD = 2**16 - 1
-_OLD_CLASSES = 32
-_MODERN_FORMAT = {0: 6, 1: 6, 2: 7, 3: 7, 4: 9, 5: 10}
-_COLORED_FORMAT = {0: 2, 1: 3, 4: 5, 6: 7, 9: 10}
-_STALE_RECORDS = ("copc", "entwine", "laszip encoded", "LAStools", NOTES_RECORD[0])
+_NOTES_IN_A_RECORD = 70
+_OLDEST_VERSION = (0, 0, 2, 2, 3, 3, 4, 4, 4, 4, 4)
+"""For each point format, the minor version that brought it."""
+_SECONDS_IN_A_WEEK = 604_800
 
 
-def write_laz(path: Path, cloud: PointCloud) -> list[str]:
-    return write_las(path, cloud, compress=True)
+class _Part(NamedTuple):
+    cloud: PointCloud
+    placed: Placement
+    missing: np.ndarray
+    """(N,) the rows that have no position to write."""
+
+    @property
+    def point_type(self) -> np.dtype:
+        return las.point_type(self.placed.point_format, {name: each for name, (each, _) in self.placed.extra.items()})
 
 
-def write_las(path: Path, cloud: PointCloud, *, compress: bool = False) -> list[str]:
-    """Fields go into the standard dimensions where they fit, and into extra bytes otherwise. Returns what was lost."""
+@dataclass
+class _Summary:
+    """The counts and the extremes of the points that have been written."""
 
-    header, layout = _new_header(cloud), Layout()
-    missing = _rows_without_a_place(cloud)
-    xyz = cloud.xyz
-    stand_in = xyz[missing.argmin()] if not missing.all() else np.zeros(3)
-    _place_fields(header, cloud, layout)
-    notes = write_notes(cloud, layout.renamed)
+    dimensions: dict[str, las.ExtraDimension]
+    by_return: np.ndarray = field(default_factory=lambda: np.zeros(16, np.int64))
+    extremes: dict[str, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, points: np.ndarray, point_format: int) -> None:
+        standard = points["standard"]
+        returns = standard["bit_fields"] & (15 if point_format >= FIRST_MODERN_FORMAT else 7)
+        self.by_return += np.bincount(returns, minlength=16)
+        for name in {*"XYZ", "gps_time"}.intersection(standard.dtype.names):
+            self.extremes[name] += [np.fmin.reduce(standard[name]), np.fmax.reduce(standard[name])]
+        for index, dimension in enumerate(self.dimensions.values()):
+            self.extremes[str(index)].extend(dimension.extremes(points[str(index)]))
+
+    def state_in(self, block: np.ndarray, point_format: int) -> None:
+        block["count"], block["by_return"] = self.by_return.sum(), self.by_return[1:]
+        if point_format < FIRST_MODERN_FORMAT and block["count"] < 2**32:
+            block["legacy_count"], block["legacy_by_return"] = block["count"], self.by_return[1:6]
+        if block["count"]:
+            ends = np.array([self.extremes[name] for name in "XYZ"]).T * block["scales"] + block["offsets"]
+            block["high_and_low"] = np.stack([ends.max(axis=0), ends.min(axis=0)], axis=1)
+            times = self.extremes.get("gps_time", [0])
+            block["last_and_first_time"] = np.fmax.reduce(times), np.fmin.reduce(times)
+
+    def described_in(self, records: list[las.Record]) -> list[las.Record]:
+        """Some records, with the extra dimensions listed in the one for them."""
+        entries = b"".join(
+            each.entry_with(each.extremes(np.array(self.extremes[str(index)])))
+            for index, each in enumerate(self.dimensions.values())
+            if each.is_described
+        )
+        return [each._replace(data=entries) if each.key == las.EXTRA_BYTES else each for each in records]
+
+
+def write_laz(path: Path, cloud: PointCloud) -> None:
+    write_las(path, cloud, compress=True)
+
+
+def write_las(path: Path, cloud: PointCloud, *, compress: bool = False) -> None:
+    """Write every numeric field, in the standard dimensions where it fits and in extra bytes otherwise."""
+    source = cloud.metadata.get("las_header") or las.LasHeader()
+    placed, missing = place_fields(cloud, source), _rows_without_a_place(cloud)
     if missing.any():
-        _log.warning("LAS cannot hold invalid points, so %d rows are flagged as withheld.", missing.sum())
-        withheld = layout.columns.get("withheld", np.zeros(1, bool)) != 0
-        notes += [] if (withheld & ~missing).any() else [MISSING_NOTE]
-        layout.columns["withheld"] = withheld | missing
-    header.scales, header.offsets = _choose_grid(cloud, xyz[~missing] if missing.any() else xyz)
-    with _writer(path, header, notes, compress) as writer:
-        for rows in blocks(len(cloud), CHUNK):
-            placed = np.where(missing[rows, None], stand_in, xyz[rows])
-            writer.write_points(_records(header, cloud, layout, placed, rows))
-    return layout.lost
+        _flag_as_withheld(placed, missing)
+    grid = _choose_grid(cloud, source, cloud.xyz[~missing] if missing.any() else cloud.xyz)
+    _write(path, source, grid, iter([_Part(cloud, placed, missing)]), compress)
 
 
 def write_las_parts(path: Path, parts: Iterator[PointCloud], *, compress: bool) -> None:
     """Runs of rows from one LAS file, which have the same fields, on that file's grid. The first gives the header."""
-
     first = next(parts)
-    header, layout, source = _new_header(first), Layout(), first.metadata["las_header"]
-    _place_fields(header, first, layout)
-    header.scales, header.offsets = source.scales, source.offsets
-    with _writer(path, header, write_notes(first, layout.renamed), compress) as writer:
-        for part in itertools.chain([first], parts):
-            _place_fields(_new_header(part), part, layout := Layout())
-            placed = np.where(np.isfinite(part.xyz), part.xyz, source.mins)
-            writer.write_points(_records(header, part, layout, placed, slice(None)))
+    source = first.metadata["las_header"]
+
+    def place(cloud: PointCloud) -> _Part:
+        placed = place_fields(cloud, source)
+        if any(MISSING_NOTE.encode() in notes for notes in source.data_of(las.NOTES)):
+            placed.notes.append(MISSING_NOTE)
+        return _Part(cloud, placed, ~np.isfinite(cloud.xyz).all(axis=1))
+
+    grid = source.block["scales"], source.block["offsets"]
+    _write(path, source, grid, map(place, itertools.chain([first], parts)), compress)
 
 
-@contextlib.contextmanager
-def _writer(path: Path, header: Any, notes: list[str], compress: bool) -> Iterator[Any]:
-    import laspy
-
-    if notes:
-        content = "\n".join(notes).encode()[:_LARGEST_RECORD]
-        header.vlrs.append(laspy.VLR(*NOTES_RECORD, "Names and units", content))
-    later = [each for each in header.evlrs or () if each.user_id not in _STALE_RECORDS]
-    options = {"laz_backend": laz_backend(parallel=True), "closefd": False, "encoding_errors": "replace"}
-    with _opened(path) as file, laspy.LasWriter(file, header, do_compress=compress, **options) as writer:
-        yield writer
-        if later:
-            writer.write_evlrs(laspy.vlrs.vlrlist.VLRList(later))
-
-
-@contextlib.contextmanager
-def _opened(path: Path) -> Iterator[IO[bytes]]:
-    """The compressor hides a failed write inside an error of its own."""
-    import lazrs
-
+def _write(
+    path: Path, source: las.LasHeader, grid: tuple[np.ndarray, np.ndarray], parts: Iterator[_Part], compress: bool
+) -> None:
+    """The header is written twice, since it states what only all the points can tell."""
+    first = next(parts)
+    kind, block = first.point_type, _new_block(source, first.placed, first.point_type)
+    block["scales"], block["offsets"] = grid
+    records = _records(first.cloud, source, first.placed, block)
+    codec = compression_record(first.placed.point_format, kind.itemsize - kind["standard"].itemsize)
+    if compress:
+        block["format"] |= las.COMPRESSED_BIT
+        records.append(las.new_record(las.LASZIP, "lazrs", codec))
+    summary = _Summary({name: each for name, (each, _) in first.placed.extra.items()})
     with path.open("wb+") as file:
-        try:
-            yield file
-        except lazrs.LazrsError as error:
-            raise OSError(f"the disk refused the compressed points ({error})") from None
+        block["points_at"] = file.write(_head(source, block, summary.described_in(records)))
+        sink: Any = compressing(file, codec) if compress else contextlib.nullcontext(file.write)
+        with sink as write:
+            for part in itertools.chain([first], parts):
+                if part.point_type != kind or part.placed.extra.keys() != summary.dimensions.keys():
+                    raise InputError(
+                        f"{part.cloud.name} has values further on that its first points' format cannot hold."
+                    )
+                for rows in blocks(len(part.cloud), CHUNK):
+                    points = _points(part, rows, block)
+                    summary.add(points, first.placed.point_format)
+                    write(points.view(np.uint8))
+        file.seek(0, 2)
+        for record in (each for each in records if each.extended):
+            block["extended_at"], block["extended"] = block["extended_at"] or file.tell(), block["extended"] + 1
+            block["waveforms_at"] = file.tell() if record.key == las.WAVEFORMS else block["waveforms_at"]
+            file.write(record.to_bytes())
+        summary.state_in(block, first.placed.point_format)
+        file.seek(0)
+        file.write(_head(source, block, summary.described_in(records)))
 
 
-def _records(header: Any, cloud: PointCloud, layout: Layout, xyz: np.ndarray, rows: slice) -> Any:
+def _head(source: las.LasHeader, block: np.ndarray, records: list[las.Record]) -> bytes:
+    """All that comes before the points."""
+    size, early = las.BLOCK_SIZES[block["minor"]], [each.to_bytes() for each in records if not each.extended]
+    block["size"], block["records"] = size + len(source.after_block), len(early)
+    return b"".join([block.tobytes()[:size], source.after_block, *early, source.before_points])
+
+
+def _flag_as_withheld(placed: Placement, missing: np.ndarray) -> None:
+    _log.warning("LAS cannot hold invalid points, so %d rows are flagged as withheld.", missing.sum())
+    withheld = placed.standard.get("withheld", np.zeros(1, bool)) != 0
+    if not (withheld & ~missing).any():
+        placed.notes.append(MISSING_NOTE)
+    placed.standard["withheld"] = withheld | missing
+
+
+def _new_block(source: las.LasHeader, placed: Placement, kind: np.dtype) -> np.ndarray:
+    """What the source's block says of the survey, with nothing that depends on the points."""
+    block = np.zeros((), las.BLOCK)
+    for name in ("source_id", "encoding", "guid", "system", "day", "year", "time_offset"):
+        block[name] = source.block[name]
+    if not source.block["signature"]:
+        today, times = datetime.date.today(), placed.standard.get("gps_time", np.zeros(0))
+        block["system"], block["day"], block["year"] = b"OTHER", today.timetuple().tm_yday, today.year
+        if ((times < 0) | (times > _SECONDS_IN_A_WEEK)).any():
+            block["encoding"] |= las.STANDARD_TIME_BIT
+    block["signature"], block["software"] = b"LASF", f"voxloom {voxloom.__version__}".encode()
+    block["major"], block["minor"] = 1, max(source.block["minor"], _OLDEST_VERSION[placed.point_format])
+    block["format"], block["point_size"] = placed.point_format, kind.itemsize
+    return block
+
+
+def _records(cloud: PointCloud, source: las.LasHeader, placed: Placement, block: np.ndarray) -> list[las.Record]:
+    """The source's records in their order, with those that describe the points made anew."""
+    records = [each for each in source.records if each.key not in (las.LASZIP, las.NOTES) and not each.is_index]
+    is_modern = placed.point_format >= FIRST_MODERN_FORMAT
+    if (wkt := _new_wkt(cloud, source, is_modern)) is not None:
+        system = [las.new_record(las.WKT, "Coordinate system", wkt.encode() + b"\0")] if wkt else []
+        records = system + [each for each in records if each.key[0] != las.PROJECTION]
+    if is_modern or wkt:
+        block["encoding"] |= las.WKT_BIT
+    if block["encoding"] & las.WKT_BIT:
+        block["minor"] = max(block["minor"], 4)
+    first = next((each for each in records if each.key == las.EXTRA_BYTES), None)
+    at, listing = (records.index(first), first) if first else (len(records), las.new_record(las.EXTRA_BYTES, "", b""))
+    records = [each for each in records if each.key != las.EXTRA_BYTES]
+    if any(each.is_described for each, _ in placed.extra.values()):
+        records.insert(at, listing._replace(extended=False))
+    notes = [*write_notes(cloud, placed.renamed), *placed.notes]
+    for part in blocks(len(notes), _NOTES_IN_A_RECORD):
+        records.append(las.new_record(las.NOTES, "Names and units", "\n".join(notes[part]).encode()))
+    return records
+
+
+def _new_wkt(cloud: PointCloud, source: las.LasHeader, is_modern: bool) -> str | None:
+    """The well-known text to put in place of the source's coordinate system, or None to keep that as it is."""
+    wanted, stated = str(cloud.metadata.get("crs") or ""), source.coordinate_system()
+    if source.projection and (not wanted or (stated and stated.name == wanted)):
+        if source.wkt() or not is_modern or stated is None:
+            return None
+        wkt = crs.to_wkt(stated) or None
+        if wkt is None and source.point_format.id < FIRST_MODERN_FORMAT:
+            _log.warning(
+                "%s has user-defined GeoTIFF keys. They are kept, but LAS 1.4 readers may ignore them.", cloud.name
+            )
+        return wkt
+    if wanted:
+        return crs.look_up(wanted, cloud.metadata.get("crs_wkt"))
+    across, _, up = cloud.unit_lengths.tolist()
+    return "" if across == up == 1 or cloud.metadata.get("geographic") else crs.to_wkt(crs.Crs("", across, up))
+
+
+def _points(part: _Part, rows: slice, block: np.ndarray) -> np.ndarray:
+    """Some rows as they are stored."""
     import laspy
 
-    points = laspy.PackedPointRecord.zeros(len(xyz), header.point_format)
+    cloud, placed, missing = part
+    stand_in = cloud.xyz[missing.argmin()] if not missing.all() else block["offsets"]
+    points = np.zeros(rows.stop - rows.start, part.point_type)
+    standard = laspy.PackedPointRecord(points["standard"], las.standard_format(placed.point_format))
     for axis, name in enumerate("XYZ"):
-        points.array[name] = ((xyz[:, axis] - header.offsets[axis]) / header.scales[axis]).round()
+        values = np.where(missing[rows], stand_in[axis], cloud.xyz[rows, axis])
+        standard.array[name] = ((values - block["offsets"][axis]) / block["scales"][axis]).round()
     if cloud.colors is not None:
         top = cloud.metadata.get("color_top", 65535)
         for name, channel in zip(RGB, quantise(cloud.colors[rows], top).T, strict=True):
-            points.array[name] = channel
-    for name in {"return_number", "number_of_returns"} - layout.columns.keys():
-        points[name] = np.ones(len(xyz), np.uint8)
-    for name, values in layout.columns.items():
-        if name in points.array.dtype.names:
-            points.array[name] = values[rows]
-        else:
-            points[name] = values[rows].astype(np.uint8)
+            standard.array[name] = channel
+    for name in {"return_number", "number_of_returns"} - placed.standard.keys():
+        standard[name] = np.ones(len(points), np.uint8)
+    for name, values in placed.standard.items():
+        standard[name] = values[rows] if name in standard.array.dtype.names else values[rows].astype(np.uint8)
+    for index, (_, stored) in enumerate(placed.extra.values()):
+        points[str(index)] = stored[rows]
     return points
-
-
-def _new_header(cloud: PointCloud) -> Any:
-    """The source's header without its extra dimensions, in a point format that has room for the cloud."""
-    import laspy
-
-    source = cloud.metadata.get("las_header")
-    number = 6 if source is None else source.point_format.id
-    classes = cloud.fields.get("classification")
-    if classes is not None and classes.dtype.kind in "iuf" and classes.max(initial=0) >= _OLD_CLASSES:
-        number = _MODERN_FORMAT.get(number, number)
-    number = _COLORED_FORMAT.get(number, number) if cloud.colors is not None else number
-    minor = max(2, 4 if number >= 6 or source is None else source.version.minor, 3 if number >= 4 else 0)
-    header = laspy.LasHeader(version=f"1.{minor}", point_format=number)
-    header.generating_software = f"voxloom {voxloom.__version__}"
-    if source is None:
-        header.vlrs.extend(_unit_records(cloud))
-        header.global_encoding.wkt = not header.vlrs
-        return header
-    for name in ("file_source_id", "uuid", "system_identifier", "global_encoding", "evlrs"):
-        setattr(header, name, copy.deepcopy(getattr(source, name)))
-    stale = [each for each in source.vlrs if each.user_id in _STALE_RECORDS or type(each).__name__ == "ExtraBytesVlr"]
-    header.vlrs.extend(copy.deepcopy([each for each in source.vlrs if not any(each is old for old in stale)]))
-    return header
-
-
-def _unit_records(cloud: PointCloud) -> list[Any]:
-    """GeoTIFF keys that give the units alone, for a cloud that is not in metres and has no coordinate system."""
-    import laspy
-
-    if (cloud.unit_lengths == 1).all():
-        return []
-    codes = [
-        next((code for code, size in crs.unit_codes().items() if math.isclose(size, length, rel_tol=1e-7)), None)
-        for length in cloud.unit_lengths[1:]
-    ]
-    if None in codes:
-        return []
-    keys = [crs.MODEL_KEY, 0, 1, 1, crs.LINEAR_UNIT_KEY, 0, 1, codes[0], crs.VERTICAL_UNIT_KEY, 0, 1, codes[1]]
-    return [laspy.VLR("LASF_Projection", 34735, "Units", struct.pack("<16H", 1, 1, 0, 3, *keys))]
-
-
-def _place_fields(header: Any, cloud: PointCloud, layout: Layout) -> None:
-    import laspy
-
-    standard = {each.name: each for each in header.point_format.dimensions if each.name not in (*"XYZ", *RGB)}
-    by_plain_name = {plain_name(name): name for name in standard}
-    reserved = [*"xyzXYZ", *RGB, *standard, *header.point_format.dtype().names, *laspy.point.dims.OLD_LASPY_NAMES]
-    fields = dict(layout.numeric_fields(cloud))
-    for name, values in fields.items():
-        target = by_plain_name.get(plain_name(name))
-        free = target == name or (target not in fields and target not in layout.columns)
-        if target and free and _fits(standard[target], values):
-            layout.add(name, target, values, split=False)
-            continue
-        if target == "intensity" and free and values.ndim == 1:
-            layout.columns[target] = _as_intensity(values)
-        whole = values.ndim == 1 or values.shape[1] in (2, 3) or (values.dtype == np.uint8 and 3 < values.shape[1] < 8)
-        if len(layout.columns.keys() - standard) + (1 if whole else values.shape[1]) > _MOST_EXTRA_DIMENSIONS:
-            layout.lost.append(f"the field '{name}'")
-        else:
-            layout.add(name, header_word(name)[:_LONGEST_NAME], values, split=not whole, reserved=reserved)
-    source = cloud.metadata.get("las_header")
-    described = {each.name: each.description for each in source.point_format.extra_dimensions} if source else {}
-    header.add_extra_dims(
-        [
-            laspy.ExtraBytesParams(name, np.dtype((values.dtype.str[1:], values.shape[1:])), described.get(name, ""))
-            for name, values in layout.columns.items()
-            if name not in standard
-        ]
-    )
-
-
-def _fits(dimension: Any, values: np.ndarray) -> bool:
-    if values.ndim > 1 or not holds(dimension.dtype or np.uint8, values):
-        return False
-    return dimension.dtype is not None or values.max(initial=0) < 2**dimension.num_bits
-
-
-def _as_intensity(values: np.ndarray) -> np.ndarray:
-    """Intensities spread over 16 bits, for viewers. The exact ones are stored beside them."""
-    finite = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0).astype(np.float64)
-    low, high = finite.min(initial=0), finite.max(initial=1)
-    return ((finite - low) / (high - low) * 65535).round().astype(np.uint16)
 
 
 def _rows_without_a_place(cloud: PointCloud) -> np.ndarray:
@@ -211,9 +249,8 @@ def _rows_without_a_place(cloud: PointCloud) -> np.ndarray:
     return ~np.isfinite(xyz).all(axis=1)
 
 
-def _choose_grid(cloud: PointCloud, xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _choose_grid(cloud: PointCloud, source: las.LasHeader, xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The scales and offsets: the source's if the points still lie on them, and otherwise from the bounds."""
-    source = cloud.metadata.get("las_header")
     grids = []
     for axis, values in enumerate(xyz.T):
         low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 0.0)
@@ -222,10 +259,11 @@ def _choose_grid(cloud: PointCloud, xyz: np.ndarray) -> tuple[np.ndarray, np.nda
         span = 10.0 ** math.ceil(math.log10(high - low)) if high - low > 1e-9 else 1e-3
         middle = round((low + high) / 2 / max(span, 1.0)) * max(span, 1.0)
         finest = 1e-9 if cloud.metadata.get("geographic") and axis < 2 else min(1e-6, span * 1e-6)
-        options = [] if source is None else [(source.scales[axis], source.offsets[axis])]
+        own = source.block["scales"][axis], source.block["offsets"][axis]
+        options = [own]
         options += [(10.0**power, middle) for power in range(7, -13, -1) if 10.0**power >= finest * 0.99]
         options = [each for each in options if max(high - each[1], each[1] - low) < abs(each[0]) * _LARGEST]
-        usual = (each for each in options if each[0] <= 1e-3 or (source and each[0] == source.scales[axis]))
+        usual = (each for each in options if each[0] <= 1e-3 or each[0] == own[0])
         grids.append(next((each for each in usual if _lie_on(values, *each)), options[-1]))
     scales, offsets = np.array(grids).T
     return scales.copy(), offsets.copy()

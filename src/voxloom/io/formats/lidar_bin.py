@@ -13,6 +13,8 @@ from voxloom.io.limits import check_limit
 
 _KITTI = ("x", "y", "z", "intensity")
 _NUSCENES = (*_KITTI, "ring")
+_RUN = 2 * 3 * 5 * 7
+_UNLIKE = 8
 
 
 def read_bin(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
@@ -23,12 +25,35 @@ def read_bin(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
     nuscenes = path.name.lower().endswith(".pcd.bin") or "LIDAR_TOP" in f"{path.parent.name}/{path.name}"
     names = columns or (_NUSCENES if nuscenes else _KITTI)
     rows = _read_records(path, np.dtype(("<f4", (len(names),))), f"{', '.join(names)} as float32")
-    if names is _KITTI and (rows[:10_000, 3] < 0).any():
+    if columns is None and (doubt := _doubt(rows)):
         raise InputError(
-            f"{path} has negative intensities if it is read as KITTI's x, y, z, intensity, so its layout is in doubt. "
+            f"{path} has {doubt} if it is read as {', '.join(names)} in float32, so its layout is in doubt. "
             "Give it, as in --columns x,y,z,intensity,ring."
         )
     return to_cloud(path, name_columns(path, list(rows.T), names), {"zero_is_missing": True})
+
+
+def _doubt(rows: np.ndarray) -> str | None:
+    """What shows that (N, C) rows were cut from records of another length or type."""
+    if (rows[:10_000, 3] < 0).any():
+        return "negative intensities"
+    runs = rows[: len(rows) // _RUN * _RUN].reshape(-1, _RUN, rows.shape[1])
+    sample = runs[:: len(runs) // 3 + 1, :, :2].reshape(-1, 2)
+    if (np.abs(sample if len(sample) else rows[:, :2]) > 1e12).sum() > 0.1 * (len(sample) or len(rows)):
+        return "coordinates beyond any scanner's reach"
+    # Records of another length put each of their columns under x and y in turn, with a short period.
+    for period in (each for each in (2, 3, 5, 7) if len(sample) and len(rows) % each == 0):
+        phases = np.sort(sample.reshape(-1, period, 2), axis=0)
+        low, high = phases[len(phases) // 4], phases[-len(phases) // 4]
+        with np.errstate(invalid="ignore", over="ignore"):
+            narrowest, widest = (high - low).min(axis=0), (high - low).max(axis=0)
+            apart = low.max(axis=0) - high.min(axis=0) > narrowest
+            unlike = (narrowest > 0) & (widest > _UNLIKE * narrowest)
+        if period > 2 and (apart | unlike).any():
+            return f"rows that are alike only {period} apart"
+        if period == 2 and (apart & unlike).any():  # The beams of some scanners take turns, near and far.
+            return "rows of two kinds in turn"
+    return None
 
 
 def read_labels(path: Path, cloud: PointCloud) -> tuple[np.ndarray, np.ndarray]:

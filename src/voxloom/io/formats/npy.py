@@ -10,10 +10,13 @@ from numpy.lib import format as npy
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
 from voxloom.io import columns as table
-from voxloom.io.files import PathLike, existing_file
+from voxloom.io.files import PathLike, existing_file, list_files
 from voxloom.io.limits import check_limit
 
 _MOST_COLUMNS = 32
+_COORDINATES = "coord.npy"
+_SCENE_ARRAYS: dict[str, tuple[str, ...]] = {"color": table.RGB, "normal": table.NORMALS, "strength": ("intensity",)}
+_SCENE_ARRAYS |= dict.fromkeys(("segment", "segment20", "segment200"), ("label",))
 
 
 def read_npy(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
@@ -30,7 +33,30 @@ def read_npy(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
         raise InputError(f"{path} has shape {array.shape}, which is not a cloud. Save an array of shape (N, 3).")
     check_limit("points", array.size // array.shape[-1], path)
     named = table.name_columns(path, list(array.reshape(-1, array.shape[-1]).T), columns)
-    return table.to_cloud(path, named, {"headerless": columns is None})
+    beside = (
+        _columns_beside(path, array.size // array.shape[-1]) if path.name == _COORDINATES and columns is None else {}
+    )
+    return table.to_cloud(path, named | beside, {"headerless": columns is None and not beside})
+
+
+def is_part_of_a_scene(path: Path) -> bool:
+    """Whether a file is one of the arrays that are read with the `coord.npy` beside it."""
+    return path.suffix == ".npy" and path.name != _COORDINATES and (path.parent / _COORDINATES).exists()
+
+
+def _columns_beside(path: Path, count: int) -> table.Columns:
+    """Pointcept keeps a scene as a folder, with a file for each array."""
+    found: table.Columns = {}
+    for file in filter(is_part_of_a_scene, list_files(path.parent, [".npy"])):
+        array, names = map_array(file), _SCENE_ARRAYS.get(file.stem, (file.stem,))
+        if array.shape[:1] == (count,) and array.size == count * len(names):
+            for name, values in zip(names, array.reshape(count, len(names)).T, strict=True):
+                found[file.stem if name in found else name] = values
+        elif file.stem in _SCENE_ARRAYS:
+            raise InputError(f"{file} has shape {array.shape}, but {path.name} has {count} points. Export it again.")
+        elif array.shape[:1] == (count,):
+            found[file.stem] = array
+    return found
 
 
 def map_array(path: PathLike) -> np.ndarray:
@@ -47,8 +73,8 @@ def map_array(path: PathLike) -> np.ndarray:
     return np.asarray(array)
 
 
-def write_npy(path: Path, cloud: PointCloud) -> list[str]:
-    """An (N, 3) array of bare points; or, with colours or fields, records that name them. Returns what was lost."""
+def write_npy(path: Path, cloud: PointCloud) -> None:
+    """An (N, 3) array of bare points; or, with colours or fields, records that name them."""
     layout = table.Layout(dict(zip("xyz", cloud.xyz.T, strict=True)))
     if cloud.colors is not None:
         layout.columns |= dict(zip(table.RGB, cloud.colors.T, strict=True))
@@ -61,4 +87,3 @@ def write_npy(path: Path, cloud: PointCloud) -> list[str]:
             array[name] = values
     with path.open("wb") as file:
         np.save(file, array, allow_pickle=False)
-    return []

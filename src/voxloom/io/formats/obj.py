@@ -1,5 +1,8 @@
 """Wavefront OBJ meshes. Vertices keep their order: they are not split where textures or normals differ."""
 
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -8,62 +11,143 @@ from voxloom.errors import InputError
 from voxloom.geometry.mesh import Mesh, with_faces
 from voxloom.io import columns as table
 from voxloom.io.formats.polygons import triangulate
-from voxloom.io.limits import check_limit
+from voxloom.io.header_metadata import apply_notes, write_notes
+from voxloom.io.limits import check_limit, limit
 from voxloom.io.text.numbers import damaged, excerpt, open_text, to_number
 
 _SIGNATURE = "# Written by voxloom\n"
-_UNREAD = {"vt": "texture coordinates", "vn": "normals", "mtllib": "materials", "l": "lines", "surf": "curved surfaces"}
+_NOTE = "# voxloom "
+_LISTS = ("v", "vt", "vn")
+"""In the order in which a face's corner refers to them."""
+_ATTRIBUTES = {"vt": (table.TEXTURE, "texture coordinates"), "vn": (table.NORMALS, "normals")}
+_UNREAD = {"mtllib": "materials", "l": "lines", "surf": "curved surfaces", "curv": "curves"}
+
+
+@dataclass
+class _Statements:
+    """A file's lines by keyword, as their words and line numbers."""
+
+    words: dict[str, list[list[str]]] = field(default_factory=lambda: {key: [] for key in (*_LISTS, "f")})
+    lines: dict[str, list[int]] = field(default_factory=lambda: {key: [] for key in (*_LISTS, "f")})
+    others: set[str] = field(default_factory=set)
+    parts: set[str] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
+    is_ours: bool = False
 
 
 def read_obj(path: Path) -> Mesh:
-    """All the objects of an OBJ file as one mesh, with vertex colours if every vertex has them."""
-    vertices: list[list[float]] = []
-    sizes: list[int] = []
-    corners: list[int] = []
-    others, carried = set(), ""
-    with open_text(path) as file:
-        ours = file.readline(len(_SIGNATURE)) == _SIGNATURE
-        file.seek(0)
-        for number, line in enumerate(file, 1):
-            line, carried = carried + line.partition("#")[0], ""
-            keyword, *words = line.split() or [""]
-            if keyword in ("v", "f") and line.rstrip().endswith("\\"):
-                carried = line.rstrip()[:-1] + " "
-            elif keyword in ("v", "f") and len(words) < 3:
-                raise damaged(path, f"line {number}", f"{excerpt(line)} has fewer than three values")
-            elif keyword == "v":
-                vertices.append([to_number(path, number, word) for word in words])
-            elif keyword == "f":
-                corners += _corners(path, number, words, len(vertices))
-                sizes.append(len(words))
-            else:
-                others.add(keyword)
-    if not vertices and any(not keyword.isascii() or not keyword.isprintable() for keyword in others):
+    """All the objects of a file as one mesh, with the colours, normals and texture coordinates of its vertices."""
+    found = _read_statements(path)
+    vertices = found.words["v"]
+    if not vertices and any(not keyword.isascii() or not keyword.isprintable() for keyword in found.others):
         raise InputError(f"{path} has no vertices, and is not OBJ text. Check that its suffix names its real format.")
-    check_limit("points", max(len(vertices), len(sizes)), path)
     names = (*"xyz", *table.RGB) if min(map(len, vertices), default=0) >= 6 else "xyz"
-    rows = np.array([vertex[: len(names)] for vertex in vertices]).reshape(-1, len(names))
-    unread = [words for keyword, words in _UNREAD.items() if keyword in others]
-    up = {} if ours else {"up": (0.0, 1.0, 0.0)}  # Modelling programs put y up.
-    cloud = table.to_cloud(path, dict(zip(names, rows.T, strict=True)), {"unread": unread, **up})
-    return with_faces(cloud, triangulate(path, cloud.xyz, np.array(sizes), np.array(corners, np.float64)))
+    columns = dict(zip(names, _numbers(path, found, "v", len(names)).T, strict=True))
+    sizes = np.array([len(words) for words in found.words["f"]], np.int64)
+    corners = _corners(path, found, sizes)
+    faces = triangulate(path, table.stack([columns[axis] for axis in "xyz"], np.float64), sizes, corners[:, 0])
+    unread = [words for keyword, words in _UNREAD.items() if keyword in found.others]
+    unread += ["the names of objects and groups"] if len(found.parts) > 1 else []
+    for keyword, (names, words) in _ATTRIBUTES.items():
+        values = _by_vertex(path, found, keyword, corners) if found.words[keyword] else None
+        if values is not None:
+            columns |= dict(zip(names, values.T, strict=True))
+        elif found.words[keyword]:
+            unread.append(words)
+    up = {} if found.is_ours else {"up": (0.0, 1.0, 0.0)}  # Modelling programs put y up.
+    return with_faces(apply_notes(table.to_cloud(path, columns, {"unread": unread, **up}), found.notes), faces)
 
 
-def _corners(path: Path, line: int, words: list[str], vertices: int) -> list[int]:
-    """Indices count from 1, or backwards from the latest vertex."""
+def _read_statements(path: Path) -> _Statements:
+    found, carried, most = _Statements(), "", limit("points")
+    with open_text(path) as file:
+        for number, line in enumerate(file, 1):
+            if "#" in line:
+                found.is_ours |= number == 1 and line == _SIGNATURE
+                found.notes += [line[2:].strip()] if line.startswith(_NOTE) else []
+                line = line.partition("#")[0]
+            keyword, *words = (carried + line).split() or [""]
+            rows, carried = found.words.get(keyword), ""
+            if rows is None:
+                found.others.add(keyword)
+                found.parts.update([" ".join(words)] if keyword in ("o", "g") else ())
+            elif words and words[-1].endswith("\\"):
+                carried = " ".join([keyword, *words])[:-1] + " "
+            elif len(words) < 3 and keyword in ("v", "f"):
+                raise damaged(path, f"line {number}", f"{excerpt(line)} has fewer than three values")
+            else:
+                rows.append(words)
+                found.lines[keyword].append(number)
+                if len(rows) > most and keyword in ("v", "f"):
+                    check_limit("points", len(rows), f"{path}, by line {number},")
+    return found
+
+
+def _numbers(path: Path, found: _Statements, keyword: str, width: int) -> np.ndarray:
+    """(N, width) from the lines of a keyword. Values that are left out are zero."""
+    rows = [words if len(words) == width else [*words, "0", "0", "0"][:width] for words in found.words[keyword]]
     try:
-        indices = [int(word.partition("/")[0][:30]) for word in words]
+        return np.array(rows, np.float64).reshape(-1, width)
     except ValueError:
-        raise damaged(path, f"line {line}", f"{excerpt(' '.join(words))} is not a list of vertex numbers") from None
-    return [index - 1 if index >= 0 else vertices + index for index in indices]
+        numbered = zip(found.lines[keyword], rows, strict=True)
+        return np.array([[to_number(path, line, word) for word in words] for line, words in numbered])
 
 
-def write_obj(path: Path, mesh: Mesh) -> list[str]:
-    """Write vertices, their colours and faces. Returns what it could not hold."""
+def _corners(path: Path, found: _Statements, sizes: np.ndarray) -> np.ndarray:
+    """(C, 3) each corner's vertex, texture coordinate and normal, counted from 0; negative where it has none."""
+    words = [word for face in found.words["f"] for word in face]
+    width = words[0].count("/") + 1 if words else 1
+    indices, parsed = np.zeros((len(words), 3), np.int64), np.empty(0)
+    if width <= 3 and all(word.count("/") == width - 1 for word in words):
+        with contextlib.suppress(ValueError):
+            parsed = np.fromstring(" ".join(words).replace("//", "/0/").replace("/", " "), np.int64, sep=" ")
+    if words and len(parsed) == width * len(words):
+        indices[:, :width] = parsed.reshape(-1, width)
+    elif words:
+        indices[:] = list(_corners_one_by_one(path, found))
+    for column, keyword in zip(indices.T, _LISTS, strict=True):
+        backwards = np.flatnonzero(column < 0)  # These count from the latest line of their kind.
+        column[backwards] += np.searchsorted(found.lines[keyword], np.repeat(found.lines["f"], sizes)[backwards]) + 1
+    return indices - 1
+
+
+def _corners_one_by_one(path: Path, found: _Statements) -> Iterator[list[int]]:
+    for line, words in zip(found.lines["f"], found.words["f"], strict=True):
+        try:
+            yield from ([int(part[:18] or 0) for part in f"{word}//".split("/")[:3]] for word in words)
+        except ValueError:
+            raise damaged(path, f"line {line}", f"{excerpt(' '.join(words))} is not a list of vertex numbers") from None
+
+
+def _by_vertex(path: Path, found: _Statements, keyword: str, corners: np.ndarray) -> np.ndarray | None:
+    """(V, 2 or 3) texture coordinates or normals, or None unless all the corners at each vertex agree on one."""
+    width, count = len(_ATTRIBUTES[keyword][0]), len(found.words["v"])
+    chosen = corners[:, _LISTS.index(keyword)]
+    try:
+        values = _numbers(path, found, keyword, width)
+    except InputError:  # The surface is whole without them.
+        return None
+    if (chosen < 0).all():
+        return values if len(values) == count else None
+    if chosen.min() < 0 or chosen.max() >= len(values):
+        return None
+    by_vertex = values.copy() if len(values) == count else np.zeros((count, width))
+    by_vertex[corners[:, 0]] = values[chosen]
+    return by_vertex if np.array_equal(by_vertex[corners[:, 0]], values[chosen], equal_nan=True) else None
+
+
+def write_obj(path: Path, mesh: Mesh) -> None:
+    """Write vertices with their colours, texture coordinates and normals, and faces."""
     vertex = "v %r %r %r" + ("\n" if mesh.colors is None else " %.6f %.6f %.6f\n")
     rows = mesh.xyz if mesh.colors is None else np.column_stack([mesh.xyz, mesh.colors.clip(0, 1)])
+    corner = "%d"
     with path.open("w", newline="\n") as file:
-        file.write(_SIGNATURE)
+        file.writelines([_SIGNATURE, *(f"# {note}\n" for note in write_notes(mesh.vertices(), {}))])
         file.writelines(table.format_rows(vertex, rows))
-        file.writelines(table.format_rows("f %d %d %d\n", mesh.faces + 1))
-    return [f"the field '{name}'" for name in mesh.fields]
+        for keyword, (names, _) in _ATTRIBUTES.items():
+            values = table.vectors(mesh.fields, names)
+            corner += "/" if values is None else "/%d"
+            file.writelines(() if values is None else table.format_rows(f"{keyword}{' %r' * len(names)}\n", values))
+        corner = corner.rstrip("/")
+        indices = np.repeat(mesh.faces + 1, corner.count("%"), axis=1)
+        file.writelines(table.format_rows(f"f {corner} {corner} {corner}\n", indices))

@@ -10,28 +10,33 @@ from voxloom.geometry.mesh import Mesh, with_faces
 from voxloom.io import columns as table
 from voxloom.io.formats.polygons import triangulate
 from voxloom.io.limits import check_limit
-from voxloom.io.text.numbers import CUT_SHORT, damaged, numbered_words, parse_rows, read_text, to_count
+from voxloom.io.text.numbers import CUT_SHORT, damaged, parse_rows, to_count, words_of_file
 
 Lines = list[tuple[int, list[str]]]
 
 
 def read_off(path: Path) -> Mesh:
     """An OFF, COFF or NOFF file. The counts may touch the keyword, as they do in ModelNet."""
-    text = re.sub(r"#.*", "", read_text(path))
-    start = re.match(r"\s*((?:ST)?C?N?C?)OFF", text)
+    rows = words_of_file(path, "#")
+    line, words = next(rows, (1, [""]))
+    start = re.match(r"((?:ST)?C?N?C?)OFF", words[0])
     variant = start[1] if start else ""
-    lines = list(numbered_words(text[: start.start(1)] + text[start.end() :] if start else text, 1))
-    if not lines or len(lines[0][1]) < 2:
+    if start:
+        words = " ".join(words)[start.end() :].split()
+        line, words = (line, words) if words else next(rows, (line, []))
+    if len(words) < 2:
         raise damaged(path, "header", "an OFF file starts with 'OFF' and the numbers of vertices and faces")
-    (line, words), *lines = lines
     vertices, faces = (to_count(path, line, word) for word in words[:2])
+    if vertices + faces <= path.stat().st_size:
+        check_limit("points", max(vertices, faces), path)
+    lines = list(rows)
     if len(lines) != vertices + faces:
         fix = CUT_SHORT if len(lines) < vertices + faces else "Correct the counts, or export it again."
         raise InputError(f"{path} promises {vertices} vertices and {faces} faces, but has {len(lines)} rows. {fix}")
-    check_limit("points", max(vertices, faces), path)
     sizes, corners, colored = _polygons(path, lines[vertices:])
     columns = _vertex_columns(path, lines[:vertices], variant)
-    cloud = table.to_cloud(path, columns, {"unread": ["face colours"] if colored else []})
+    unread = [*(["face colours"] if colored else []), *(["texture coordinates"] if "ST" in variant else [])]
+    cloud = table.to_cloud(path, columns, {"unread": unread})
     return with_faces(cloud, triangulate(path, cloud.xyz, sizes, corners))
 
 
@@ -57,12 +62,14 @@ def _polygons(path: Path, lines: Lines) -> tuple[np.ndarray, np.ndarray, bool]:
     return np.array(sizes), np.array(corners, np.float64), colored
 
 
-def write_off(path: Path, mesh: Mesh) -> list[str]:
-    """Write vertices, their colours and faces. Returns what it could not hold."""
-    plain = mesh.colors is None
-    rows = mesh.xyz if plain else np.column_stack([mesh.xyz, table.quantise(mesh.colors)])
+def write_off(path: Path, mesh: Mesh) -> None:
+    """Write vertices, their normals and colours, and faces."""
+    columns, variant, vertex = [mesh.xyz], "OFF", "%r %r %r"
+    if (normals := table.vectors(mesh.fields, table.NORMALS)) is not None:
+        columns, variant, vertex = [*columns, normals], f"N{variant}", f"{vertex} %r %r %r"
+    if mesh.colors is not None:
+        columns, variant, vertex = [*columns, table.quantise(mesh.colors)], f"C{variant}", f"{vertex} %d %d %d 255"
     with path.open("w", newline="\n") as file:
-        file.write(f"{'OFF' if plain else 'COFF'}\n{len(mesh.xyz)} {len(mesh.faces)} 0\n")
-        file.writelines(table.format_rows("%r %r %r\n" if plain else "%r %r %r %d %d %d 255\n", rows))
+        file.write(f"{variant}\n{len(mesh.xyz)} {len(mesh.faces)} 0\n")
+        file.writelines(table.format_rows(f"{vertex}\n", np.column_stack(columns)))
         file.writelines(table.format_rows("3 %d %d %d\n", mesh.faces))
-    return [f"the field '{name}'" for name in mesh.fields]

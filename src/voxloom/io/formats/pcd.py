@@ -10,7 +10,7 @@ import numpy as np
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
 from voxloom.io import columns as table
-from voxloom.io.header_metadata import apply_notes, write_notes
+from voxloom.io.header_metadata import AT_THE_ORIGIN, apply_notes, as_viewpoint, is_organised, own_comments, write_notes
 from voxloom.io.limits import check_limit
 from voxloom.io.text.numbers import CUT_SHORT, damaged, decode, excerpt, parse_records, to_count
 from voxloom.ops.lzf import decompress
@@ -20,6 +20,7 @@ _TYPES = ("f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
 _NORMALS = {"nx": "normal_x", "ny": "normal_y", "nz": "normal_z"}
 _PADDING = "_"
 _WIDEST = 2**16
+_WIDEST_ROW = 2**24
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class _Header:
     padding: list[str]
     points: int
     height: int
-    viewpoint: str
+    viewpoint: tuple[float, ...]
     encoding: str
     lines: int
     comments: list[str]
@@ -41,7 +42,7 @@ def read_pcd(path: Path) -> PointCloud:
         read = {"ascii": _read_text, "binary": _read_binary, "binary_compressed": _read_compressed}[header.encoding]
         columns = read(path, file, header)
     columns = _unpack_colors({name: values for name, values in columns.items() if name not in header.padding})
-    metadata = {"pcd_rows": (header.points, header.height), "pcd_viewpoint": header.viewpoint}
+    metadata = {"pcd_rows": (header.points, header.height), "viewpoint": header.viewpoint}
     return apply_notes(table.to_cloud(path, columns, metadata), header.comments)
 
 
@@ -62,7 +63,11 @@ def _read_header(path: Path, file: BinaryIO) -> _Header:
     encoding = entries["DATA"][1][0].lower()
     if encoding not in ("ascii", "binary", "binary_compressed"):
         raise damaged(path, f"line {number}", f"DATA is {excerpt(encoding)}, not ascii, binary or binary_compressed")
-    viewpoint = " ".join(entries.get("VIEWPOINT", (0, []))[1])
+    try:
+        viewpoint = as_viewpoint(entries["VIEWPOINT"][1])
+    except (KeyError, ValueError):  # Some writers fill the line with zeros.
+        viewpoint = AT_THE_ORIGIN
+    comments = [each for each in comments if not each.startswith((".PCD", "PCD v"))]
     return _Header(*_record(path, entries), *_shape(path, entries), viewpoint, encoding, number, comments)
 
 
@@ -96,6 +101,8 @@ def _record(path: Path, entries: dict[str, tuple[int, list[str]]]) -> tuple[np.d
         if kind.lower() + size not in _TYPES or not 0 < width < _WIDEST:
             raise damaged(path, "header", f"{excerpt(name)} cannot have TYPE {kind}, SIZE {size} and COUNT {count}")
         record[table.unused_name(name, record)] = f"<{kind.lower()}{size}", (width,) if width > 1 else ()
+    if sum(np.dtype(kind).itemsize for kind in record.values()) > _WIDEST_ROW:
+        raise damaged(path, "header", f"a point cannot have more than {_WIDEST_ROW} bytes")
     padding = [stored for stored, name in zip(record, names, strict=True) if name == _PADDING]
     return np.dtype([(name, *kind) for name, kind in record.items()]), padding
 
@@ -166,14 +173,14 @@ def _unpack_colors(columns: table.Columns) -> table.Columns:
     return columns
 
 
-def write_pcd(path: Path, cloud: PointCloud) -> list[str]:
-    """Binary PCD where float32 holds the coordinates and normals exactly. Returns what it could not hold.
+def write_pcd(path: Path, cloud: PointCloud) -> None:
+    """Binary PCD where float32 holds the coordinates and normals exactly.
 
     Otherwise it is text with every digit, because Open3D reads binary doubles as zeros.
     """
     axes, precision = table.coordinate_columns(cloud)
     layout, types = table.Layout(axes), dict.fromkeys(axes, precision)
-    fields = dict(layout.numeric_fields(cloud))
+    fields = dict(table.numeric_fields(cloud))
     if cloud.colors is not None:
         packed = np.zeros((len(cloud), 4), np.uint8)
         packed[:, 2::-1] = table.quantise(cloud.colors)
@@ -197,7 +204,6 @@ def write_pcd(path: Path, cloud: PointCloud) -> list[str]:
             _write_text(file, layout.columns)
         else:
             table.write_records(file, layout.columns, types)
-    return layout.lost
 
 
 def _write_text(file: BinaryIO, columns: table.Columns) -> None:
@@ -209,11 +215,12 @@ def _write_text(file: BinaryIO, columns: table.Columns) -> None:
 
 def _new_header(cloud: PointCloud, layout: table.Layout, types: dict[str, str], encoding: str) -> str:
     kinds = [types.get(name, values.dtype.str[1:]) for name, values in layout.columns.items()]
-    points, height = cloud.metadata.get("pcd_rows", (0, 1))
-    height = height if points == len(cloud) and height and points % height == 0 else 1
+    height = cloud.metadata["pcd_rows"][1] if is_organised(cloud.metadata, len(cloud)) else 1
+    viewpoint = (repr(float(each)).removesuffix(".0") for each in cloud.metadata.get("viewpoint", AT_THE_ORIGIN))
+    notes = write_notes(cloud, layout.renamed, held=("comments", "viewpoint", "pcd_rows"))
     header = [
         "# .PCD v0.7 - Point Cloud Data file format",
-        *(f"# {note}" for note in write_notes(cloud, layout.renamed)),
+        *(f"# {note}" for note in (*own_comments(cloud), *notes)),
         "VERSION 0.7",
         f"FIELDS {' '.join(layout.columns)}",
         f"SIZE {' '.join(kind[1] for kind in kinds)}",
@@ -221,7 +228,7 @@ def _new_header(cloud: PointCloud, layout: table.Layout, types: dict[str, str], 
         f"COUNT {' '.join(str(int(np.prod(values.shape[1:]))) for values in layout.columns.values())}",
         f"WIDTH {len(cloud) // height}",
         f"HEIGHT {height}",
-        f"VIEWPOINT {cloud.metadata.get('pcd_viewpoint') or '0 0 0 1 0 0 0'}",
+        f"VIEWPOINT {' '.join(viewpoint)}",
         f"POINTS {len(cloud)}",
         f"DATA {encoding}\n",
     ]

@@ -1,24 +1,27 @@
 """The PLY container: a header, then tables whose properties are numbers or lists."""
 
+import itertools
 import logging
 import re
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from voxloom.errors import InputError
-from voxloom.io.columns import as_declared, unused_name
+from voxloom.io.columns import as_declared, holds, unused_name, write_records
 from voxloom.io.limits import check_limit
 from voxloom.io.text.numbers import CUT_SHORT, damaged, decode, excerpt, numbered_words, parse_numbers, to_count
 
 _log = logging.getLogger(__name__)
 
-TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
-TYPES |= {"float": "f4", "double": "f8"}
-_ALL_TYPES = TYPES | {np.dtype(code).name: code for code in (*TYPES.values(), "i8", "u8", "f2")}
+_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
+_TYPES |= {"float": "f4", "double": "f8"}
+_TYPE_NAMES = {code: name for name, code in _TYPES.items()}
+_ALL_TYPES = _TYPES | {np.dtype(code).name: code for code in (*_TYPES.values(), "i8", "u8", "f2")}
 _ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 _LONGEST_HEADER = 2**20
 
@@ -58,12 +61,15 @@ def read_elements(path: Path) -> tuple[dict[str, Table], list[str]]:
     """Every table of a PLY file by its name, and the comments."""
     with path.open("rb") as file:
         header = _read_header(path, file.read(_LONGEST_HEADER))
+        for element in header.elements:
+            if element.count <= path.stat().st_size:  # A larger count is damage, and is reported as that.
+                check_limit("points", element.count, path)
         file.seek(header.size)
         text = file.read().rstrip(b"\0\x1a") if header.encoding == "ascii" else None
         # Text becomes a stream of doubles, which the same code then takes apart.
         data = np.fromfile(file, np.uint8) if text is None else parse_numbers(path, text, header.lines + 1)
     try:
-        tables, rest = _read_tables(path, header, data.view(np.uint8))
+        tables, rest = _read_tables(header, data.view(np.uint8))
     except _Mismatch as error:
         if text is not None:
             _find_odd_line(path, header, text)
@@ -100,6 +106,8 @@ def _read_line(path: Path, header: _Header, number: int, line: str) -> None:
     keyword, *words = line.split() or [""]
     if keyword == "comment":
         header.comments.append(line.strip().removeprefix("comment").strip())
+    elif keyword == "obj_info":
+        header.comments.append(line.strip())
     elif keyword == "format":
         header.encoding = {name: name for name in _ORDERS}[words[0].lower()]
     elif keyword == "element":
@@ -114,7 +122,7 @@ def _read_line(path: Path, header: _Header, number: int, line: str) -> None:
         types[unused_name(" ".join(name_words), types)] = length, np.dtype(_ALL_TYPES[kind])
 
 
-def _read_tables(path: Path, header: _Header, data: np.ndarray) -> tuple[dict[str, Table], np.ndarray]:
+def _read_tables(header: _Header, data: np.ndarray) -> tuple[dict[str, Table], np.ndarray]:
     """The tables, and the bytes that are left over."""
     is_text = header.encoding == "ascii"
 
@@ -124,20 +132,18 @@ def _read_tables(path: Path, header: _Header, data: np.ndarray) -> tuple[dict[st
     tables, at = {}, 0
     for element in header.elements:
         types = {name: (a if a is None else stored(a), stored(b)) for name, (a, b) in element.types.items()}
-        table, at = _read_table(path, _Element(element.name, element.count, types), data, at)
-        plain = {name: each for name, each in table.items() if is_text and not isinstance(each, Ragged)}
-        tables[element.name] = table | {n: as_declared(n, each, element.types[n][1]) for n, each in plain.items()}
+        table, at = _read_table(_Element(element.name, element.count, types), data, at)
+        tables[element.name] = {n: _as_declared(n, each, element) if is_text else each for n, each in table.items()}
     return tables, data[at:]
 
 
-def _read_table(path: Path, element: _Element, data: np.ndarray, at: int) -> tuple[Table, int]:
+def _read_table(element: _Element, data: np.ndarray, at: int) -> tuple[Table, int]:
     """An element's properties, and where the next element starts."""
     least = sum((kind if length is None else length).itemsize for length, kind in element.types.values())
     if not least:
         return {}, at
     if element.count * least > len(data) - at:
         raise _cut(element, (len(data) - at) // least)
-    check_limit("points", element.count, path)
     return _read_uniform(element, data, at) or _read_ragged(element, data, at)
 
 
@@ -149,6 +155,8 @@ def _read_uniform(element: _Element, data: np.ndarray, at: int) -> tuple[Table, 
     """A table in which every row has the lists' lengths of the first, or None if it is not one."""
     lengths = iter(_walk(element, data, at, min(element.count, 1))[0])
     widths = {name: next(lengths, 0) for name, (length, _) in element.types.items() if length is not None}
+    if 8 * sum(widths.values()) >= 2**30:  # More than one NumPy type can describe.
+        return None
     record: list[tuple] = []
     for name, (length, kind) in element.types.items():
         record += [(name, kind)] if length is None else [(f"{name}\n", length), (name, kind, (widths[name],))]
@@ -211,6 +219,13 @@ def _read_ragged(element: _Element, data: np.ndarray, at: int) -> tuple[Table, i
     return table, end
 
 
+def _as_declared(name: str, values: np.ndarray | Ragged, element: _Element) -> np.ndarray | Ragged:
+    kind = element.types[name][1]
+    if isinstance(values, Ragged):
+        return Ragged(values.sizes, as_declared(name, values.items, kind))
+    return as_declared(name, values, kind)
+
+
 def _find_odd_line(path: Path, header: _Header, text: bytes) -> None:
     """Raise an error for the first line of text that does not hold one row."""
     lines = numbered_words(text, header.lines + 1)
@@ -223,3 +238,62 @@ def _find_odd_line(path: Path, header: _Header, text: bytes) -> None:
             if expected != len(words):
                 cause = f"there are {len(words)} values, where this '{element.name}' needs {expected}"
                 raise damaged(path, f"line {number}", cause, "The file is damaged or cut short: export it again.")
+
+
+def write_elements(path: Path, tables: dict[str, Table], comments: list[str], types: dict[str, str]) -> None:
+    """Write a binary file. Values keep their types where PLY has those, but for the `types` of vertex properties."""
+    header = ["ply", "format binary_little_endian 1.0"]
+    header += [each if each.startswith("obj_info ") else f"comment {each}" for each in comments]
+    tables = {element: {name: _storable(each) for name, each in table.items()} for element, table in tables.items()}
+    for element, table in tables.items():
+        first = next(iter(table.values()))
+        header.append(f"element {element} {len(first.sizes if isinstance(first, Ragged) else first)}")
+        for name, each in table.items():
+            if isinstance(each, Ragged):
+                kind = "list " + " ".join(_TYPE_NAMES[part.dtype.str[1:]] for part in each)
+            else:
+                kind = _TYPE_NAMES[(element == "vertex" and types.get(name)) or each.dtype.str[1:]]
+            header.append(f"property {kind} {name}")
+    with path.open("wb") as file:
+        file.write("\n".join([*header, "end_header\n"]).encode(errors="replace"))
+        for element, table in tables.items():
+            _write_table(file, table, types if element == "vertex" else {})
+
+
+def _storable(values: np.ndarray | Ragged) -> np.ndarray | Ragged:
+    if isinstance(values, Ragged):
+        return Ragged(values.sizes.astype("u1" if values.sizes.max(initial=0) < 256 else "u4"), _narrowed(values.items))
+    return _narrowed(values)
+
+
+def _narrowed(values: np.ndarray) -> np.ndarray:
+    """PLY has no 64-bit integers."""
+    if values.dtype.str[1:] in _TYPE_NAMES:
+        return values
+    return values.astype(next((kind for kind in ("i4", "u4") if holds(kind, values)), "f8"))
+
+
+def _write_table(file: BinaryIO, table: Table, types: dict[str, str]) -> None:
+    lists = {name: each for name, each in table.items() if isinstance(each, Ragged)}
+    columns = {}
+    if all((each.sizes == each.sizes[:1]).all() for each in lists.values()):
+        for name, each in table.items():
+            if isinstance(each, Ragged):
+                columns[f"{name}\n"] = each.sizes
+                each = each.items.reshape(len(each.sizes), int(each.sizes.max(initial=0)))
+            columns[name] = each
+        write_records(file, columns, types)
+        return
+    pieces = []
+    for name, each in table.items():
+        if isinstance(each, Ragged):
+            pieces += [_row_bytes(each.sizes, 1), _row_bytes(each.items, each.sizes.astype(np.int64))]
+        else:
+            pieces.append(_row_bytes(each.astype(types.get(name, each.dtype)), 1))
+    file.writelines(map(b"".join, zip(*pieces, strict=True)))
+
+
+def _row_bytes(values: np.ndarray, sizes: np.ndarray | int) -> Iterator[bytes]:
+    data = values.astype(values.dtype.newbyteorder("<")).tobytes()
+    ends = np.cumsum(np.full(len(values), sizes) if isinstance(sizes, int) else sizes) * values.itemsize
+    return (data[start:end] for start, end in itertools.pairwise([0, *ends.tolist()]))

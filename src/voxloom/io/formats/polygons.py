@@ -1,10 +1,16 @@
 """Cutting polygons into triangles."""
 
+from collections import deque
 from pathlib import Path
 
 import numpy as np
 
 from voxloom.io.text.numbers import damaged
+
+Point = list[float]
+
+_LEAF = 8
+_ATTEMPTS = 3
 
 
 def triangulate(path: Path, xyz: np.ndarray, sizes: np.ndarray, corners: np.ndarray) -> np.ndarray:
@@ -16,60 +22,123 @@ def triangulate(path: Path, xyz: np.ndarray, sizes: np.ndarray, corners: np.ndar
         sizes: (P,) the number of corners of each polygon.
         corners: Their vertex indices, one polygon after another.
     """
-    sizes = sizes.astype(np.int64)
-    ends = sizes.cumsum()
-    wrong = np.flatnonzero(~((corners >= 0) & (corners < len(xyz)) & (corners == np.floor(corners))))
-    if len(wrong):
-        place = f"face {np.searchsorted(ends, wrong[0], 'right') + 1}"
-        raise damaged(path, place, f"it refers to a vertex that is not among the file's {len(xyz)}")
-    corners = corners.astype(np.int64)
     if (sizes == 3).all():
-        return corners.reshape(-1, 3)
+        return _checked(path, len(xyz), sizes, corners).reshape(-1, 3)
+    return corners[triangle_corners(path, xyz, sizes, corners)].astype(np.int64)
+
+
+def triangle_corners(path: Path, xyz: np.ndarray, sizes: np.ndarray, corners: np.ndarray) -> np.ndarray:
+    """(F, 3) for each corner of those triangles, its place in `corners`."""
+    sizes, corners = sizes.astype(np.int64), _checked(path, len(xyz), sizes, corners)
     counts = np.maximum(sizes - 2, 0)
-    firsts = counts.cumsum() - counts
-    faces = np.empty((counts.sum(), 3), np.int64)
+    starts, firsts = sizes.cumsum() - sizes, counts.cumsum() - counts
+    places = np.empty((counts.sum(), 3), np.int64)
     for size in np.unique(sizes[sizes >= 3]):
         chosen = np.flatnonzero(sizes == size)
-        rings = corners[(ends[chosen] - size)[:, None] + np.arange(size)]
         with np.errstate(invalid="ignore", over="ignore"):
-            faces[firsts[chosen, None] + np.arange(size - 2)] = _cut(xyz, rings)
-    return faces
+            triangles = _cut(xyz[corners[starts[chosen, None] + np.arange(size)]])
+        places[firsts[chosen, None] + np.arange(size - 2)] = starts[chosen, None, None] + triangles
+    return places
 
 
-def _cut(xyz: np.ndarray, rings: np.ndarray) -> np.ndarray:
-    """(P, n - 2, 3) for (P, n) polygons: a fan where none of its triangles is flipped, and clipped ears elsewhere."""
-    size = rings.shape[1]
-    triangles = rings[:, [[0, index, index + 1] for index in range(1, size - 1)]]
-    spokes = xyz[rings] - xyz[rings[:, :1]]
+def _checked(path: Path, vertices: int, sizes: np.ndarray, corners: np.ndarray) -> np.ndarray:
+    wrong = np.flatnonzero(~((corners >= 0) & (corners < vertices) & (corners == np.floor(corners))))
+    if len(wrong):
+        place = f"face {np.searchsorted(sizes.cumsum(), wrong[0], 'right') + 1}"
+        raise damaged(path, place, f"it refers to a vertex that is not among the file's {vertices}")
+    return corners.astype(np.int64)
+
+
+def _cut(rings: np.ndarray) -> np.ndarray:
+    """(P, n - 2, 3) corners for (P, n, 3) polygons: a fan where none of it is flipped, and clipped ears elsewhere."""
+    count, size = rings.shape[:2]
+    triangles = np.tile([[0, index, index + 1] for index in range(1, size - 1)], (count, 1, 1))
+    spokes = rings - rings[:, :1]
     areas = np.cross(spokes[:, 1:-1], spokes[:, 2:])
     normals = areas.sum(axis=1)
     for index in np.flatnonzero((np.einsum("pti,pi->pt", areas, normals) < 0).any(axis=1)):
         axis = np.abs(normals[index]).argmax()
         flat = spokes[index][:, [(axis + 1) % 3, (axis + 2) % 3]] * [1, np.sign(normals[index, axis])]
-        triangles[index] = rings[index][_clip_ears(flat)]
+        triangles[index] = _clip_ears(flat.tolist())
     return triangles
 
 
-def _clip_ears(xy: np.ndarray) -> np.ndarray:
-    """Triangles of an anticlockwise polygon, which may touch itself, as one does that is bridged to a hole."""
-    ring, triangles = list(range(len(xy))), []
-    at = misses = 0
-    while len(ring) > 3:
-        at %= len(ring)
-        ear = [ring[at - 1], ring[at], ring[(at + 1) % len(ring)]]
-        if misses >= len(ring) or _is_ear(xy[ear], xy[ring]):  # A polygon that crosses itself may have no ear.
-            triangles.append(ear)
-            del ring[at]
-            misses = misses if misses > len(ring) else 0
-        else:
-            at, misses = at + 1, misses + 1
-    return np.array([*triangles, ring])
+def _clip_ears(xy: list[Point]) -> list[tuple[int, int, int]]:
+    """Triangles of an anticlockwise polygon, which may touch itself, as one does that is bridged to a hole.
+
+    Only a corner that is not convex can lie in an ear, and clipping an ear changes only its neighbours. With those
+    corners in a k-d tree and the candidates in a queue, the time grows about as the number of corners does.
+    """
+    count = len(xy)
+    before, after = [(at - 1) % count for at in range(count)], [(at + 1) % count for at in range(count)]
+    reflex = _ReflexTree(xy, [at for at in range(count) if _turn(xy[at - 1], xy[at], xy[after[at]]) <= 0])
+    left, triangles = set(range(count)), []
+    for attempt in range(_ATTEMPTS + 1):  # A polygon that crosses itself may have no ear, so the last one takes any.
+        queue = deque(sorted(left))
+        waiting, changed = set(queue), set()
+        while queue and len(left) > 2:
+            at = queue.popleft()
+            if at in changed:  # Clipping every second corner keeps triangles small, and so their searches short.
+                changed.remove(at)
+                queue.append(at)
+                continue
+            waiting.remove(at)
+            ear = xy[before[at]], xy[at], xy[after[at]]
+            if attempt < _ATTEMPTS and (_turn(*ear) <= 0 or reflex.has_one_in(*ear)):
+                continue
+            triangles.append((before[at], at, after[at]))
+            left.remove(at)
+            after[before[at]], before[after[at]] = after[at], before[at]
+            for neighbour in (before[at], after[at]):
+                if _turn(xy[before[neighbour]], xy[neighbour], xy[after[neighbour]]) > 0:
+                    reflex.discard(neighbour)
+                if neighbour in waiting:
+                    changed.add(neighbour)
+                else:
+                    waiting.add(neighbour)
+                    queue.append(neighbour)
+    return triangles
 
 
-def _is_ear(triangle: np.ndarray, points: np.ndarray) -> bool:
-    edges = triangle[[1, 2, 0]] - triangle
-    if edges[0, 0] * edges[1, 1] <= edges[0, 1] * edges[1, 0]:
+def _turn(a: Point, b: Point, c: Point) -> float:
+    """Twice the area of a triangle, positive if it runs anticlockwise."""
+    return (b[0] - a[0]) * (c[1] - a[1]) - (b[1] - a[1]) * (c[0] - a[0])
+
+
+class _ReflexTree:
+    """A k-d tree of some of a polygon's corners, which can only shrink."""
+
+    def __init__(self, xy: list[Point], corners: list[int]) -> None:
+        self.xy, self.corners = xy, set(corners)
+        xs, ys = ([xy[at][axis] for at in corners] or [0.0] for axis in (0, 1))
+        self.box = min(xs), min(ys), max(xs), max(ys)
+        self.halves: list[_ReflexTree] = []
+        if len(corners) > _LEAF:
+            axis = int(self.box[3] - self.box[1] > self.box[2] - self.box[0])
+            ordered, middle = sorted(corners, key=lambda at: xy[at][axis]), len(corners) // 2
+            self.halves = [_ReflexTree(xy, ordered[:middle]), _ReflexTree(xy, ordered[middle:])]
+
+    def discard(self, corner: int) -> None:
+        if corner in self.corners:
+            self.corners.remove(corner)
+            for half in self.halves:
+                half.discard(corner)
+
+    def has_one_in(self, a: Point, b: Point, c: Point) -> bool:
+        """Whether a corner lies in an anticlockwise triangle or on its edges, but not at its own corners."""
+        xs, ys, edges = (a[0], b[0], c[0]), (a[1], b[1], c[1]), ((c, a), (a, b), (b, c))
+        left, bottom, right, top = min(xs), min(ys), max(xs), max(ys)
+        nodes = [self]
+        while nodes:
+            node = nodes.pop()
+            x0, y0, x1, y1 = node.box
+            if not node.corners or x0 > right or x1 < left or y0 > top or y1 < bottom:
+                continue
+            # A box is outside an edge if its innermost corner is.
+            if any(_turn(p, q, [x0 if q[1] > p[1] else x1, y1 if q[0] > p[0] else y0]) < 0 for p, q in edges):
+                continue
+            nodes += node.halves
+            for point in () if node.halves else (self.xy[at] for at in node.corners):
+                if all(_turn(p, q, point) >= 0 for p, q in edges) and point not in (a, b, c):
+                    return True
         return False
-    offsets = points[:, None] - triangle
-    inside = (edges[:, 0] * offsets[..., 1] >= edges[:, 1] * offsets[..., 0]).all(axis=1)
-    return not (inside & offsets.any(axis=2).all(axis=1)).any()

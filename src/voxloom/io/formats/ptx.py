@@ -9,6 +9,8 @@ import numpy as np
 
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
+from voxloom.geometry.metadata import ScanHeader
+from voxloom.geometry.poses import pose_of, viewpoint_of
 from voxloom.io.columns import blocks, to_colors
 from voxloom.io.limits import check_limit
 from voxloom.io.scans import join_scans
@@ -26,6 +28,8 @@ Lines = Iterator[tuple[int, str]]
 def read_ptx(path: Path) -> PointCloud:
     """All the scans of a file, each moved by its pose. A cell without a return, written as 0 0 0, becomes NaN."""
     scans: list[PointCloud] = []
+    headers: list[ScanHeader] = []
+    count = 0
     with open_text(path) as file:
         lines = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
         while header := list(itertools.islice(lines, 10)):
@@ -34,12 +38,17 @@ def read_ptx(path: Path) -> PointCloud:
             columns, rows = (to_count(path, number, line.strip()) for number, line in header[:2])
             if columns * rows * _SHORTEST_LINE > path.stat().st_size:
                 raise damaged(path, f"line {header[0][0]}", f"{columns} x {rows} points cannot fit", CUT_SHORT)
-            check_limit("points", columns * rows + sum(map(len, scans)), path)
+            count += columns * rows
+            check_limit("points", count, path)
             matrix = np.concatenate([parse_rows(path, [line], number, 4) for number, line in header[6:]])
             if not np.isfinite(matrix).all() or not np.allclose(matrix[:, 3], [0, 0, 0, 1]):
                 raise damaged(path, f"line {header[6][0]}", "the pose's last column is not 0, 0, 0, 1")
             scans.append(_to_scan(_read_grid(path, lines, columns * rows), matrix))
-    return join_scans(scans)
+            turns = np.allclose(matrix[:3, :3] @ matrix[:3, :3].T, np.eye(3), atol=0.01) and np.linalg.det(matrix) > 0
+            headers.append(
+                {"viewpoint": viewpoint_of(matrix.T if turns else pose_of(np.eye(3), matrix[3, :3])), "about": {}}
+            )
+    return join_scans(scans, headers)
 
 
 def _read_grid(path: Path, lines: Lines, count: int) -> np.ndarray:

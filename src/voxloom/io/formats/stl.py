@@ -8,8 +8,8 @@ import numpy as np
 from voxloom.errors import InputError
 from voxloom.geometry.mesh import Mesh, distinct_rows
 from voxloom.io.columns import format_rows
-from voxloom.io.limits import check_limit
-from voxloom.io.text.numbers import CUT_SHORT, damaged, numbered_words, to_number
+from voxloom.io.limits import check_limit, limit
+from voxloom.io.text.numbers import CUT_SHORT, damaged, decode, to_number, words_of_file
 
 _RECORD = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
 _HEADER = 84
@@ -20,27 +20,34 @@ _TOLERANCE = 1e-6
 
 def read_stl(path: Path) -> Mesh:
     """Corners at exactly the same position become one vertex, in the order in which they first occur."""
-    content = path.read_bytes()
-    count = int.from_bytes(content[_HEADER - 4 : _HEADER], "little")
-    end = _HEADER + count * _RECORD.itemsize
-    # Many binary files start with "solid" too, so the size is asked first.
-    if len(content) >= end and not content[end:].strip(b"\0\r\n "):
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        start = file.read(1000)
+        count = int.from_bytes(start[_HEADER - 4 : _HEADER], "little")
+        end = _HEADER + count * _RECORD.itemsize
+        file.seek(min(end, size))
+        # Many binary files start with "solid" too, so the size is asked first.
+        is_binary = size >= end and not any(rest.strip(b"\0\r\n ") for rest in iter(lambda: file.read(2**20), b""))
+    unread = []
+    if is_binary:
         check_limit("points", count, path)
+        records = np.fromfile(path, _RECORD, count, offset=_HEADER)
+        unread = ["the colours of the faces"] if (records["attribute"] != records["attribute"][:1]).any() else []
         with np.errstate(invalid="ignore"):
-            corners = np.frombuffer(content, _RECORD, count, _HEADER)["corners"].reshape(-1, 3).astype(np.float64)
-    elif re.match(rb"(\xef\xbb\xbf)?\s*solid", content, re.IGNORECASE) and b"\0" not in content[:1000]:
-        corners = _read_text(path, content)
+            corners = records["corners"].reshape(-1, 3).astype(np.float64)
+    elif re.match(r"\s*solid[^\0]*$", decode(start.rstrip(b"\0")), re.IGNORECASE):
+        corners = _read_text(path)
     else:
-        fix = CUT_SHORT if len(content) < end else "Check that its suffix names its real format."
-        raise InputError(f"{path} has {len(content)} bytes, but a binary STL of its {count} triangles has {end}. {fix}")
+        fix = CUT_SHORT if size < end else "Check that its suffix names its real format."
+        raise InputError(f"{path} has {size} bytes, but a binary STL of its {count} triangles has {end}. {fix}")
     first, inverse = distinct_rows(corners)
-    return Mesh(corners[first], inverse.reshape(-1, 3))
+    return Mesh(corners[first], inverse.reshape(-1, 3), metadata={"unread": unread})
 
 
-def _read_text(path: Path, content: bytes) -> np.ndarray:
+def _read_text(path: Path) -> np.ndarray:
     corners: list[float] = []
-    line, keyword, in_facet = 0, "", 0
-    for line, (first, *words) in numbered_words(content.rstrip(b"\0\x1a"), 1):
+    line, keyword, in_facet, most = 0, "", 0, limit("points")
+    for line, (first, *words) in words_of_file(path):
         keyword = first.lower()
         if keyword == "vertex":
             if len(words) != 3:
@@ -50,15 +57,16 @@ def _read_text(path: Path, content: bytes) -> np.ndarray:
         elif keyword == "endfacet":
             if in_facet != 3:
                 raise damaged(path, f"line {line}", f"a facet has {in_facet} vertices")
+            if len(corners) > 9 * most:
+                check_limit("points", len(corners) // 9, f"{path}, by line {line},")
             in_facet = 0
     if in_facet or keyword not in ("endsolid", "end"):
         raise damaged(path, f"line {line}", "the file ends without 'endsolid'", CUT_SHORT)
-    check_limit("points", len(corners) // 9, path)
     return np.array(corners).reshape(-1, 3)
 
 
-def write_stl(path: Path, mesh: Mesh) -> list[str]:
-    """Write triangles. Returns what it could not hold."""
+def write_stl(path: Path, mesh: Mesh) -> None:
+    """Write triangles."""
     xyz = mesh.xyz
     corners = xyz[mesh.faces]
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
@@ -74,4 +82,3 @@ def write_stl(path: Path, mesh: Mesh) -> list[str]:
             records["normal"], records["corners"] = normals, corners
             file.write(b"Written by voxloom".ljust(_HEADER - 4) + len(records).to_bytes(4, "little"))
             file.write(records.tobytes())
-    return [*(["colours"] if mesh.colors is not None else []), *(f"the field '{name}'" for name in mesh.fields)]

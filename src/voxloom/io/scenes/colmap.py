@@ -1,17 +1,22 @@
 """COLMAP's sparse models, in text and in binary."""
 
+import math
+import os
 import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from voxloom.errors import InputError
+from voxloom.geometry.poses import pose_of
 from voxloom.io.files import child, natural_key
+from voxloom.io.limits import check_limit
 from voxloom.io.scenes.lens import Lens
 from voxloom.io.scenes.listing import Entry, Listing
-from voxloom.io.scenes.numbers import pose_from
+from voxloom.io.scenes.settings import SceneSettings
 from voxloom.io.text.numbers import decode, read_text
 
 # In the order of their binary ids: the focal lengths that each has, and then all its parameters.
@@ -31,33 +36,44 @@ _Image = tuple[str, int, list[float]]
 
 
 def find_model(folder: Path) -> Path | None:
-    """The folder of the model with the most images."""
-    sparse = [place for root in (folder, folder / "colmap", folder / "dense") if (place := child(root, "sparse"))]
+    """The folder of the model with the most images, among those whose images are there if any are."""
+    roots = [folder, folder / "colmap", folder / "dense", *sorted(folder.glob("dense/[0-9]*/"), key=natural_key)]
+    sparse = [place for root in roots if (place := child(root, "sparse"))]
     numbered = [path for place in sparse if place.is_dir() for path in sorted(place.iterdir(), key=natural_key)]
     models = {place: _part(place, "images") for place in (folder, *sparse, *numbered) if _part(place, "cameras")}
-    sizes = {place: images.stat().st_size for place, images in models.items() if images}
-    return max(sizes, key=sizes.__getitem__, default=None)
+    ranks = {place: (bool(_image_folders(place)), images.stat().st_size) for place, images in models.items() if images}
+    return max(ranks, key=ranks.__getitem__, default=None)
+
+
+def _image_folders(model: Path) -> list[Path]:
+    """Nearest first."""
+    roots = [model.absolute(), *list(model.absolute().parents)[:3]]
+    return [place for root in roots if (place := child(root, "images", "input", "rgb", "color"))]
 
 
 def _part(model: Path, name: str) -> Path | None:
     return child(model, f"{name}.bin", f"{name}.txt")
 
 
-def list_colmap(folder: Path) -> Listing:
+def list_colmap(folder: Path, settings: SceneSettings) -> Listing:
     model = find_model(folder)
     assert model is not None
     lenses = dict(_parse(_part(model, "cameras"), _binary_cameras, _text_cameras))
     images = _parse(_part(model, "images"), _binary_images, _text_images)
+    if (cloud := child(model, "points3D.bin")) and cloud.is_file():
+        with cloud.open("rb") as file:
+            check_limit("points", min(int.from_bytes(file.read(8), "little"), cloud.stat().st_size), cloud)
     points = _parse(_part(model, "points3D"), _binary_points, _text_points)
-    roots = [model.absolute(), *list(model.absolute().parents)[:3]]
-    places = [place for root in roots if (place := child(root, "images", "input", "rgb", "color"))] + [folder]
-    pictures = next((place for place in places if any((place / name).exists() for name, _, _ in images)), places[0])
+    places = [*_image_folders(model), folder]
+    holding = (place for place in places if any(os.path.exists(place / name) for name, _, _ in images))  # noqa: PTH110
+    pictures = next(holding, places[0])
     entries = []
     for name, camera, (qw, qx, qy, qz, *translation) in sorted(images, key=lambda image: natural_key(image[0])):
         if camera not in lenses:
             raise InputError(f"{name} uses camera {camera}, which {model} does not define. Export the model again.")
-        pose = pose_from(translation, (qx, qy, qz, qw))
-        pose = np.linalg.inv(pose) if np.isfinite(pose).all() else pose
+        pose = np.full((4, 4), np.nan)
+        if 1e-6 < math.hypot(qx, qy, qz, qw) < 1e100 and math.hypot(*translation) < 1e100:
+            pose = np.linalg.inv(pose_of(Rotation.from_quat([qx, qy, qz, qw]).as_matrix(), translation))
         entries.append(Entry(name, pose, lenses[camera], pictures / name.replace("\\", "/")))
     return Listing("COLMAP", entries, metric=False, points=np.array(points) if points else None)
 

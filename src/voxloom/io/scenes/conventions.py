@@ -2,16 +2,18 @@
 
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.ndimage import map_coordinates
 
-from voxloom.io.scenes.settings import Axes, Poses, SceneSettings
+from voxloom.io.scenes.settings import Axes, DepthAlong, Poses, SceneSettings
 
 _log = logging.getLogger(__name__)
 
 _TOLERANCE = 0.02
+_FINEST_ERROR = 0.0005
 _SAMPLES = 300
 _FEWEST_SHARED = 0.02
 _GOOD, _PASSABLE, _POOR, _CLEAR_GAIN = 0.7, 0.45, 0.25, 0.2
@@ -32,6 +34,7 @@ class Conventions:
     poses: Poses = "camera-to-world"
     pose_scale: float = 1.0
     """Units of translation in a metre."""
+    depth_along: DepthAlong = "z"
 
     def world_from_camera(self, pose: np.ndarray) -> np.ndarray:
         pose = np.linalg.inv(pose) if self.poses == "world-to-camera" else pose.copy()
@@ -56,6 +59,7 @@ class Conventions:
             f"(--axes {self.axes})",
             "poses": f"the poses are {self.poses} (--poses {self.poses})",
             "pose_scale": f"the poses have {self.pose_scale:g} units in a metre",
+            "depth_along": f"depth is measured along the {self.depth_along} (--depth-along {self.depth_along})",
         }
         return " and ".join(text for name, text in findings.items() if getattr(self, name) != getattr(assumed, name))
 
@@ -75,6 +79,30 @@ def check_conventions(probes: Sequence[Probe], assumed: Conventions, settings: S
     if len(probes) < 2:
         return assumed
     points = [_sample(probe) for probe in probes]
+    if settings.depth_along is None:
+        assumed = _check_depth_axis(probes, points, assumed, name)
+    best = _check_poses_and_units(probes, points, assumed, settings, name)
+    return best if best == assumed or settings.depth_along else _check_depth_axis(probes, points, best, name)
+
+
+def _check_depth_axis(
+    probes: Sequence[Probe], points: list[np.ndarray], assumed: Conventions, name: str
+) -> Conventions:
+    """Renderers may store each ray's length. Near views then still agree roughly, so the finest errors are compared."""
+    along_rays = replace(assumed, depth_along="ray")
+    errors = [np.concatenate(list(_errors(probes, points, each, order=1))) for each in (assumed, along_rays)]
+    if min(map(len, errors)) < _SAMPLES:
+        return assumed
+    as_assumed, as_rays = (np.quantile(np.abs(each), 1 / 3) for each in errors)
+    if as_assumed < _FINEST_ERROR or as_rays > min(as_assumed / 3, _TOLERANCE / 4):
+        return assumed
+    _log.warning("The views of %s agree best if %s. It is read that way.", name, along_rays.difference(assumed))
+    return along_rays
+
+
+def _check_poses_and_units(
+    probes: Sequence[Probe], points: list[np.ndarray], assumed: Conventions, settings: SceneSettings, name: str
+) -> Conventions:
     score = _agreement(probes, points, assumed)
     if score is not None and score >= _GOOD:
         return assumed
@@ -118,19 +146,27 @@ def _agreement(probes: Sequence[Probe], points: list[np.ndarray], conventions: C
 
     A point behind that depth may be hidden, so only those in front of it count against, and they count twice.
     """
-    poses = [conventions.world_from_camera(probe.pose) for probe in probes]
-    scale = conventions.depth_scale
-    world = np.stack([each / scale @ pose[:3, :3].T + pose[:3, 3] for each, pose in zip(points, poses, strict=True)])
     agree = ahead = 0
-    for index, (probe, pose) in enumerate(zip(probes, poses, strict=True)):
-        others = np.delete(world, index, axis=0).reshape(-1, 3)
-        scaled = (others - pose[:3, 3]) @ pose[:3, :3] @ probe.intrinsics.T
-        scaled = scaled[scaled[:, 2] > 1e-9]
-        columns, rows = np.floor(scaled[:, :2] / scaled[:, 2:] + 0.5).T
-        seen = (columns >= 0) & (columns < probe.depth.shape[1]) & (rows >= 0) & (rows < probe.depth.shape[0])
-        measured = probe.depth[rows[seen].astype(int), columns[seen].astype(int)] / scale
-        error = scaled[seen, 2][measured > 0] / measured[measured > 0] - 1
+    for probe, error in zip(probes, _errors(probes, points, conventions, order=0), strict=True):
         tolerance = _TOLERANCE + 0.5 / probe.intrinsics[0, 0]  # Coarse pixels blur a slanted surface.
         agree += int(np.count_nonzero(abs(error) < tolerance))
         ahead += int(np.count_nonzero(error <= -tolerance))
     return agree / (agree + 2 * ahead) if agree + ahead > _FEWEST_SHARED * _SAMPLES * len(probes) else None
+
+
+def _errors(
+    probes: Sequence[Probe], points: list[np.ndarray], conventions: Conventions, *, order: int
+) -> Iterator[np.ndarray]:
+    """For each view, the depths of the others' points in it over its own, less 1. Order 1 interpolates its pixels."""
+    poses = [conventions.world_from_camera(probe.pose) for probe in probes]
+    scale, along_rays = conventions.depth_scale, conventions.depth_along == "ray"
+    if along_rays:
+        points = [each * each[:, 2:] / np.linalg.norm(each, axis=1, keepdims=True) for each in points]
+    world = np.stack([each / scale @ pose[:3, :3].T + pose[:3, 3] for each, pose in zip(points, poses, strict=True)])
+    for index, (probe, pose) in enumerate(zip(probes, poses, strict=True)):
+        local = (np.delete(world, index, axis=0).reshape(-1, 3) - pose[:3, 3]) @ pose[:3, :3]
+        local = local[local[:, 2] > 1e-9]
+        columns, rows, _ = (local @ probe.intrinsics.T / local[:, 2:]).T
+        measured = map_coordinates(probe.depth, [rows, columns], np.float64, order, "grid-constant") / scale
+        expected = np.linalg.norm(local, axis=1) if along_rays else local[:, 2]
+        yield expected[measured > 0] / measured[measured > 0] - 1

@@ -8,10 +8,12 @@ import numpy as np
 from voxloom.errors import InputError
 from voxloom.io.files import child, list_files, natural_key
 from voxloom.io.images import DEPTH_SUFFIXES, IMAGE_SUFFIXES
+from voxloom.io.scenes.intrinsics import read_key_values, read_lenses, stated_depth_scale
 from voxloom.io.scenes.lens import Lens
 from voxloom.io.scenes.listing import Entry, Listing
-from voxloom.io.scenes.numbers import read_key_values, read_lens, read_poses
 from voxloom.io.scenes.pairing import key_of, pair_files, rows_of
+from voxloom.io.scenes.pose_files import read_poses
+from voxloom.io.scenes.settings import SceneSettings
 
 _TABLES = (".txt", ".csv", ".npy")
 _FOLDERS = {
@@ -33,7 +35,10 @@ _LENSES = (
     "camera_matrix",
     "calibration",
     "camera",
+    "cam_params",
 )
+_SCANNET_INFO = "_info.txt"
+"""What ScanNet's C++ exporter writes beside the frames."""
 _SEVEN_SCENES = (585.0, 585.0, 320.0, 240.0)
 
 
@@ -65,7 +70,7 @@ def _sort_loose(folder: Path) -> dict[str, list[Path]]:
     return groups
 
 
-def list_folder(folder: Path) -> Listing:
+def list_folder(folder: Path, settings: SceneSettings) -> Listing:
     groups = find_files(folder)
     if len(sequences := sorted(folder.glob("seq-*/"), key=natural_key)) > 1:
         raise InputError(
@@ -73,10 +78,11 @@ def list_folder(folder: Path) -> Listing:
         )
     layout = "7-Scenes" if any(path.name.endswith(".pose.txt") for path in groups["pose"][:1]) else "plain folder"
     keys, files = pair_files(groups, folder)
-    poses = {key: _one_pose(path) for key, path in files.get("pose", {}).items()} or _listed_poses(folder, keys)
-    lens, depth_lens = find_lenses(folder)
+    poses = {key: _one_pose(path, settings) for key, path in files.get("pose", {}).items()}
+    poses = poses or _listed_poses(folder, keys, settings)
+    lens, depth_lens = find_lenses(folder, settings)
     if layout == "7-Scenes" and lens is None and folder.resolve().name.startswith("seq-"):
-        lens, depth_lens = find_lenses(folder.resolve().parent)
+        lens, depth_lens = find_lenses(folder.resolve().parent, settings)
     if layout == "7-Scenes" and lens and not depth_lens and (lens.fx, lens.fy, lens.cx, lens.cy) == _SEVEN_SCENES:
         # That dataset states its depth camera, and leaves its wider colour camera unregistered.
         lens, depth_lens = replace(lens, fx=525.0, fy=525.0), lens
@@ -85,39 +91,51 @@ def list_folder(folder: Path) -> Listing:
     for key in sorted({*keys, *poses}, key=natural_key):
         color, depth, labels = (files.get(kind, {}).get(key) for kind in ("colour", "depth", "label"))
         name = (color or depth or Path(key)).name
-        own = read_lens(own_lenses[key]) if key in own_lenses else lens
-        entries.append(Entry(name, poses.get(key), own, color, depth, labels, depth_lens))
-    if _scannet_notes(folder) or child(folder / "intrinsic", "intrinsic_color.txt"):
-        return Listing("ScanNet", entries, up="+z" if folder.resolve().name.startswith("scene0") else None)
-    return Listing(layout, entries)
+        own = read_lenses(own_lenses[key]) if key in own_lenses else {}
+        cameras = own.get("color") or own.get("depth") or lens, own.get("depth", depth_lens)
+        entries.append(Entry(name, poses.get(key), cameras[0], color, depth, labels, cameras[1]))
+    scale = stated_depth_scale(folder) if groups["depth"] and settings.depth and not settings.depth_scale else None
+    if _scannet_notes(folder) or child(folder / "intrinsic", "intrinsic_color.txt") or child(folder, _SCANNET_INFO):
+        return Listing("ScanNet", entries, scale, up="+z" if folder.resolve().name.startswith("scene0") else None)
+    return Listing(layout, entries, scale)
 
 
-def _one_pose(path: Path) -> np.ndarray | None:
-    poses, _ = read_poses(path)
+def _one_pose(path: Path, settings: SceneSettings) -> np.ndarray | None:
+    poses = read_poses(path, settings).matrices
     if len(poses) > 1:
         raise InputError(f"{path} holds {len(poses)} poses, where a frame has one. Write one 4x4 matrix.")
     return poses[0] if poses else None
 
 
-def _listed_poses(folder: Path, keys: list[str]) -> dict[str, np.ndarray | None]:
+def _listed_poses(folder: Path, keys: list[str], settings: SceneSettings) -> dict[str, np.ndarray | None]:
     file = child(folder, *_POSE_FILES)
     assert file is not None
-    poses, names = read_poses(file)
-    rows = [key_of(Path(name)) for name in names] or rows_of(keys, len(poses), folder, file)
-    return dict(zip(rows, poses, strict=True))
+    poses = read_poses(file, settings)
+    rows = [key_of(Path(name)) for name in poses.images] or rows_of(keys, len(poses.matrices), folder, file)
+    if len(set(rows)) < len(rows):
+        raise InputError(f"{file} has two poses for one image. Keep one line for each.")
+    return dict(zip(rows, poses.matrices, strict=True))
 
 
-def find_lenses(folder: Path) -> tuple[Lens | None, Lens | None]:
+def find_lenses(folder: Path, settings: SceneSettings) -> tuple[Lens | None, Lens | None]:
     """The intrinsics of the colour camera, or of both, and those of the depth camera where it has its own."""
 
-    def read(*kinds: str) -> Lens | None:
+    def read(*kinds: str) -> dict[str, Lens]:
         stems = [form.format(stem, kind) for kind in kinds for stem in _LENSES for form in ("{}_{}", "{1}_{0}")]
         names = [f"{stem}{suffix}" for stem in stems or _LENSES for suffix in (".txt", ".json", ".csv")]
+        names += [] if kinds else [_SCANNET_INFO]
         paths = (child(place, *names) for place in (folder / "intrinsic", folder / "intrinsics", folder))
-        return next((read_lens(path) for path in paths if path), None)
+        try:
+            return next((read_lenses(path) for path in paths if path), {})
+        except InputError:
+            if settings.intrinsics:  # The flag settles whatever the file leaves in doubt.
+                return {}
+            raise
 
-    notes = _scannet_notes(folder)
-    lenses = {"color": read("color", "colour", "rgb") or read(), "depth": read("depth")}
+    notes, of_color, of_depth = _scannet_notes(folder), read("color", "colour", "rgb"), read("depth")
+    both = {} if of_color else read()
+    lenses = {"color": of_color.get("color") or both.get("color")}
+    lenses["depth"] = of_depth.get("depth") or of_depth.get("color") or of_color.get("depth") or both.get("depth")
     for kind, lens in lenses.items():
         values = [notes[key] for name in ("fx", "fy", "mx", "my") if (key := f"{name}_{kind}") in notes]
         lens = lens or (Lens(values[0], values[1], values[2], values[3]) if len(values) == 4 else None)

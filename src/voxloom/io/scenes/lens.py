@@ -24,10 +24,16 @@ class Lens:
     distortion: tuple[float, ...] = ()
     """OpenCV's k1, k2, p1, p2, k3, k4, k5 and k6; for a fisheye, k1 to k4."""
     fisheye: bool = False
+    eighth_order: float = 0.0
+    """The factor of the radius to the eighth power, which nerfstudio calls k4. OpenCV's k4 divides instead."""
 
     @property
     def matrix(self) -> np.ndarray:
         return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]], float)
+
+    @property
+    def is_pinhole(self) -> bool:
+        return not (self.fisheye or self.eighth_order or any(self.distortion))
 
     def at(self, size: Size) -> "Lens":
         """The lens of the same view at another resolution."""
@@ -44,7 +50,9 @@ class Lens:
             factor = angle * np.polynomial.polynomial.polyval(angle**2, (1, *self.distortion)) / radius
             return self.fx * x * factor + self.cx, self.fy * y * factor + self.cy
         k1, k2, p1, p2, k3, k4, k5, k6 = (*self.distortion, *[0.0] * 8)[:8]
-        factor = (1 + r2 * (k1 + r2 * (k2 + r2 * k3))) / (1 + r2 * (k4 + r2 * (k5 + r2 * k6)))
+        factor = (1 + r2 * (k1 + r2 * (k2 + r2 * (k3 + r2 * self.eighth_order)))) / (
+            1 + r2 * (k4 + r2 * (k5 + r2 * k6))
+        )
         bent_x = x * factor + 2 * p1 * x * y + p2 * (r2 + 2 * x * x)
         bent_y = y * factor + 2 * p2 * x * y + p1 * (r2 + 2 * y * y)
         return self.fx * bent_x + self.cx, self.fy * bent_y + self.cy
@@ -55,7 +63,7 @@ def undistort(image: Tensor, lens: Lens, *, outside: float | None = None) -> Ten
 
     (H, W, 3) colour is interpolated. (H, W) depth or labels take the nearest pixel, and `outside` beyond the border.
     """
-    if not (lens.fisheye or any(lens.distortion)):
+    if lens.is_pinhole:
         return image
     sources = _sources(lens)
     if outside is None:

@@ -24,6 +24,8 @@ class Entry:
     """By default, `lens` at the size of the depth image."""
     depth_pose: np.ndarray | None = None
     """Where depth was taken at another moment than colour."""
+    mask: Path | None = None
+    """An image that is black where the frame is to be ignored."""
 
 
 @dataclass(frozen=True)

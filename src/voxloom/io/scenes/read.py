@@ -12,9 +12,9 @@ import numpy as np
 
 from voxloom.config import update
 from voxloom.errors import InputError
-from voxloom.io.files import PathLike
+from voxloom.io.files import PathLike, list_files
 from voxloom.io.images import image_size
-from voxloom.io.scenes import colmap, folders, transforms, tum
+from voxloom.io.scenes import colmap, folders, phones, transforms, tum
 from voxloom.io.scenes.lens import Lens, Size
 from voxloom.io.scenes.listing import Entry, Listing
 from voxloom.io.scenes.scene import Scene
@@ -23,9 +23,11 @@ from voxloom.io.scenes.settings import SceneSettings
 _log = logging.getLogger(__name__)
 
 # A test and a reader for each layout. Those that may have depth come first.
-_LAYOUTS: tuple[tuple[Callable[[Path], object], Callable[[Path], Listing]], ...] = (
+_LAYOUTS: tuple[tuple[Callable[[Path], object], Callable[[Path, SceneSettings], Listing]], ...] = (
     (tum.is_tum, tum.list_tum),
     (transforms.find_transforms, transforms.list_transforms),
+    (phones.is_stray_scanner, phones.list_stray_scanner),
+    (phones.find_keyframes, phones.list_polycam),
     (folders.has_frames, folders.list_folder),
     (colmap.find_model, colmap.list_colmap),
 )
@@ -45,11 +47,12 @@ def read_scene(path: PathLike, **settings: Any) -> Scene:
     Args:
         path: The scene's folder.
         settings: What the layout lacks or has wrong: `intrinsics` and `depth_intrinsics` as (fx, fy, cx, cy),
-            `distortion`, `depth_scale`, `axes`, `poses`, `up`; and `depth=False` to leave depth images unread.
+            `distortion`, `depth_scale`, `axes`, `poses`, `pose_columns`, `euler`, `depth_along` and `up`, as in
+            `SceneSettings`; and `depth=False` to leave depth images unread.
     """
     path, checked = Path(path), update(SceneSettings(), settings)
     try:
-        listing = _list(path)
+        listing = _list(path, checked)
     except OSError as error:
         raise InputError(f"{error.filename or path} cannot be read: {error.strerror}. Check its permissions.") from None
     entries, skipped = _usable(listing.entries, checked)
@@ -83,12 +86,18 @@ def describe_scene(path: PathLike, **settings: Any) -> dict[str, Any]:
     }
 
 
-def _list(path: Path) -> Listing:
+def _list(path: Path, settings: SceneSettings) -> Listing:
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     for recognises, read in _LAYOUTS:
         if recognises(path):
-            return read(path)
+            return read(path, settings)
+    if recording := path if path.suffix.lower() == ".sens" else next(iter(list_files(path, [".sens"])), None):
+        raise InputError(
+            f"{recording} is a raw ScanNet recording. Export its frames with ScanNet's SensReader: python reader.py "
+            f"--filename {recording.name} --output_path . --export_depth_images --export_color_images --export_poses "
+            "--export_intrinsics"
+        )
     if not path.is_dir():
         raise InputError(f"{path} is a file, but a scene is a folder of images and poses. Name the folder.")
     inner = next((each for each in sorted(path.iterdir())[:50] if each.is_dir() and is_scene(each)), None)
@@ -146,15 +155,15 @@ def _with_lenses(entries: list[Entry], settings: SceneSettings, path: Path) -> l
     for key in dict.fromkeys((entry.lens, entry.depth_lens) for entry in entries):
         lens, depth_lens = key
         if settings.intrinsics:
-            kept = {"distortion": lens.distortion, "fisheye": lens.fisheye} if lens else {}
-            lens, depth_lens = Lens(*settings.intrinsics, **kept), None  # type: ignore[arg-type]
+            fx, fy, cx, cy = settings.intrinsics
+            lens, depth_lens = replace(lens or Lens(fx, fy, cx, cy), fx=fx, fy=fy, cx=cx, cy=cy, size=None), None
         depth_lens = Lens(*settings.depth_intrinsics) if settings.depth_intrinsics else depth_lens
         if not (lens := lens or depth_lens):
             raise InputError(
                 f"{path} has no camera intrinsics. Add intrinsics.txt with the 3x3 matrix, "
                 "or give --intrinsics FX FY CX CY."
             )
-        lens = lens if settings.distortion is None else replace(lens, distortion=settings.distortion)
+        lens = lens if settings.distortion is None else replace(lens, distortion=settings.distortion, eighth_order=0.0)
         depth_lens = depth_lens and _sized(depth_lens, [depth_size, color_size], path)
         settled[key] = _sized(lens, [color_size, depth_size], path), depth_lens
     pairs = (settled[entry.lens, entry.depth_lens] for entry in entries)

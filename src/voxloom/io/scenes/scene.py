@@ -25,6 +25,8 @@ from voxloom.io.scenes.settings import SceneSettings
 _log = logging.getLogger(__name__)
 
 _PROBED_PLACES = 6
+_NEAREST_TYPICAL_DEPTH = 0.2
+"""In metres. Floats that a stated scale would bring nearer than this are in metres already."""
 _UNLABELLED = (255, 65535)
 
 
@@ -86,9 +88,17 @@ class Scene(Sequence[Frame]):
             color = undistort(torch.from_numpy(read_image(entry.color, upright=False)), lens)
         if entry.labels:
             labels = undistort(_read_labels(entry.labels, camera), lens, outside=-1)
+        if entry.mask:
+            ignored = undistort(_resized(_read_mask(entry.mask), camera.width, camera.height), lens, outside=1) == 0
+            labels = None if labels is None else labels.masked_fill(ignored, -1)
+            if color is not None and not entry.depth:  # Stereo finds nothing to match where all is one colour.
+                color = color.masked_fill(ignored[..., None], 0)
         if entry.depth and depth:
             probe = _probe(entry)
             metres = torch.from_numpy(probe.depth.astype(np.float32)) / self.conventions.depth_scale
+            if self.conventions.depth_along == "ray":
+                rays = Camera(probe.intrinsics, np.eye(4), metres.shape[1], metres.shape[0]).rays()
+                metres /= rays.norm(dim=-1).float()
             pose = self.conventions.world_from_camera(probe.pose)
             depth_camera = Camera(probe.intrinsics, pose, metres.shape[1], metres.shape[0])
         return Frame(camera, color, metres, labels, depth_camera, entry.name)
@@ -134,12 +144,15 @@ class Scene(Sequence[Frame]):
                 probes.append(_probe(self.entries[index]))
         scale = settings.depth_scale or self._usual_scale(probes)
         assumed = Conventions(scale, settings.axes or self.listing.axes, settings.poses or "camera-to-world")
+        assumed = replace(assumed, depth_along=settings.depth_along or "z")
         return check_conventions(probes, assumed, settings, str(self.path))
 
     def _usual_scale(self, probes: list[Probe]) -> float:
         depth = next((probe.depth[probe.depth > 0] for probe in probes if probe.depth.any()), None)
         if depth is None or depth.dtype.kind != "f":
             return self.listing.depth_scale or 1000.0
+        if self.listing.depth_scale and np.median(depth) / self.listing.depth_scale > _NEAREST_TYPICAL_DEPTH:
+            return self.listing.depth_scale
         if np.median(depth) < 200:
             return 1.0
         scale = self.listing.depth_scale or 1000.0
@@ -153,7 +166,9 @@ def _probe(entry: Entry) -> Probe:
     assert entry.depth is not None and lens is not None and pose is not None
     depth = read_depth_image(entry.depth)
     lens = lens.at((depth.shape[1], depth.shape[0]))
-    if lens.fisheye or any(lens.distortion):
+    if entry.mask:
+        depth[_resized(_read_mask(entry.mask), depth.shape[1], depth.shape[0]).numpy() == 0] = 0
+    if not lens.is_pinhole:
         depth = undistort(torch.from_numpy(depth.astype(np.float32)), lens, outside=0).numpy().astype(depth.dtype)
     return Probe(depth, lens.matrix, pose)
 
@@ -166,5 +181,15 @@ def _read_labels(path: Path, camera: Camera) -> Tensor:
         raise InputError(f"{path} holds the label {int(labels.max())}. Number the classes below 32768.")
     if labels.max() == _UNLABELLED[0]:
         labels[labels == _UNLABELLED[0]] = -1
-    size = camera.height, camera.width
-    return functional.interpolate(labels[None, None].float(), size, mode="nearest-exact")[0, 0].short()
+    return _resized(labels, camera.width, camera.height)
+
+
+def _read_mask(path: Path) -> Tensor:
+    """(H, W) whether each pixel is to be used. JPEG's blacks are not quite black."""
+    darkest = 127 if path.suffix.lower() in (".jpg", ".jpeg") else 0
+    return torch.from_numpy(read_image(path, upright=False).max(axis=-1) > darkest)
+
+
+def _resized(image: Tensor, width: int, height: int) -> Tensor:
+    """(height, width) int16, from the nearest pixels."""
+    return functional.interpolate(image[None, None].float(), (height, width), mode="nearest-exact")[0, 0].short()

@@ -11,9 +11,16 @@ from voxloom.io.files import child
 from voxloom.io.images import IMAGE_SUFFIXES, image_size
 from voxloom.io.scenes.lens import Lens
 from voxloom.io.scenes.listing import Entry, Listing
+from voxloom.io.scenes.settings import SceneSettings
 from voxloom.io.text.json_file import read_json
 
 _MODELS = ("OPENCV", "OPENCV_FISHEYE", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL")
+_DEPTH_UNITS = ("integer_depth_scale", "depth_unit_scale_factor", "depth_scale")
+_OTHER_LENSES = ("latlong", "equirectangular", "orthographic", "ftheta_p0")
+"""Instant NGP's keys for cameras that are not perspective."""
+_FOCAL_KEYS = ("fl_x", "fl_y", "camera_angle_x", "camera_angle_y", "x_fov", "y_fov")
+_TERMS = ("k1", "k2", "k3", "k4", "p1", "p2")
+"""In the order of nerfstudio's `distortion_params`."""
 
 
 def find_transforms(path: Path) -> Path | None:
@@ -22,14 +29,14 @@ def find_transforms(path: Path) -> Path | None:
     return child(path, "transforms.json", "transforms_train.json")
 
 
-def list_transforms(path: Path) -> Listing:
+def list_transforms(path: Path, settings: SceneSettings) -> Listing:
     file = find_transforms(path)
     assert file is not None
     content = read_json(file)
     try:
-        entries = [_entry({**content, **frame}, file) for frame in content["frames"]]
-        unit = content.get("integer_depth_scale", content.get("depth_unit_scale_factor"))
-        depth_scale = 1 / float(unit) if unit else None
+        entries = [_entry(_with_defaults(frame, content), file) for frame in content["frames"]]
+        unit = float(next((content[key] for key in _DEPTH_UNITS if content.get(key)), 0))
+        depth_scale = 1 / unit if 0 < unit <= 1 else unit if unit > 1 else None
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
@@ -40,14 +47,26 @@ def list_transforms(path: Path) -> Listing:
     return Listing("transforms.json", entries, depth_scale, "opengl", metric=any(entry.depth for entry in entries))
 
 
+def _with_defaults(frame: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
+    """A frame's own focal length or distortion stands, even where the file's is spelled another way."""
+    hidden = ["distortion_params"] if frame.keys() & _TERMS and "distortion_params" not in frame else []
+    if frame.keys() & _FOCAL_KEYS[2:]:
+        hidden += _FOCAL_KEYS
+    return {key: value for key, value in shared.items() if key not in hidden} | frame
+
+
 def _entry(frame: dict[str, Any], file: Path) -> Entry:
     color = _locate(frame["file_path"], file.parent)
     named = frame.get("depth_file_path", frame.get("depth_path"))
     matrix, pose = frame.get("transform_matrix"), None
     if matrix is not None:
         pose = np.vstack([np.array(matrix, float).reshape(-1, 4)[:3], (0, 0, 0, 1)]).reshape(4, 4)
+        sizes = np.linalg.norm(pose[:3, :3], axis=0)
+        if sizes.min() > 0 and 0.01 < np.abs(sizes - 1).max() < math.inf:
+            pose[:3, :3] /= sizes  # Blender's matrices carry the scale of the camera object, which changes no picture.
     lens = _lens(frame, color, file) if color.is_file() else None
-    return Entry(color.name, pose, lens, color, _locate(named, file.parent) if named else None)
+    depth, mask = (_locate(each, file.parent) if each else None for each in (named, frame.get("mask_path")))
+    return Entry(color.name, pose, lens, color, depth, mask=mask)
 
 
 def _locate(written: str, folder: Path) -> Path:
@@ -59,19 +78,23 @@ def _locate(written: str, folder: Path) -> Path:
 
 
 def _lens(frame: dict[str, Any], color: Path, file: Path) -> Lens | None:
-    model = frame.get("camera_model", "OPENCV")
+    model = next((key for key in _OTHER_LENSES if frame.get(key)), frame.get("camera_model", "OPENCV"))
     if model not in _MODELS:
         raise InputError(f"{file} uses the camera model {model}, which is not read. Export perspective images.")
-    width, height = (round(float(frame["w"])), round(float(frame["h"]))) if "w" in frame else image_size(color)
+    width, height = (
+        (round(float(frame["w"])), round(float(frame["h"]))) if {"w", "h"} <= frame.keys() else image_size(color)
+    )
     fx, fy = _focal(frame, "x", width), _focal(frame, "y", height)
     if not (fx or fy):
         return None
     fisheye = model == "OPENCV_FISHEYE" or bool(frame.get("is_fisheye"))
-    keys = ("k1", "k2", "k3", "k4") if fisheye else ("k1", "k2", "p1", "p2", "k3")
+    listed = frame.get("distortion_params") or [frame.get(key, 0) for key in _TERMS]
+    k1, k2, k3, k4, p1, p2 = map(float, [*listed, *[0] * (len(_TERMS) - len(listed))])
     cx, cy = float(frame.get("cx", width / 2)) - 0.5, float(frame.get("cy", height / 2)) - 0.5
-    return Lens(fx or fy, fy or fx, cx, cy, (width, height), tuple(float(frame.get(key, 0)) for key in keys), fisheye)
+    terms = (k1, k2, k3, k4) if fisheye else (k1, k2, p1, p2, k3)
+    return Lens(fx or fy, fy or fx, cx, cy, (width, height), terms, fisheye, 0.0 if fisheye else k4)
 
 
 def _focal(frame: dict[str, Any], axis: str, side: int) -> float:
-    angle = frame.get(f"camera_angle_{axis}")
-    return float(frame.get(f"fl_{axis}") or (side / 2 / math.tan(float(angle) / 2) if angle else 0))
+    angle = float(frame.get(f"camera_angle_{axis}") or math.radians(frame.get(f"{axis}_fov", 0)))
+    return float(frame.get(f"fl_{axis}") or (side / 2 / math.tan(angle / 2) if angle else 0))

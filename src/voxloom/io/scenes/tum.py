@@ -10,11 +10,12 @@ from voxloom.errors import InputError
 from voxloom.geometry.poses import pose_of
 from voxloom.io.files import child
 from voxloom.io.scenes.folders import find_lenses
+from voxloom.io.scenes.intrinsics import stated_depth_scale
 from voxloom.io.scenes.lens import Lens
 from voxloom.io.scenes.listing import Entry, Listing
-from voxloom.io.scenes.numbers import quaternion_pose
+from voxloom.io.scenes.pose_files import read_poses
+from voxloom.io.scenes.settings import SceneSettings
 from voxloom.io.text.numbers import read_text
-from voxloom.io.text.rows import read_rows
 
 _LENSES = {
     "1": Lens(517.3, 516.5, 318.6, 255.3, (640, 480)),
@@ -29,24 +30,25 @@ def is_tum(folder: Path) -> bool:
     return bool(child(folder, "groundtruth.txt") and child(folder, "rgb.txt", "depth.txt"))
 
 
-def list_tum(folder: Path) -> Listing:
+def list_tum(folder: Path, settings: SceneSettings) -> Listing:
     lists = [child(folder, name) for name in ("rgb.txt", "depth.txt", "groundtruth.txt")]
     colors, depths = (_read_list(path) if path else [] for path in lists[:2])
     assert lists[2] is not None
-    trajectory = _Trajectory(lists[2])
-    lens, depth_lens = find_lenses(folder)
+    trajectory = _Trajectory(lists[2], settings)
+    lens, depth_lens = find_lenses(folder, settings)
     clues = " ".join([folder.resolve().name, *(read_text(path)[:300] for path in lists if path)])
     if lens is None and (sensor := re.search(r"(?:freiburg|(?<![a-z])fr)([123])(?!\d)", clues.lower())):
         lens = _LENSES[sensor[1]]
     depth_times = np.array([time for time, _ in depths])
     entries = []
     for time, path in colors or depths:
-        gaps = np.abs(depth_times - time)
-        near = len(gaps) and gaps.min() <= _MOST_SECONDS_APART
-        depth_time, depth = depths[gaps.argmin()] if near else (time, None)
+        first = max(int(np.searchsorted(depth_times, time)) - 1, 0)
+        near = [each for each in depths[first : first + 2] if abs(each[0] - time) <= _MOST_SECONDS_APART]
+        depth_time, depth = min(near, key=lambda each: abs(each[0] - time)) if near else (time, None)
         pose, depth_pose = trajectory.at(time), trajectory.at(depth_time)
         entries.append(Entry(path.name, pose, lens, path if colors else None, depth, None, depth_lens, depth_pose))
-    return Listing("TUM RGB-D", entries, depth_scale=5000.0, up="+z" if lens in _LENSES.values() else None)
+    scale = settings.depth_scale or stated_depth_scale(folder) or 5000.0
+    return Listing("TUM RGB-D", entries, depth_scale=scale, up="+z" if lens in _LENSES.values() else None)
 
 
 def _read_list(path: Path) -> list[tuple[float, Path]]:
@@ -62,20 +64,20 @@ def _read_list(path: Path) -> list[tuple[float, Path]]:
 
 
 class _Trajectory:
-    def __init__(self, path: Path) -> None:
-        table = read_rows(path)
-        if {len(row) for row in table.values} != {8}:
+    def __init__(self, path: Path, settings: SceneSettings) -> None:
+        found = read_poses(path, settings)
+        if not found.stamps:
             raise InputError(f"{path} must hold lines of `timestamp tx ty tz qx qy qz qw`. Export it again.")
-        self.rows, self.header = sorted(table.values), table.header
-        self.times = np.array([row[0] for row in self.rows])
+        order = np.argsort(found.stamps, kind="stable")
+        self.times, self.poses = np.array(found.stamps)[order], np.array(found.matrices)[order]
 
     def at(self, time: float) -> np.ndarray | None:
         """The pose between its neighbours in time, or None where tracking was lost."""
         after = int(np.searchsorted(self.times, time))
-        around = [max(after - 1, 0), min(after, len(self.rows) - 1)]
-        (start, end), poses = self.times[around], [quaternion_pose(self.rows[i], self.header) for i in around]
+        around = [max(after - 1, 0), min(after, len(self.times) - 1)]
+        (start, end), poses = self.times[around], self.poses[around]
         if not (0 < end - start <= _LONGEST_GAP and np.isfinite(poses).all()):
             gaps = [abs(time - start), abs(time - end)]
             return poses[int(np.argmin(gaps))] if min(gaps) <= _MOST_SECONDS_APART else None
-        rotation = Slerp([start, end], Rotation.from_matrix(np.array(poses)[:, :3, :3]))(time).as_matrix()
-        return pose_of(rotation, [np.interp(time, [start, end], axis) for axis in np.array(poses)[:, :3, 3].T])
+        rotation = Slerp([start, end], Rotation.from_matrix(poses[:, :3, :3]))(time).as_matrix()
+        return pose_of(rotation, [np.interp(time, [start, end], axis) for axis in poses[:, :3, 3].T])

@@ -1,6 +1,7 @@
 """Working out how a table of points was typed: its separator, decimal mark, header and first row."""
 
 import csv
+import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -8,24 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from voxloom.errors import InputError
-from voxloom.io.columns import plain_name, unused_name
-from voxloom.io.crs import FOOT, SURVEY_FOOT
+from voxloom.io.text.header import find_axes, is_qualifier, unit_in
 from voxloom.io.text.numbers import damaged, excerpt, normalize_number, typed_number
 
 _SEPARATORS = (";", "\t", ",", "|", None)
 _QUOTED = re.compile(r'(?<![^,;\t|\n])"(?:[^"]|"")*+"(?![^,;\t|\n])')
 _BREAK = "\r"
 """Which no line holds, since files are read with their line endings translated."""
+_GRID_KEY = re.compile(r"\s*(xll(corner|center)\s|cellsize\s|east:\s*\S+\s*$|DSAA\s*$)", re.IGNORECASE)
+"""From the headers of ESRI's, GRASS's and Surfer's grids."""
 _THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
-_AXES = (
-    ("x", "points0", "pointsmxyz0", "easting", "east", "rechtswert", "longitude", "lon", "long", "lng", "e"),
-    ("y", "points1", "pointsmxyz1", "northing", "north", "hochwert", "latitude", "lat", "n"),
-    ("z", "points2", "pointsmxyz2", "elevation", "elev", "altitude", "alt", "height", "höhe", "level", "rl", "h"),
-)
-_UNITS = {"m": 1.0, "mm": 0.001, "cm": 0.01, "km": 1000.0, "ft": FOOT, "feet": FOOT, "foot": FOOT, "in": 0.0254}
-_UNITS |= {"usft": SURVEY_FOOT, "ftus": SURVEY_FOOT} | dict.fromkeys(("metre", "metres", "meter", "meters"), 1.0)
-_UNITS |= dict.fromkeys(("ussurveyfeet", "ussurveyfoot", "usfeet"), SURVEY_FOOT)
-_AFFIXES = r"coordinates?|coords?|position|pos|point|pt|p"
 
 
 @dataclass(frozen=True)
@@ -38,6 +31,8 @@ class Dialect:
     width: int
     header: list[str] | None
     """The header's cells as they are typed."""
+    remarks: list[list[str]]
+    """The cells of other lines that speak of each column, such as a row of units."""
 
 
 def split(line: str, separator: str | None) -> list[str]:
@@ -71,6 +66,10 @@ def sniff(path: Path, lines: Sequence[str]) -> Dialect:
     data = [row for row in rows if _numbers_in(row) >= 3]
     named = ((index, header_cells(line, separator)) for index, line in enumerate(lines[: _first(rows, data)]))
     headers = [(index, cells) for index, cells in named if sum(bool(each) for each in find_axes(cells)) >= 2]
+    if any(_GRID_KEY.match(line) for line in lines[: _first(rows, data)]):
+        raise InputError(
+            f"{path} is a grid of heights, not a table of points. Make it one: gdal_translate -of XYZ IN.asc OUT.xyz"
+        )
     if not data and not headers:
         number, line = next(((n, each) for n, each in enumerate(lines, 1) if each.strip()), (1, ""))
         cause = f"{excerpt(line)} does not start a table with at least three numbers in a row"
@@ -80,15 +79,40 @@ def sniff(path: Path, lines: Sequence[str]) -> Dialect:
     after, header = best[-1] if best else (-1, None)
     start = next((i for i in range(after + 1, len(rows)) if _is_data(rows[i], width, header is not None)), len(rows))
     start += header is None and separator == "," and _numbers_its_columns(rows[start:])
+    above = [(line, header_cells(line, separator)) for line in lines[:start]]
+    remarks = [cells for _, cells in above if len(cells) == width and sum(bool(unit_in(each)) for each in cells) > 1]
     if header is None:
-        # With over three columns under unknown names, taking the first three would be a guess: `name_header` refuses.
-        full = (row for row in rows[:start] if 3 < width == len(row) and sum(map(bool, row)) >= width - 1)
-        header = next(full, None) if separator else None
+        # Taking the first three columns under unknown names would be a guess, so `name_header` gets to refuse them.
+        unknown = (cells for line, cells in above if cells not in remarks and _is_header(line, cells, width, separator))
+        header = next(unknown, None)
     elif separator is None and len(header) > width and (width == 3 or is_comment(lines[after])):
-        header = None  # A sentence that mentions the axes.
-    elif any(header[width:]) or (len(header) < width and not is_comment(lines[after])):
-        width = len(header)
-    return Dialect(separator, decimal_mark(path, rows, start, separator), start, width, header)
+        header = [cell for cell in header if not is_qualifier(cell)]  # As in `Grid Northing Grid Easting Height`.
+        axes = [found[0] for found in find_axes(header) if found]
+        if len(header) > width and axes == sorted(axes):  # A sentence that mentions the axes in their usual order.
+            header, remarks = None, [*remarks, [header[index] for index in axes]]
+    else:
+        below = (cells for line, cells in above[after + 1 :] if _is_header(line, cells, width, separator))
+        remarks += [cells for cells in below if cells != header]
+        if any(header[width:]) or (len(header) < width and not is_comment(lines[after])):
+            width = len(header)
+    remarks = [cells for cells in remarks if cells != header]
+    return Dialect(separator, decimal_mark(path, rows, start, separator), start, width, header, remarks)
+
+
+def _is_header(line: str, cells: list[str], width: int, separator: str | None) -> bool:
+    """Whether a line above the data has a word for each column, which a title or a comment has only by chance."""
+    filled = [cell for cell in cells if cell]
+    if _numbers_in(filled) or any(cell.endswith((":", "=")) for cell in filled):
+        return False
+    if separator is not None and separator not in line:
+        return False
+    if any(find_axes(cells)):
+        return (
+            len(filled) >= min(width, 3) and (len(filled) <= width or not is_comment(line)) and len(filled) <= 3 * width
+        )
+    if is_comment(line) and (separator is None or f"{separator} " in line):
+        return False
+    return max(width - 1, 3) <= len(filled) <= width
 
 
 def _numbers_its_columns(rows: list[list[str]]) -> bool:
@@ -118,15 +142,22 @@ def _numbers_in(row: Sequence[str]) -> int:
     return sum(typed_number(cell) is not None for cell in row)
 
 
-def _score(lines: Sequence[str], separator: str | None) -> tuple[int, int]:
-    """How many cells become numbers; and, where there is no data, how many axes are named."""
+def _score(lines: Sequence[str], separator: str | None) -> tuple[bool, int, int]:
+    """Whether a header names the axes and fits the rows; how many cells become numbers; and how many axes are named."""
     some = [line for line in (*lines[:30], *lines[30::10]) if not is_comment(line)]
     rows = [split(line, separator) for line in some]
     if separator == ",":  # `512,34 345,67` is two numbers with decimal commas, not three with `34 345` among them.
         rows = [[cell for cell in row if not re.fullmatch(r"\d+ \d+", cell)] for row in rows]
-    counts = [_numbers_in(row) for row in rows]
-    named = max((sum(map(bool, find_axes(header_cells(line, separator)))) for line in lines[:30]), default=0)
-    return sum(count for count in counts if count >= 3), named
+    data = [(row, count) for row in rows if (count := _numbers_in(row)) >= 3]
+    # A code such as `MH 12` is one cell, and must not count for less than it would as two.
+    codes = (cell.split() for row, _ in data for cell in row if " " in cell and typed_number(cell) is None)
+    in_codes = sum(_numbers_in(words) for words in codes if _numbers_in(words) < len(words))
+    above = itertools.takewhile(lambda line: is_comment(line) or _numbers_in(split(line, separator)) < 3, lines[:30])
+    headers = [
+        (sum(map(bool, find_axes(cells))), len(cells)) for cells in (header_cells(line, separator) for line in above)
+    ]
+    fits = separator is not None and any((3, len(row)) in headers for row, _ in data[:1])
+    return fits, sum(count for _, count in data) + in_codes, max(headers, default=(0, 0))[0]
 
 
 def header_cells(line: str, separator: str | None) -> list[str]:
@@ -160,34 +191,3 @@ def decimal_mark(path: Path, rows: list[list[str]], start: int, separator: str |
         return "," if votes[","] > votes["."] or (unsure and not votes) else "."
     cause = f"{excerpt(unsure[0][1])} may have a decimal comma or a thousands separator"
     raise damaged(path, f"line {unsure[0][0] + 1}", cause, "Save it with decimal points and no grouping.")
-
-
-def find_axes(header: Sequence[str]) -> list[list[int]]:
-    """For x, y and z, the columns that have the best of its names."""
-    stems = [_stem_and_unit(cell)[0] for cell in header]
-    exact = [[index for index, cell in enumerate(header) if cell == axis] for axis in "xyz"]
-    named = [([index for index, stem in enumerate(stems) if stem == name] for name in names) for names in _AXES]
-    return [same or next(filter(None, options), []) for same, options in zip(exact, named, strict=True)]
-
-
-def _stem_and_unit(cell: str) -> tuple[str, float | None]:
-    units = "|".join(_UNITS)
-    stem, *unit = re.split(rf"\s*[(\[]|[\s_/]+(?=(?:{units})$)", cell.lower(), maxsplit=1)
-    stem = re.sub(rf"^(?:{_AFFIXES})(?=[xyz]$)|(?<=^[xyz])(?:{_AFFIXES})$", "", plain_name(stem))
-    return stem, _UNITS.get(plain_name(unit[0])) if unit else None
-
-
-def name_header(path: Path, header: Sequence[str], width: int) -> tuple[list[str], list[float], bool]:
-    """The columns' names, with x, y and z for the axes; metres in each axis's unit; and whether it has degrees."""
-    axes = find_axes(header)
-    for axis, found in zip("xyz", axes, strict=True):
-        if len(found) != 1:
-            cause = f"{'several' if found else 'none'} of the columns {excerpt(', '.join(header))} could be {axis}"
-            raise InputError(f"{path}, header: {cause}. Rename them, or name them with --columns.")
-    names: dict[str, None] = {}
-    for index, cell in enumerate([*header, *[""] * width][:width]):
-        axis = next((axis for axis, found in zip("xyz", axes, strict=True) if found == [index]), "")
-        names[axis or unused_name(cell or f"column_{index + 1}", [*names, *"xyz"])] = None
-    stems, units = zip(*(_stem_and_unit(header[found[0]]) for found in axes), strict=True)
-    usual = next(filter(None, units), 1.0)
-    return list(names), [unit or usual for unit in units], stems[1].startswith("lat")

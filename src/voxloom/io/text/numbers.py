@@ -70,6 +70,14 @@ def numbered_words(text: bytes | str, first_line: int) -> Iterator[tuple[int, li
     return ((number, words) for number, line in enumerate(lines, first_line) if (words := line.split()))
 
 
+def words_of_file(path: Path, comment: str = "\0") -> Iterator[tuple[int, list[str]]]:
+    """The same for a file, a line at a time, without whatever follows the mark of a comment."""
+    with open_text(path) as file:
+        for number, line in enumerate(file, 1):
+            if words := line.partition(comment)[0].strip("\0\x1a").split():
+                yield number, words
+
+
 def normalize_number(cell: str, decimal: str) -> str | None:
     """A cell as Python spells numbers, or None if it is not one with this decimal mark. Thousands may be grouped."""
     if decimal == "." and _PLAIN.fullmatch(cell):

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from voxloom.errors import InputError
 from voxloom.io.images import IMAGE_SUFFIXES
@@ -14,6 +15,12 @@ _COMMENT = re.compile(r"(#|(?<!\S)//|^\s*%).*")
 _BRACKETS = str.maketrans("[]()", "    ")
 
 
+class Heading(NamedTuple):
+    cells: list[str]
+    """Less that of the images' column."""
+    is_comment: bool
+
+
 @dataclass
 class Rows:
     """The lines of a file that hold numbers."""
@@ -23,8 +30,8 @@ class Rows:
     """The number of each row's line, from 1."""
     images: list[str] = field(default_factory=list)
     """For each row, the image that it names, or nothing."""
-    header: list[str] = field(default_factory=list)
-    """The cells of the last line before the numbers, less that of the images' column."""
+    headings: list[Heading] = field(default_factory=list)
+    """The lines above the numbers."""
 
     def flat(self) -> list[float]:
         return [value for row in self.values for value in row]
@@ -44,8 +51,9 @@ def read_rows(path: Path, text: str | None = None) -> Rows:
         parsed = [(cell, typed_number(cell, decimal)) for cell in cells if cell != image]
         values = [value for _, value in parsed if value is not None]
         if values and len(values) == len(parsed):
-            if image and not rows.values and len(rows.header) == len(cells):
-                del rows.header[cells.index(image)]
+            for heading in rows.headings if image and not rows.values else ():
+                if len(heading.cells) == len(cells):
+                    del heading.cells[cells.index(image)]
             rows.values.append(values)
             rows.lines.append(number)
             rows.images.append(image)
@@ -55,8 +63,10 @@ def read_rows(path: Path, text: str | None = None) -> Rows:
                 f"Line {number} of {path} holds {excerpt(word)} where a number belongs. "
                 f"Correct line {number}, or start it with #."
             )
-        elif not rows.values and (len(names := header_cells(line, separator)) > 3 or cells):
-            rows.header = list(filter(None, names))
+        elif not rows.values and (names := header_cells(line, separator)) and any(names):
+            while not names[-1]:
+                names.pop()
+            rows.headings.append(Heading(names, is_comment=not cells))
     return rows
 
 

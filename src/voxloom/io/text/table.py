@@ -4,7 +4,6 @@ import contextlib
 import csv
 import io
 import itertools
-import logging
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -17,20 +16,12 @@ from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
 from voxloom.io import columns as table
 from voxloom.io.crs import Crs
+from voxloom.io.fields import field_named
 from voxloom.io.files import write_atomically
 from voxloom.io.limits import check_limit
-from voxloom.io.text.dialect import (
-    Dialect,
-    find_axes,
-    is_comment,
-    join_broken_cells,
-    name_header,
-    sniff,
-    split,
-)
+from voxloom.io.text.dialect import Dialect, is_comment, join_broken_cells, sniff, split
+from voxloom.io.text.header import DEGREES, find_axes, find_units, name_header, unit_in, with_unit
 from voxloom.io.text.numbers import CUT_SHORT, MISSING, damaged, excerpt, normalize_number, open_text
-
-_log = logging.getLogger(__name__)
 
 _SNIFFED_LINES = 300
 _BLOCK_BYTES = 2**22
@@ -46,9 +37,13 @@ def read_table(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
         if [line.strip() for line in first if line.strip()] == ["0"]:
             return PointCloud(np.empty((0, 3)))
         dialect = sniff(path, first)
-        names, units, degrees = columns, [1.0] * 3, False
-        if columns is None and dialect.header is not None:
-            names, units, degrees = name_header(path, [_unguard(cell) for cell in dialect.header], dialect.width)
+        header = columns or (dialect.header and [_unguard(cell) for cell in dialect.header])
+        if columns and len(columns) != dialect.width:
+            raise InputError(f"{path} has {dialect.width} columns. Give --columns as many names, all different.")
+        names = name_header(path, header, dialect.width) if header else None
+        axes = [names.index(axis) for axis in "xyz"] if names else [0, 1, 2]
+        above = [columns or (), dialect.header or (), *dialect.remarks]
+        units = find_units(path, axes, above, first[: dialect.start], strict=columns is None)
         parser = _Parser(path, dialect, first, names)
         block, line = first[dialect.start :], dialect.start + 1
         while block or (block := join_broken_cells(file.readlines(_BLOCK_BYTES))):
@@ -61,13 +56,28 @@ def read_table(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
     blank = [name for name, each in named.items() if name.startswith("column_") and _is_blank(each)]
     cloud = table.to_cloud(path, {name: each for name, each in named.items() if name not in blank})
     if names is None:
-        return replace(cloud, metadata={**cloud.metadata, "headerless": True})
-    if degrees and len(cloud) and abs(latitude := float(np.nanmedian(cloud.xyz[:, 1]))) < 90:
-        _log.warning("%s is in degrees. Only segmentation allows for that: project it for any other use.", path)
-        lengths = Crs("", vertical=units[2], geographic=True).unit_lengths(latitude)
-        return replace(cloud, metadata={**cloud.metadata, "unit_lengths": lengths, "geographic": True})
-    mixed = {"unit_lengths": tuple(units)} if len(set(units)) > 1 else {}
-    return PointCloud(cloud.xyz, cloud.colors, cloud.fields, units[0], {**cloud.metadata, **mixed})
+        cloud.metadata["headerless"] = True
+    return _in_units(path, cloud, units)
+
+
+def _in_units(path: Path, cloud: PointCloud, units: list[float]) -> PointCloud:
+    column = cloud.fields.get(field_named(cloud, "unit") or field_named(cloud, "units") or "")
+    if units == [1, 1, 1] and column is not None and column.dtype.kind == "U":
+        stated = {unit_in(each) for each in np.unique(column).tolist()}
+        if len(stated) > 1 and stated - {None, DEGREES}:
+            raise InputError(f"{path} has a column of units, which differ between rows. Convert them to one unit.")
+        units = [next(iter(stated - {DEGREES}), None) or 1.0] * 3
+    height = 1.0 if units[2] == DEGREES else units[2]
+    if DEGREES in units[:2]:
+        latitudes = cloud.xyz[np.isfinite(cloud.xyz[:, 1]), 1]
+        if len(latitudes) and abs(latitude := float(np.median(latitudes))) < 90:
+            cloud.metadata["unit_lengths"] = Crs("", vertical=height, geographic=True).unit_lengths(latitude)
+            cloud.metadata["geographic"] = True
+            return cloud
+        units = [height] * 3
+    if len({*units[:2], height}) > 1:
+        cloud.metadata["unit_lengths"] = (*units[:2], height)
+    return replace(cloud, metres_per_unit=units[0])
 
 
 def _is_blank(values: np.ndarray) -> bool:
@@ -77,14 +87,25 @@ def _is_blank(values: np.ndarray) -> bool:
 def _without_header(path: Path, values: list[np.ndarray]) -> tuple[list[np.ndarray], Sequence[str] | None]:
     while len(values) > 3 and _is_blank(values[-1]):
         values = values[:-1]
-    first = values[0]
-    counts_rows = first.dtype.kind == "i" and len(first) > 2 and (np.diff(first) > 0).all()
-    if len(values) > 3 and (first.dtype.kind == "U" or (counts_rows and all(v.dtype.kind == "f" for v in values[1:4]))):
+    if len(values) > 3 and _starts_with_point_names(values):
         raise InputError(
             f"{path} has no header, and its first column looks like point names, so the order of its axes is unknown. "
             "Add a header, or name the columns, as in --columns id,x,y,z."
         )
     return values, _PTS_COLUMNS if path.suffix.lower() == ".pts" and len(values) == len(_PTS_COLUMNS) else None
+
+
+def _starts_with_point_names(values: list[np.ndarray]) -> bool:
+    """Whether the first column is text, or numbers that count the points, in any order, as against measuring them."""
+    if values[0].dtype.kind == "U":
+        return True
+    if any(each.dtype.kind == "U" for each in values[1:4]) or not len(values[0]):
+        return False
+    first, *axes = (each[:5000].astype(np.float64) for each in values[:3])
+    if (first != first.round()).any() or 2 * len(np.unique(first)) <= len(first):
+        return False
+    measured = len(first) > 2 and all((each != each.round()).any() for each in axes)
+    return measured or all((np.abs(each) > 100 + 10 * np.median(np.abs(first))).all() for each in axes)
 
 
 class _Parser:
@@ -94,6 +115,7 @@ class _Parser:
         self.path, self.dialect, self.names = path, dialect, names
         self.is_pts = path.suffix.lower() == ".pts"
         self.counts = [int(line) for line in first[: dialect.start] if self.is_pts and _is_count(line)]
+        self.rows = 0
         self.blocks: list[list[np.ndarray]] = []
         rows = [cells for line in first[dialect.start :] if (cells := self._cells(line))]
         seen = [[row[index] for row in rows if index < len(row)] for index in range(dialect.width)]
@@ -141,8 +163,10 @@ class _Parser:
                     block[index] = np.array(["" if each != each else str(each) for each in values], "U")
 
     def add(self, lines: list[str], first_line: int) -> None:
+        check_limit("points", min(sum(self.counts), self.path.stat().st_size), self.path)
         self.blocks.append(self._all_at_once(lines) or self._cell_by_cell(lines, first_line))
-        check_limit("points", sum(len(block[0]) for block in self.blocks), self.path)
+        self.rows += len(self.blocks[-1][0])
+        check_limit("points", self.rows, f"{self.path}, by line {first_line + len(lines) - 1},")
 
     def _all_at_once(self, lines: list[str]) -> list[np.ndarray] | None:
         if "U" in self.kinds or not any(map(str.strip, lines)):
@@ -225,19 +249,24 @@ def _unguard(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def write_csv(path: Path, cloud: PointCloud) -> list[str]:
-    """A header and a row for each point, with every digit. A vector takes numbered columns. Returns what was lost."""
+def write_csv(path: Path, cloud: PointCloud) -> None:
+    """A header with the units, and a row for each point, with every digit. A vector takes numbered columns."""
     layout = table.Layout(dict(zip("xyz", cloud.xyz.T, strict=True)))
     if cloud.colors is not None:
-        layout.columns |= dict(zip(table.RGB, table.quantise(cloud.colors).T, strict=True))
+        layout.columns |= dict(
+            zip(table.RGB, table.quantise(cloud.colors, cloud.metadata.get("color_top", 255)).T, strict=True)
+        )
     for name, values in cloud.fields.items():
         layout.add(name, name, values.astype(np.uint8) if values.dtype == bool else values, split=True)
+    units = cloud.unit_lengths.tolist()
+    if cloud.metadata.get("geographic"):
+        units[:2] = DEGREES, DEGREES
+    axes = "xyz" if units == [1, 1, 1] else map(with_unit, "xyz", units)
     with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(map(inert_cell, layout.columns))
+        writer.writerow([*axes, *map(inert_cell, list(layout.columns)[3:])])
         for rows in table.blocks(len(cloud)):
             writer.writerows(zip(*(_cells_of(values[rows]) for values in layout.columns.values()), strict=True))
-    return []
 
 
 def _cells_of(values: np.ndarray) -> list:
