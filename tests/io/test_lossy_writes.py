@@ -15,7 +15,7 @@ from voxloom.io.formats.ply_elements import read_elements
 from voxloom.io.points import WRITERS, read_geometry, write_geometry
 
 
-@pytest.mark.parametrize(("first", "second"), itertools.product(WRITERS, repeat=2))
+@pytest.mark.parametrize(("first", "second"), list(itertools.product(WRITERS, repeat=2)))
 @settings(max_examples=4)
 @given(cloud=clouds())
 def test_any_cloud_through_any_pair_of_formats(tmp_path_factory, first, second, cloud):

@@ -9,7 +9,7 @@ from PIL import Image
 import voxloom
 from voxloom.datasets.segmentation.layouts import open_segmentation
 from voxloom.io.images import read_image
-from voxloom.segment.survey.files import plan_outputs
+from voxloom.segment.survey.destinations import plan_outputs
 
 
 def read(tmp_path, text, encoding="utf-8"):

@@ -107,7 +107,7 @@ def _stored_values(path: PathLike, image: Any) -> np.ndarray:
     codec, *_, options = image.tile[0] if image.tile else ("", "")
     layout = options if isinstance(options, str) else str((options or [""])[0])
     if codec in ("ppm", "ppm_plain") and image.mode == "I":
-        return (np.array(image) * (options[-1] / 65535)).round().astype(np.int32)
+        return (np.array(image) * (int(options[-1]) / 65535)).round().astype(np.int32)
     if image.mode not in ("RGB", "RGBA") or not re.search(";16[BLN]$", layout):
         return np.array(image)
     if layout == "LA;16B":

@@ -127,7 +127,7 @@ def _contents(cloud: PointCloud, fields: list[str]) -> dict[Any, tuple[str, Any]
         found["crs"] = f"the coordinate system ({str(metadata['crs'])[:80]})", True
     if metadata.get("geographic") or (cloud.unit_lengths != 1).any():
         lengths = [0, 0, cloud.unit_lengths[2]] if metadata.get("geographic") else cloud.unit_lengths
-        found["unit"] = "the unit of length, which is not the metre", np.float32(lengths)
+        found["unit"] = "the unit of length, which is not the metre", np.array(lengths, np.float32)
     if metadata.get("viewpoint", AT_THE_ORIGIN) != AT_THE_ORIGIN:
         found["viewpoint"] = "the viewpoint", np.array(metadata["viewpoint"])
     if is_organised(metadata, len(cloud)):

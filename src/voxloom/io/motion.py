@@ -107,7 +107,7 @@ def _moved_splats(fields: Columns, matrix: np.ndarray, rotation: np.ndarray) -> 
     """The logarithms of Gaussian splats' sizes, and the spherical harmonics of their colours (Kerbl et al., 2023)."""
     growth = np.log(abs(np.linalg.det(matrix[:3, :3]))) / 3
     sizes = [name for name in ("scale_0", "scale_1", "scale_2") if name in fields and abs(growth) > 1e-9]
-    changed = {name: _like(fields[name], fields[name] + growth) for name in sizes}
+    changed: Columns = {name: _like(fields[name], fields[name] + growth) for name in sizes}
     terms = sum(name.startswith("f_rest_") for name in fields) // 3
     directions = np.random.default_rng(0).normal(size=(64, 3))
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)

@@ -73,7 +73,7 @@ class Outputs:
         self._claimed = set(paths)
         sources = [Path(each).resolve() for each in inputs]
         digests = [file_digest(each) for each in sources if by_content and each.is_file()]
-        self._inputs = hashlib.sha256(b"\0".join(map(os.fsencode, [*sources, *digests]))).hexdigest()
+        self._inputs = hashlib.sha256(b"\0".join(map(os.fsencode, [*map(str, sources), *digests]))).hexdigest()
         self._protected = [*sources, *also_reads]
         self._others = re.compile(others) if others else None
         self._staged: dict[Path, Path] = {}

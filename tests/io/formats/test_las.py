@@ -198,14 +198,15 @@ def test_a_coordinate_system_that_cannot_be_read_is_pointed_out(tmp_path, caplog
 
 
 @pytest.mark.skipif(not shutil.which("pdal"), reason="PDAL is not installed")
-def test_pdal_reads_what_is_written(tmp_path):
+def test_pdal_reads_what_is_written(tmp_path, monkeypatch):
+    monkeypatch.setenv("PROJ_NETWORK", "OFF")
     old = new_las(extra=[laspy.ExtraBytesParams("Pulse width", "u2", "", np.zeros(1), np.array([0.1]))])
     feet = PointCloud(old.xyz, fields={"höhe": np.arange(COUNT)}, metres_per_unit=0.3048)
     voxloom.write_points(tmp_path / "feet.laz", feet)
     paths = [convert(tmp_path, old, ".laz"), upgraded(tmp_path, {1024: 1, 3072: 2263})[1], tmp_path / "feet.laz"]
     found = []
-    for path in paths:
-        done = subprocess.run(["pdal", "info", "--all", path], capture_output=True, text=True, check=True)
+    for path, flags in zip(paths, (["--stats"], [], []), strict=True):  # Statistics reproject, which needs grids.
+        done = subprocess.run(["pdal", "info", "--metadata", *flags, path], capture_output=True, text=True, check=True)
         found.append(json.loads(done.stdout))
         assert found[-1]["metadata"]["count"] == COUNT and "rror" not in done.stderr
     highest = {each["name"]: each["maximum"] for each in found[0]["stats"]["statistic"]}

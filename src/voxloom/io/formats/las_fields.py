@@ -51,7 +51,7 @@ def place_fields(cloud: PointCloud, source: LasHeader) -> Placement:
     fields = dict(numeric_fields(cloud))
     placed = Placement(_choose_format(fields, source, cloud.colors is not None))
     dimensions = _standard_dimensions(placed.point_format)
-    kept = {}
+    kept: dict[str, tuple[ExtraDimension, np.ndarray]] = {}
     for name, dimension in source.dimensions.items():
         has_room = len(kept) < _MOST_EXTRA_DIMENSIONS and name in fields and name not in dimensions
         if has_room and (stored := dimension.stored(fields[name])) is not None:

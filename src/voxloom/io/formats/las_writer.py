@@ -56,7 +56,7 @@ class _Summary:
         standard = points["standard"]
         returns = standard["bit_fields"] & (15 if point_format >= FIRST_MODERN_FORMAT else 7)
         self.by_return += np.bincount(returns, minlength=16)
-        for name in {*"XYZ", "gps_time"}.intersection(standard.dtype.names):
+        for name in {*"XYZ", "gps_time"}.intersection(standard.dtype.names or ()):
             self.extremes[name] += [np.fmin.reduce(standard[name]), np.fmax.reduce(standard[name])]
         for index, dimension in enumerate(self.dimensions.values()):
             self.extremes[str(index)].extend(dimension.extremes(points[str(index)]))

@@ -75,7 +75,7 @@ def _clip_ears(xy: list[Point]) -> list[tuple[int, int, int]]:
     left, triangles = set(range(count)), []
     for attempt in range(_ATTEMPTS + 1):  # A polygon that crosses itself may have no ear, so the last one takes any.
         queue = deque(sorted(left))
-        waiting, changed = set(queue), set()
+        waiting, changed = set(queue), set[int]()
         while queue and len(left) > 2:
             at = queue.popleft()
             if at in changed:  # Clipping every second corner keeps triangles small, and so their searches short.

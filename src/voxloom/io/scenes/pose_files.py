@@ -18,10 +18,10 @@ from voxloom.io.text.rows import Rows, read_rows
 _POSE_FORMS = "Give 4x4 or 3x4 matrices, whole or one to a line, or lines of `time tx ty tz qx qy qz qw`."
 _NAME_THEM = "Name the columns in a header or with --pose-columns, as in time,x,y,z,qw,qx,qy,qz."
 _PART = re.compile(r"(?P<before>.*?) ?(?P<axis>[wxyz])|(?P<first>[wxyz]) (?P<after>.*)")
-_QUATERNION = re.compile(r"q( .*)?|(.* )?(r|rot|rotation|quat|quaternion|ori|orientation)")
+_QUATERNION = re.compile(r"r|q( .*)?|(.* )?(rot|rotation|quat|quaternion|ori|orientation)")
 _POSITION = re.compile(r"[ptc]( .*)?|(.* )?(pos|position|trans|translation|loc|location|cam|camera|cent(re|er)|pose)")
 _ANGLES = {"roll": "x", "pitch": "y", "yaw": "z", "omega": "x", "phi": "y", "kappa": "z"}
-_OF_ROTATION = re.compile(rf"q ?[0-4wxyz]|quat\w*|euler|heading|azimuth|{'|'.join(_ANGLES)}")
+_OF_ROTATION = re.compile(rf"q ?[0-4wxyz]|q .*|(.* )?w|quat\w*|euler|heading|azimuth|{'|'.join(_ANGLES)}")
 _STAMP = re.compile(r"(.* )?(t|ts|time|timestamp|stamp|seconds?|frame|index|idx|id)( .*)?")
 _MATRIX_WIDTHS = (12, 13, 16, 17)
 

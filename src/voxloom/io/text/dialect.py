@@ -89,10 +89,12 @@ def sniff(path: Path, lines: Sequence[str]) -> Dialect:
         header = [cell for cell in header if not is_qualifier(cell)]  # As in `Grid Northing Grid Easting Height`.
         axes = [found[0] for found in find_axes(header) if found]
         if len(header) > width and axes == sorted(axes):  # A sentence that mentions the axes in their usual order.
-            header, remarks = None, [*remarks, [header[index] for index in axes]]
+            remarks.append([header[index] for index in axes])
+            header = None
     else:
-        below = (cells for line, cells in above[after + 1 :] if _is_header(line, cells, width, separator))
-        remarks += [cells for cells in below if cells != header]
+        for line, cells in above[after + 1 :]:
+            if _is_header(line, cells, width, separator) or (not is_comment(line) and any(map(unit_in, cells))):
+                remarks.append(cells)
         if any(header[width:]) or (len(header) < width and not is_comment(lines[after])):
             width = len(header)
     remarks = [cells for cells in remarks if cells != header]

@@ -131,8 +131,8 @@ def name_header(path: Path, header: Sequence[str], width: int) -> list[str]:
             raise InputError(f"{path}, header: {cause}. {fix}")
     if any(header[width:]):
         raise InputError(f"{path}, header: {excerpt(' '.join(header))} does not fit its {width} columns. {fix}")
-    for axis, (index,) in enumerate(axes):
-        if any(word not in _RANKS[axis] and not is_qualifier(word) for word in parse_name(header[index]).remark):
+    for ranks, (index,) in zip(_RANKS, axes, strict=True):
+        if any(word not in ranks and not is_qualifier(word) for word in parse_name(header[index]).remark):
             raise _unclear(path, header[index])
     names, taken = [], set("xyz")
     for index, cell in enumerate([*header, *[""] * width][:width]):

@@ -40,7 +40,7 @@ def read_table(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
         header = columns or (dialect.header and [_unguard(cell) for cell in dialect.header])
         if columns and len(columns) != dialect.width:
             raise InputError(f"{path} has {dialect.width} columns. Give --columns as many names, all different.")
-        names = name_header(path, header, dialect.width) if header else None
+        names: Sequence[str] | None = name_header(path, header, dialect.width) if header else None
         axes = [names.index(axis) for axis in "xyz"] if names else [0, 1, 2]
         above = [columns or (), dialect.header or (), *dialect.remarks]
         units = find_units(path, axes, above, first[: dialect.start], strict=columns is None)
