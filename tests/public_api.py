@@ -1,7 +1,7 @@
 """The names, signatures, flags and settings that the manual shows. `python -m tests.public_api` pins them.
 
 One is shown if it is written as code in the README or a page of the manual, or is used in an example. A member counts
-only if its class does too.
+only if its class does too, or if a function returns one.
 """
 
 import argparse
@@ -44,6 +44,8 @@ ATTRIBUTES = (
     *("batch_size", "indice_dict", "indices", "spatial_shape"),
 )
 NEVER_CONSTRUCTED = {"Alignment", "Cursor", "Field", "Map"}
+# The manual shows their members on what its functions return, often without naming the class.
+HANDED_OUT = {*NEVER_CONSTRUCTED, "Mesh", "PointCloud"}
 # The manual has these words, but for other things.
 INTERNAL = {
     *("network", "parts", "mean_colors"),
@@ -111,7 +113,7 @@ def members(name, kind):
 
 
 def names(module, prefix):
-    for key in sorted(filter(is_shown, module.__all__)):
+    for key in sorted(key for key in module.__all__ if key in HANDED_OUT or is_shown(key)):
         value, name = getattr(module, key), f"{prefix}.{key}"
         if inspect.ismodule(value):
             yield from names(value, name) if hasattr(value, "__all__") else [name]

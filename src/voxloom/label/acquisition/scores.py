@@ -48,7 +48,8 @@ class AcquisitionScorer:
         A unit costs its unused points, and counts as chosen once more than half are used.
         """
         if not len(used):
-            return Units(*np.zeros((3, 0), np.int64), np.zeros(0), np.zeros((0, 0), np.float32))
+            none = np.zeros(0, np.int64)
+            return Units(none, none, none, np.zeros(0), np.zeros((0, 0), np.float32))
         whole = self.strategy.unit == "scans"
         if whole and self.strategy.method not in ("redal", "segment-entropy", "diversity"):
             regions = Supervoxels(np.zeros(len(used), np.int32), np.zeros(1), np.zeros(1))

@@ -249,7 +249,7 @@ def _copy(source: Path, target: Path, fingerprint: str) -> None:
 
 def _arrays(round_: Round, change: _Change) -> dict[str, Any]:
     """The content of a merge's file, as `Merge` describes it."""
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for fingerprint in round_.scans:
         rows = change.withdrawn.get(fingerprint, np.zeros(0, np.int64))
         ids, files = np.full(len(rows), IGNORED), [""] * len(rows)
