@@ -27,7 +27,6 @@ from voxloom.label.acquisition.supervoxels import (
     compute_supervoxels,
     fit_regions,
     spread_out,
-    valid_metres,
 )
 from voxloom.ops.spatial import surface_cues
 from voxloom.segment.backbones.minkunet import NetworkSettings, build_network
@@ -44,7 +43,7 @@ def untrained(settings: NetworkSettings, cloud: PointCloud, voxel_size: float) -
 
 
 def check_cues(cloud: PointCloud) -> None:
-    xyz = valid_metres(cloud)[0]
+    xyz = cloud.valid_metres()
     near = xyz[KDTree(xyz).query(xyz[::50], 50)[1]]
     near -= near.mean(axis=1, keepdims=True)
     spreads = np.linalg.eigvalsh(near.transpose(0, 2, 1) @ near)

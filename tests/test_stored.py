@@ -86,8 +86,9 @@ def test_fingerprints_stay_those_that_cards_hold(tmp_path):
     for name, labels in [("a.ply", [0, 1, 1]), ("b.ply", [0, 0, 1])]:
         cloud = voxloom.PointCloud(np.eye(3), fields={"label": np.array(labels, "i4")})
         voxloom.write_points(tmp_path / "grid" / name, cloud)
+    predicted = DatasetSettings(label_field="prediction", checked=True)
     found = [
-        open_segmentation(str(STORED / "labelled.ply"), DatasetSettings(label_field="prediction")).train[0],
+        open_segmentation(str(STORED / "labelled.ply"), predicted).train[0],
         open_segmentation(str(tmp_path / "grid")).train[0],
         open_captures(str(tmp_path / "scene")).train[0],
         open_people(str(tmp_path / "people"), PeopleSettings(), 32).train[0],

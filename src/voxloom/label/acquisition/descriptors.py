@@ -4,13 +4,13 @@ import numpy as np
 
 from voxloom.geometry.cloud import PointCloud
 from voxloom.io.fields import find_field
-from voxloom.label.acquisition.supervoxels import Supervoxels, valid_metres
+from voxloom.label.acquisition.supervoxels import Supervoxels, valid_colors
 from voxloom.segment.preprocessing import height_above_ground
 
 
 def describe_shapes(cloud: PointCloud, regions: Supervoxels, width: float) -> np.ndarray:
     """(R + 1, 13) the form, height, roughness, colour and intensity of regions that are about `width` metres wide."""
-    xyz, colors = valid_metres(cloud)
+    xyz, colors = cloud.valid_metres(), valid_colors(cloud)
     xyz, ids = xyz - xyz[0], regions.ids
     counts = np.bincount(ids).clip(min=1)
 

@@ -68,11 +68,9 @@ class Supervoxels:
         return len(self.contrast)
 
 
-def valid_metres(cloud: PointCloud) -> tuple[np.ndarray, np.ndarray | None]:
-    """The (N, 3) positions, in metres, and colours of a cloud's valid points."""
-    valid = cloud.valid
-    colors = None if cloud.colors is None else np.nan_to_num(cloud.colors[valid])
-    return cloud.xyz[valid] * cloud.unit_lengths, colors
+def valid_colors(cloud: PointCloud) -> np.ndarray | None:
+    """The (N, 3) colours of a cloud's valid points, with 0 for any that is missing."""
+    return None if cloud.colors is None else np.nan_to_num(cloud.colors[cloud.valid])
 
 
 def spread_out(scans: Sequence[Item]) -> list[Item]:
@@ -87,7 +85,7 @@ def fit_regions(settings: RegionSettings, clouds: Iterable[PointCloud]) -> Regio
     """
     sizes, counts, coloured = [], [], False
     for cloud in clouds if None in vars(settings).values() else ():
-        xyz, colors = valid_metres(cloud)
+        xyz, colors = cloud.valid_metres(), valid_colors(cloud)
         coloured |= colors is not None and bool((colors != colors[:1]).any())
         if len(xyz) and np.ptp(xyz, axis=0).any():
             counts.append(len(xyz))
@@ -114,7 +112,7 @@ def _size_holding(xyz: np.ndarray, points: float) -> float:
 
 def compute_supervoxels(cloud: PointCloud, settings: RegionSettings, sweep: bool) -> Supervoxels:
     """A cloud's supervoxels under fitted settings. In a LiDAR `sweep`, surface variation is capped."""
-    xyz, colors = valid_metres(cloud)
+    xyz, colors = cloud.valid_metres(), valid_colors(cloud)
     try:
         ids = supervoxels(xyz, colors, **vars(settings))
     except InputError:
@@ -130,7 +128,7 @@ def compute_supervoxels(cloud: PointCloud, settings: RegionSettings, sweep: bool
 def find_supervoxels(cloud: PointCloud, settings: RegionSettings, sweep: bool) -> Supervoxels:
     """`compute_supervoxels`, cached by the cloud's content. A damaged or unwritable cache is no error."""
     digest = hashlib.sha256(repr((_CACHE_FORMAT, settings, sweep)).encode())
-    for values in valid_metres(cloud):
+    for values in (cloud.valid_metres(), valid_colors(cloud)):
         digest.update(b"" if values is None else np.ascontiguousarray(values).data)
     path = cache_folder("regions") / f"{digest.hexdigest()[:32]}.npz"
     with contextlib.suppress(InputError, OSError):
