@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 import trimesh
 from PIL import Image
-from tests.reconstruct.test_atlas import TINY as TINY_ATLAS
-from tests.register.test_sarnet import TINY as TINY_SARNET
 
 import voxloom
 from tests.generate.fixtures import TINY_LAYOUT, TINY_TEXTURE, write_people
 from tests.mapping.fixtures import DRIVE, true_poses
+from tests.reconstruct.atlas.test_atlas import TINY as TINY_ATLAS
+from tests.register.sarnet.test_sarnet import TINY as TINY_SARNET
 from tests.segment.fixtures import TINY as TINY_SEGMENTER
 from tests.segment.fixtures import write_kitti
 from tests.shape.fixtures import TINY as TINY_FIELD

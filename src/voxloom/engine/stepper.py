@@ -156,16 +156,16 @@ class Stepper:
     def _update(
         self, learner: _Learner, batches: Sequence[Any], cursor: Cursor, rate: float
     ) -> dict[str, float] | None:
-        before = [buffer.clone() for buffer in self._buffers()]
+        before = [buffer.clone() for buffer in self._live_buffers()]
         with self._only(learner):
             sums, excess = learner.backward(batches, cursor)
-        self.ranks.copy_from_first(self._buffers())
+        self.ranks.copy_from_first(self._live_buffers())
         # Sums, gradients and buffers are now the same on every rank, so all decide alike.
         norm = float(torch.nn.utils.get_total_norm(learner.gradients())) / (excess or 1.0)
         means = {name: total / count for name, (total, count, _) in sums.items()}
         loss = sum(means[name] * weight for name, (_, _, weight) in sums.items() if weight)
         if not (math.isfinite(loss) and math.isfinite(norm) and self._buffers_stayed_finite(before)):
-            for buffer, value in zip(self._buffers(), before, strict=True):
+            for buffer, value in zip(self._live_buffers(), before, strict=True):
                 buffer.copy_(value)
             if learner.scaled and math.isfinite(loss) and learner.scale > 1:
                 learner.scale /= 2  # float16 overflowed, which is how the scale finds its level.
@@ -179,7 +179,7 @@ class Stepper:
             learner.scale *= 2
         return {**means, "loss": loss, "lr": rate, "gradient_norm": norm}
 
-    def _buffers(self) -> list[Tensor]:
+    def _live_buffers(self) -> list[Tensor]:
         return [buffer for module in self._owners for buffer in module.buffers(recurse=False)]
 
     def _buffers_stayed_finite(self, before: list[Tensor]) -> bool:
@@ -187,7 +187,7 @@ class Stepper:
             flat = [buffer.flatten() for buffer in buffers if buffer.is_floating_point()]
             return int((~torch.cat(flat).isfinite()).sum()) if flat else 0
 
-        lost = count_bad(self._buffers())
+        lost = count_bad(self._live_buffers())
         return not lost or lost <= count_bad(before)
 
     @contextmanager
