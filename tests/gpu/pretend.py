@@ -5,7 +5,6 @@ whatever would make the host wait for one is listed. It says nothing about speed
 """
 
 import contextlib
-import types
 import weakref
 from unittest import mock
 
@@ -140,11 +139,9 @@ def pretended_gpu():
 @contextlib.contextmanager
 def pretended_machine():
     """Inside, commands too find the pretended GPU, as one without 16-bit arithmetic or Triton."""
-    strategy = types.SimpleNamespace(setup_environment=lambda: None)
-    fabric = types.SimpleNamespace(device=CUDA, global_rank=0, world_size=1, strategy=strategy)
     answers = {"is_available": True, "device_count": 1, "get_device_capability": (6, 0), "is_bf16_supported": True}
     with (
-        mock.patch("voxloom.engine.cluster.Fabric", lambda **_: fabric),
+        mock.patch.object(torch.cuda, "device", contextlib.nullcontext),
         mock.patch.multiple(torch.cuda, **{name: mock.Mock(return_value=each) for name, each in answers.items()}),
         pretended_gpu() as mode,
     ):
