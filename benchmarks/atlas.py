@@ -34,13 +34,12 @@ def train_and_score(run: Path, data: object, flags: list[str]) -> dict[str, floa
     return unseen
 
 
-def compare_with_stereo(run: Path, scene: Path) -> dict[str, float]:
-    f_scores = {}
+def compare_with_stereo(run: Path, scene: Path) -> dict[str, dict[str, float]]:
+    scores = {}
     for name, flags in (("Atlas", ["--model", run]), ("stereo", ["--no-depth"])):
-        found = metrics("reconstruct", scene, *flags, "--score", "--out", run / f"{name}.ply")
+        scores[name] = found = metrics("reconstruct", scene, *flags, "--score", "--out", run / f"{name}.ply")
         report(f"{scene.name}: F at 5 cm of {name}", found["f_score"], note=f"{found['f_score_untrimmed']:.3f} whole")
-        f_scores[name] = found["f_score"]
-    return f_scores
+    return scores
 
 
 def tiny(folder: Path) -> None:
@@ -54,8 +53,9 @@ def tiny(folder: Path) -> None:
     unseen = train_and_score(run, rooms, [*TINY.split(), "--cache", str(folder / "cache")])
     first, *_, last = (record["tsdf_0"] for record in read_records(run) if record["phase"] == "train")
     assert last < 0.7 * first and unseen["coverage"] > 0.1, (first, last, unseen)
-    f_scores = compare_with_stereo(run, rooms / "test" / "room")
-    assert f_scores["stereo"] > 0.3 and f_scores["Atlas"] == unseen["f_score"] > 0, f_scores
+    scores = compare_with_stereo(run, rooms / "test" / "room")
+    assert scores["stereo"]["f_score"] > 0.4, scores
+    assert scores["Atlas"]["abs_rel"] == unseen["abs_rel"], "`reconstruct --score` and `evaluate` differ"
 
 
 def main() -> None:

@@ -90,7 +90,7 @@ def measure(stage: str, out: Path, steps: int | None, tiny: bool = False) -> tup
 
 def all_tiny(out: Path) -> None:
     trained, untrained = measure("mannequins", out, 60, tiny=True)
-    assert trained["coverage_error"] < 0.8 * untrained["coverage_error"] and trained["view_consistency"] > 0.5
+    assert trained["true_side_iou"] > untrained["true_side_iou"] + 0.2 and trained["view_consistency"] > 0.8
     trained, untrained = measure("texture", out, 40, tiny=True)
     assert trained["l1"] < 0.8 * untrained["l1"]
 

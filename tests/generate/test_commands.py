@@ -199,7 +199,9 @@ def test_fid_needs_the_inception_weights_that_define_it(cli, score, layout_run, 
     for name, classes in (("fid.pth", 1008), ("torchvision.pth", 1000)):
         torch.save({**weights, "fc.weight": torch.zeros(classes, 1)}, tmp_path / name)
     quick = ["--backbone-weights", "none", "--inversions", 0, "--samples", 2]
+    before = torch.get_rng_state()
     assert "fid_of_maps" in score(layout_run, *quick, "--inception", tmp_path / "fid.pth")["metrics"]
+    assert torch.equal(before, torch.get_rng_state())
     result = cli("evaluate", layout_run, "--data", people_folder, *quick, "--inception", tmp_path / "torchvision.pth")
     assert (result.code, "1000 classes" in result.err) == (2, True)
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from voxloom.engine.guest import OwnGenerator
 from voxloom.errors import InputError
 from voxloom.io.files import existing_file
 from voxloom.metrics.inception import Inception
@@ -24,7 +25,7 @@ def pretrained_resnet(source: str, *, stages: int, purpose: str) -> ResNet | Non
     if source == "none":
         return None
     try:
-        with torch.random.fork_rng(devices=[]):
+        with OwnGenerator():
             return ResNet("resnet18", stages=stages).load_pretrained(source).eval().requires_grad_(False)
     except InputError:
         if source != "hub":
@@ -70,15 +71,14 @@ def _resized(pictures: Tensor) -> Tensor:
 def load_inception(path: Path) -> Inception:
     """The network of pytorch-fid's weights file. Other Inception weights give other numbers, and are refused."""
     advice = "FID needs pytorch-fid's pt_inception-2015-12-05 weights."
-    with torch.device("meta"):  # No weights are drawn, so the caller's random numbers stay as they were.
+    with OwnGenerator():
         network = Inception()
     try:
         weights = read_weights(path)
         classes = len(weights["fc.weight"])
-        used = {name: value for name, value in weights.items() if not name.startswith(("fc.", "Aux"))}
-        network.load_state_dict(used, assign=True)
+        network.load_state_dict({name: value for name, value in weights.items() if not name.startswith(("fc.", "Aux"))})
     except (InputError, RuntimeError, TypeError, KeyError):
         raise InputError(f"{path} does not hold Inception v3 weights. {advice}") from None
     if classes != 1008:
         raise InputError(f"{path} is an Inception for {classes} classes, not the one with 1008. {advice}")
-    return network.float().eval().requires_grad_(False)
+    return network.eval().requires_grad_(False)
