@@ -92,7 +92,7 @@ def all_tiny(out: Path) -> None:
     trained, untrained = measure("mannequins", out, 60, tiny=True)
     assert trained["true_side_iou"] > untrained["true_side_iou"] + 0.2 and trained["view_consistency"] > 0.8
     trained, untrained = measure("texture", out, 40, tiny=True)
-    assert trained["l1"] < 0.8 * untrained["l1"]
+    assert trained["l1_reduction"] > untrained["l1_reduction"] + 0.1
 
 
 def main() -> None:
