@@ -57,18 +57,18 @@ def run(arguments: argparse.Namespace) -> None:
     delivery = Delivery(**given(arguments, *(each.name for each in fields(Delivery))))
     items, page = segment_files(model, arguments.model, arguments.scans, arguments.out, options, delivery)
     counts = totals(items)
-    for index, (number, name) in enumerate([*class_names(model).items(), (-1, "unlabelled")]):
+    for index, (number, name) in enumerate([*class_names(model, items).items(), (-1, "unlabelled")]):
         if counts[number]:
             print(f"{number if model.profile.airborne or number < 0 else index:>4}  {counts[number]:>12,}  {name}")
     errors = [item.outcome.error for item in items if item.outcome and item.outcome.error]
     new = [item for item in items if item.outcome and not item.outcome.error and not item.outcome.earlier]
-    if len(items) == len(new) == 1:
-        print(f"Wrote {arguments.out / items[0].out.name if arguments.out.is_dir() else arguments.out}")
+    earlier = len(items) - len(new) - len(errors)
+    if len(items) == 1 and not errors:
+        out = arguments.out / items[0].out.name if arguments.out.is_dir() else arguments.out
+        print(f"{out} is up to date" if earlier else f"Wrote {out}")
     else:
-        speed = totals(new).total() / (time.monotonic() - started)
-        print(f"Wrote {len(new)} files in {arguments.out}" + (f", at {speed:,.0f} points a second" if new else ""))
-    if earlier := len(items) - len(new) - len(errors):
-        print(f"{earlier} were up to date")
+        speed = f", at {totals(new).total() / (time.monotonic() - started):,.0f} points a second" if new else ""
+        print(f"Wrote {len(new)} files in {arguments.out}{speed}" + (f"; {earlier} were up to date" if earlier else ""))
     if page:
         print(f"See {page}")
     if errors:

@@ -33,6 +33,8 @@ class Metadata(TypedDict, total=False):
     """Whether x and y are degrees of longitude and latitude."""
     unit_lengths: tuple[float, ...]
     """Metres in a unit of x, y and z, where they differ."""
+    stated_units: tuple[float, ...]
+    """Metres in a unit across and up, as a user gave them. They go into a note, and leave a file's records alone."""
     up: tuple[float, float, float]
     """The vertical direction, where the format has one other than z."""
     zero_is_missing: bool

@@ -169,3 +169,12 @@ def _as_text(system: Any) -> str:
         return system.to_wkt("WKT1_GDAL")
     except pyproj.exceptions.CRSError:
         return system.to_wkt()
+
+
+@functools.lru_cache(maxsize=64)
+def horizontal_identity(name: str, wkt: str | None = None) -> str:
+    """One text for a system of x and y however files spell it: its EPSG code if it has one, or else its name."""
+    main = next((each for each in _parts(look_up(name, wkt) if name else "") if not each.is_vertical), None)
+    stated = main.to_json_dict().get("id", {}) if main else {}
+    code = stated["code"] if stated.get("authority") == "EPSG" else main and main.to_epsg()
+    return f"EPSG:{code}" if code else name

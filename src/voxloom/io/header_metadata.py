@@ -26,7 +26,9 @@ def write_notes(cloud: PointCloud, renamed: Mapping[str, tuple[str, int]], *, he
     """Notes on a cloud's metadata, but for the keys that the format has `held` itself, and on renamed fields."""
     metadata: dict[str, Any] = {key: value for key, value in cloud.metadata.items() if key not in held}
     notes: list[tuple[str, Any]] = [("field", [stored, *original]) for stored, original in renamed.items()]
-    if cloud.metres_per_unit != 1 or (cloud.unit_lengths != 1).any():
+    if stated := metadata.get("stated_units"):
+        notes.append(("metres_per_unit", [stated[0]] * 3 + [stated[1]]))
+    elif cloud.metres_per_unit != 1 or (cloud.unit_lengths != 1).any():
         notes.append(("metres_per_unit", [cloud.metres_per_unit, *cloud.unit_lengths.tolist()]))
     if "prediction" in cloud.fields:
         notes += [("class", [index, *entry]) for index, entry in cloud.metadata.get("legend", {}).items()]

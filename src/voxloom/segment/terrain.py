@@ -54,9 +54,17 @@ def find_terrain(xyz: np.ndarray, spacing: float, out: np.ndarray | None = None)
     features[:, -1] = np.log(spacing)
     for rows, own in squares(xyz):
         points = xyz[rows].astype(np.float64)
-        heights, smooth = _heights(points[:, :2].copy(), points[:, 2], 1.0 if spacing < 1.3 else 2.0)
+        heights, smooth = _heights(
+            points[:, :2].copy(), without_wild_heights(points[:, 2]), 1.0 if spacing < 1.3 else 2.0
+        )
         features[rows[own], :-1], level[rows[own]] = np.arcsinh(heights[own] / _UNITS.astype(np.float32)), smooth[own]
     return Terrain(features, level)
+
+
+def without_wild_heights(z: np.ndarray) -> np.ndarray:
+    """(N,) heights, in which one of -9999 or of a million is still an outlier but no longer bends a surface."""
+    low, high = np.quantile(z, [0.002, 0.998])
+    return z.clip(low - 40, high + 300)
 
 
 def squares(xyz: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -90,7 +90,7 @@ def test_noise_is_found_and_a_producers_classes_stay(cli, tmp_path, village):
     ground = np.flatnonzero(village.fields["classification"] == 2)[500::700]
     low, high, withheld = ground[:5], ground[5:10], ground[10:12]
     xyz, given, flags = village.xyz.copy(), np.ones(len(village), np.uint8), np.zeros(len(village), np.uint8)
-    xyz[low, 2] -= [2, 3, 5, 10, 40]
+    xyz[low, 2] -= [2, 3, 5, 10, 9999]
     xyz[high, 2] += [45, 60, 100, 200, 900]
     given[:4], flags[withheld] = (7, 9, 17, 18), 1
     cloud = raw(replace(village, xyz=xyz), classification=given, withheld=flags)
@@ -163,9 +163,8 @@ def test_a_tile_with_next_to_nothing_in_it_is_written(cli, tmp_path, village, co
 
 def test_water_that_is_classified_stays_water(cli, tmp_path):
     sheet = voxloom.PointCloud(np.random.default_rng(0).random((5000, 3)) * (200, 200, 0.1))
-    assert (
-        classify(cli, tmp_path, raw(sheet, classification=np.full(5000, 9, np.uint8)))[1]["classification"] == 9
-    ).all()
+    result, fields = classify(cli, tmp_path, raw(sheet, classification=np.uint8([1] * 3 + [9] * 4997)))
+    assert (fields["classification"][3:] == 9).all() and "4,997  water" in result.out
 
 
 def test_evaluate_shows_a_producers_mistake_in_its_confusion_matrix(cli, tmp_path, village):

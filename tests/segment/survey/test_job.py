@@ -11,6 +11,7 @@ from dataclasses import replace
 import laspy
 import numpy as np
 import psutil
+import pyproj
 import pytest
 
 import voxloom
@@ -139,13 +140,14 @@ def test_a_survey_in_unstated_feet_is_refused_before_anything_is_written(cli, la
     result = cli("segment", "aerial", tmp_path / "feet", "--out", tmp_path / "out")
     assert result.code == 2 and "--metres-per-unit" in result.err and not stamps(tmp_path / "out")
     assert cli("segment", "aerial", tmp_path / "feet", "--out", tmp_path / "out", "--metres-per-unit", "foot").code == 0
+    assert voxloom.read_points(tmp_path / "out" / "0_0.laz").metres_per_unit == 0.3048
 
 
 def test_a_full_disk_keeps_the_finished_tiles(cli, tiles, tmp_path, monkeypatch):
     def filling(model, scan, *rest):
         if stamps(tmp_path / "out"):
             raise voxloom.InputError(f"{scan}: No space left on device.")
-        files.write_labelled(model, scan, *rest)
+        return files.write_labelled(model, scan, *rest)
 
     monkeypatch.setattr(tasks, "write_labelled", filling)
     result = cli("segment", "aerial", tiles, "--out", tmp_path / "out")
@@ -218,3 +220,20 @@ def test_a_file_too_large_to_hold_trains_and_is_scored_in_blocks(cli, land, tmp_
     assert result.code == 0, result.err
     scores = as_json(cli("evaluate", tmp_path / "run", "--data", tmp_path / "all.laz", "--json"))
     assert 0.05 * len(land) < scores["points"] < 0.6 * len(land)
+
+
+def test_one_system_is_one_site_however_its_files_spell_it(land, tiles):
+    tile = laspy.convert(laspy.read(tiles / "0_0.laz"), point_format_id=1, file_version="1.2")
+    tile.header.global_encoding.wkt = False
+    tile.header.add_crs(pyproj.CRS(25832))
+    tile.write(tiles / "0_0.laz")
+    assert len({voxloom.read_points(path).metadata["crs"] for path in tiles.iterdir()}) == 2
+    assert len(blocks.find_sites([index.index_tile(path) for path in tiles.iterdir()])) == 1
+
+
+def test_a_single_output_is_not_made_twice_and_a_broken_link_fails_alone(cli, tiles, tmp_path):
+    for said in ("Wrote", "up to date"):
+        assert said in cli("segment", "aerial", tiles / "0_0.laz", "--out", tmp_path / "one.laz").out
+    (tiles / "gone.laz").symlink_to(tmp_path / "absent.laz")
+    result = cli("segment", "aerial", tiles, "--out", tmp_path / "out", "--keep-going")
+    assert result.code == 2 and "gone.laz" in result.err and len(stamps(tmp_path / "out")) == 4

@@ -75,11 +75,13 @@ def test_a_survey_in_feet_keeps_its_unit(cli, land, tmp_path):
 
 def test_what_cannot_be_one_raster_is_refused(cli, land, tmp_path):
     raw = write_tiles(tmp_path / "raw", land, 1)
+    good = write_tiles(tmp_path / "good", land, 1, classified=True)
     other = write_tiles(tmp_path / "other", land, 1, epsg=25833, classified=True)
     voxloom.write_points(tmp_path / "stray.laz", replace(land, xyz=np.r_[[[5.0, 5, 5]], land.xyz[1:]]))
     for paths, words in (
         ([raw], "segment aerial"),
-        ([raw, other], "coordinate system"),
+        ([raw, good], "not classified"),
+        ([good, other], "coordinate system"),
         ([tmp_path / "stray.laz"], "stray"),
     ):
         result = cli("raster", *paths, "--out", tmp_path / "out")

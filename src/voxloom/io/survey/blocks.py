@@ -3,6 +3,7 @@
 The blocks lie on one grid and follow from the points alone, so they are the same however a site was cut into files.
 """
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,11 +12,16 @@ from scipy import sparse
 
 from voxloom.geometry.cloud import PointCloud
 from voxloom.io.survey.index import CELL, Tile
+from voxloom.ops.spatial import Tree
+
+_log = logging.getLogger(__name__)
 
 MOST_POINTS = 2_200_000
 """In a block with its margin."""
 _LARGEST, _SMALLEST, _WIDEST_MARGIN = 64, 2, 4
 """In cells."""
+_SAME_POINT = 0.01
+"""Metres: the rounding of a coarse LAS file."""
 _PRIMES = np.array([0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], np.uint64)
 
 
@@ -56,7 +62,8 @@ class Block:
             inside = _within(tile.cells_of(part.xyz), self.low, self.high)
             own += [(tile, rows[inside], places[start : start + len(rows)][inside])] if inside.any() else []
             start += len(rows)
-        return BlockPoints(cloud, own)
+        source = f"{self.owners[0].path}{' with its neighbours' if len(self.owners) > 1 else ''}"
+        return BlockPoints(replace(cloud, metadata={**cloud.metadata, "source": source}), own)
 
 
 def find_sites(tiles: Sequence[Tile]) -> list[list[Tile]]:
@@ -65,6 +72,9 @@ def find_sites(tiles: Sequence[Tile]) -> list[list[Tile]]:
     for a, b in _overlapping_pairs(tiles):
         if not {a, b} <= alone and tiles[a].frame == tiles[b].frame and _show_one_place(tiles[a], tiles[b]):
             alone |= {a, b}
+    if alone:
+        told = "%d files, such as %s, cover the same ground as others with different points, so each is labelled alone."
+        _log.info(told, len(alone), tiles[min(alone)].path)
     frames = [index if index in alone else tile.frame for index, tile in enumerate(tiles)]
     pairs = np.array([(a, b) for a, b in _overlapping_pairs(tiles, -CELL) if frames[a] == frames[b]]).reshape(-1, 2)
     graph = sparse.coo_array((np.ones(len(pairs)), pairs.T.astype(int)), (len(tiles), len(tiles)))
@@ -130,7 +140,7 @@ def _show_one_place(a: Tile, b: Tile) -> bool:
     )
     squares = [np.floor(each[:, :2] / 2).astype(np.int64) @ [1 << 32, 1] for each in (ours, theirs)]
     shared = np.isin(*squares)
-    return len(np.unique(squares[0][shared])) > 16 and np.isin(_hashes(ours[shared]), _hashes(theirs)).mean() < 0.3
+    return len(np.unique(squares[0][shared])) > 16 and np.median(Tree(theirs).query(ours[shared])[0]) > _SAME_POINT
 
 
 def _hashes(metres: np.ndarray) -> np.ndarray:

@@ -18,9 +18,11 @@ from voxloom.cache import cache_folder
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
 from voxloom.io.columns import blocks, plain_name
+from voxloom.io.crs import Crs, horizontal_identity
 from voxloom.io.files import write_atomically
 from voxloom.io.formats.las import checked_header, read_las
 from voxloom.io.points import READERS, read_points
+from voxloom.io.predictions import CLASSIFICATION, NOISE, PREDICTION_ID, UNCLASSIFIED, numbers
 
 CELL = 15.625
 """The width of the cells in which points are counted: a kilometre has 64."""
@@ -38,6 +40,8 @@ class Tile:
     """It changes with the file."""
     rows: int
     crs: str
+    classified: bool
+    """Whether it has ASPRS classes other than noise."""
     units: np.ndarray
     """(3,) metres in a unit of each axis."""
     cells: np.ndarray
@@ -98,9 +102,12 @@ def index_tile(path: Path, columns: tuple[str, ...] | None = None, stated: Units
     note = cache_folder("tiles") / hashlib.sha256(key).hexdigest()[:32]
     with contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(note) as kept:
         arrays = (kept[name] for name in ("units", "cells", "counts", "parts"))
-        return Tile(path, columns, stamp, int(kept["rows"]), str(kept["crs"]), *arrays)
+        return Tile(path, columns, stamp, int(kept["rows"]), str(kept["crs"]), bool(kept["classified"]), *arrays)
     tile, content = _measure(path, columns, stamp, stated), io.BytesIO()
-    np.savez(content, **{name: getattr(tile, name) for name in ("rows", "crs", "units", "cells", "counts", "parts")})
+    np.savez(
+        content,
+        **{name: getattr(tile, name) for name in ("rows", "crs", "classified", "units", "cells", "counts", "parts")},
+    )
     with contextlib.suppress(InputError):
         write_atomically(note, content.getbuffer())
     return tile
@@ -108,9 +115,12 @@ def index_tile(path: Path, columns: tuple[str, ...] | None = None, stated: Units
 
 def _measure(path: Path, columns: tuple[str, ...] | None, stamp: str, stated: Units) -> Tile:
     rows, crs, units = 0, "", None if stated is None else np.broadcast_to(stated, 2)[[0, 0, 1]]
-    keys, counts, parts = [], [], []
+    keys, counts, parts, classified = [], [], [], False
     for cloud in read_parts(path, columns):
-        units, crs = cloud.unit_lengths if units is None else units, cloud.metadata.get("crs", "")
+        units = _units_of(cloud) if units is None else units
+        crs = horizontal_identity(cloud.metadata.get("crs", ""), cloud.metadata.get("crs_wkt"))
+        classes = [each for name in (CLASSIFICATION, PREDICTION_ID) if (each := numbers(cloud, name)) is not None]
+        classified |= any(((each > UNCLASSIFIED) & ~np.isin(each, NOISE)).any() for each in classes)
         x, y = (cloud.xyz[:, axis][cloud.valid] * units[axis] for axis in (0, 1))
         parts.append([[x.min(initial=np.inf), y.min(initial=np.inf)], [x.max(initial=-np.inf), y.max(initial=-np.inf)]])
         found = np.unique((_cells(x).astype(np.int64) << 32) + _cells(y) + 2**31, return_counts=True)
@@ -121,7 +131,15 @@ def _measure(path: Path, columns: tuple[str, ...] | None, stamp: str, stated: Un
     occupied, inverse = np.unique(np.concatenate(keys), return_inverse=True)
     cells = np.stack([occupied >> 32, (occupied & 0xFFFFFFFF) - 2**31], axis=1).astype(np.int32)
     totals = np.bincount(inverse, np.concatenate(counts)).astype(np.int64)
-    return Tile(path, columns, stamp, rows, crs, units, cells, totals, np.array(parts))
+    return Tile(path, columns, stamp, rows, crs, classified, units, cells, totals, np.array(parts))
+
+
+def _units_of(cloud: PointCloud) -> np.ndarray:
+    """A degree of longitude has its length at a whole degree of latitude, so that neighbouring tiles agree on it."""
+    if not cloud.metadata.get("geographic") or not cloud.valid.any():
+        return cloud.unit_lengths
+    latitude = round(cloud.xyz[cloud.valid.argmax(), 1])
+    return np.array(Crs("", vertical=cloud.unit_lengths[2], geographic=True).unit_lengths(latitude))
 
 
 def _cells(metres: np.ndarray) -> np.ndarray:

@@ -13,8 +13,8 @@ from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
 from voxloom.io.fields import find_field
 from voxloom.ops.spatial import point_spacing, without_strays
+from voxloom.segment.prediction.suitability import check_airborne, check_not_degrees, check_upright, stature
 from voxloom.segment.preprocessing import DISPENSABLE, GEOMETRIC, Preprocessing, position_feature
-from voxloom.segment.survey.suitability import check_airborne, check_not_degrees, check_upright, is_water, stature
 from voxloom.segment.terrain import ground_spacing
 
 _log = logging.getLogger(__name__)
@@ -138,7 +138,7 @@ def conform(cloud: PointCloud, preprocessing: Preprocessing, trained: Profile, s
 def conform_part(cloud: PointCloud, preprocessing: Preprocessing, trained: Profile, stated: Stated) -> PointCloud:
     """`conform` for a block of an upright survey that has passed it elsewhere."""
     cloud = _placed(cloud, stated.metres_per_unit, None)
-    if trained.airborne and cloud.valid.any() and is_water(cloud.valid_metres()):
+    if trained.airborne and cloud.valid.any() and is_unclassified_water(cloud, cloud.valid_metres()):
         _log.warning("%s has a stretch that seems to be open water, which is classified as ground.", cloud.name)
     return _with_usual_fields(cloud, preprocessing) if cloud.valid.any() else cloud
 

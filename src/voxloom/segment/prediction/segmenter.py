@@ -17,9 +17,9 @@ from voxloom.geometry.voxels import SparseVoxels
 from voxloom.progress import progress
 from voxloom.segment.backbones.minkunet import MinkUNet, NetworkSettings, Output, PointInput, build_network
 from voxloom.segment.prediction.conformity import Axis, Profile, Stated, conform, conform_part, states_unit
+from voxloom.segment.prediction.suitability import check_not_a_town_in_feet
 from voxloom.segment.prediction.tiles import Tile, cut_into_tiles
 from voxloom.segment.preprocessing import Points, Preprocessing
-from voxloom.segment.survey.suitability import check_not_a_town_in_feet
 
 _WORTH_A_BAR = 300_000
 _MARGIN_PER_BLOCK = 32

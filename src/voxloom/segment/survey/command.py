@@ -62,8 +62,9 @@ def segment_files(
         with open_workers(delivery.jobs, delivery.scheduler) as workers:
             items = Run(job, pairs, workers, keep_going=delivery.keep_going, separate=delivery.separate).finish()
         if record:
-            write_record(out, items, class_names(model))
-    if delivery.jobs > 1 or delivery.scheduler:  # Their workers' logs are not shown here.
-        for warning in dict.fromkeys(each for item in items if item.outcome for each in item.outcome.warnings):
-            _log.warning("%s", warning)
+            write_record(out, items, class_names(model, items))
+    elsewhere = delivery.jobs > 1 or delivery.scheduler
+    unshown = [item.outcome for item in items if item.outcome and (elsewhere or item.outcome.earlier)]
+    for warning in dict.fromkeys(each for outcome in unshown for each in outcome.warnings):
+        _log.warning("%s", warning)
     return Delivered(items, record[0] if record else None)

@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from voxloom.geometry.height_field import Raster, fit_planes, interpolate
 from voxloom.ops.spatial import Tree
-from voxloom.segment.terrain import ground_spacing, squares
+from voxloom.segment.terrain import ground_spacing, squares, without_wild_heights
 
 GROUND, LOW_VEGETATION, HIGH_VEGETATION, BUILDING, LOW_NOISE, HIGH_NOISE = 2, 3, 5, 6, 7, 18
 _VEGETATION_HEIGHTS = (0.5, 1.5)
@@ -32,7 +32,7 @@ def _refined(xyz: np.ndarray, classes: np.ndarray, spacing: float) -> tuple[np.n
     bounds = np.array([xy.min(axis=0), xy.max(axis=0)])
     raster, ground = Raster.over(bounds, cell), np.flatnonzero(classes == GROUND)
     seeds, base = ground[raster.lowest(xy[ground], xyz[ground, 2])], np.median(xyz[ground, 2])
-    z = xyz[:, 2] - base
+    z = without_wild_heights(xyz[:, 2]) - base
     z -= fit_planes(Raster.over(bounds, 8.0), xy[seeds], z[seeds], 2.0)(xy)
     low = np.any([_below(Raster.over(bounds, width * cell), xy, z, seeds, depth) for width, depth in _PITS], axis=0)
     seeds = seeds if low[seeds].all() else seeds[~low[seeds]]

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from voxloom.errors import InputError
-from voxloom.io.files import existing_file, refuse_overwrite
+from voxloom.io.files import refuse_overwrite
 from voxloom.io.outputs import receipt_for
 from voxloom.io.points import READERS, WRITERS, check_writable, clouds_at
 
 
 def plan_outputs(inputs: Sequence[Path], out: Path, format: str | None = None) -> list[tuple[Path, Path]]:
     """Each scan with its output. In a folder, a scan keeps its format if it can."""
-    scans = list(dict.fromkeys(existing_file(scan) for path in inputs for scan in clouds_at(path)))
+    scans = list(dict.fromkeys(scan for path in inputs for scan in clouds_at(path)))
     names_a_file = out.suffix.lower() in (*READERS, ".label") or (len(scans) == 1 and not inputs[0].is_dir())
     if out.is_dir() or not out.suffix or not names_a_file:
         if out.is_file():
             raise InputError(f"{out} is a file without a format's suffix. Give a folder, or a name like labelled.ply.")
-        outputs = [out / (f"{scan.stem}.{format}" if format else _output_name(scan)) for scan in scans]
+        outputs = [out / _output_name(scan, format) for scan in scans]
     elif len(scans) > 1:
         raise InputError(f"{out} is one file, but there are {len(scans)} scans. Give a folder as --out.")
     elif format and out.suffix.lower() != f".{format}":
@@ -24,7 +24,7 @@ def plan_outputs(inputs: Sequence[Path], out: Path, format: str | None = None) -
     else:
         outputs = [out]
     taken: dict[Path, Path] = {}
-    by_identity = {_identity(scan): scan for scan in scans}
+    by_identity = {_identity(scan): scan for scan in scans if scan.exists()}
     for scan, output in zip(scans, outputs, strict=True):
         if taken.setdefault(output, scan) != scan:
             raise InputError(f"{taken[output]} and {scan} would both be written to {output}. Segment them separately.")
@@ -51,7 +51,7 @@ def _identity(path: Path) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def _output_name(scan: Path) -> str:
+def _output_name(scan: Path, format: str | None) -> str:
     if scan.name.lower().endswith((".copc.laz", ".copc")):
-        return f"{scan.name[: scan.name.lower().rindex('.copc')]}.laz"
-    return scan.name if scan.suffix.lower() in WRITERS else f"{scan.stem}.ply"
+        return f"{scan.name[: scan.name.lower().rindex('.copc')]}.{format or 'laz'}"
+    return scan.name if scan.suffix.lower() in WRITERS and not format else f"{scan.stem}.{format or 'ply'}"

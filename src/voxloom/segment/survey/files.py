@@ -1,5 +1,6 @@
 """Labelling a cloud, and writing a file with its labels."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -43,7 +44,7 @@ class Labelling:
 
 
 class Found(NamedTuple):
-    """What a model found for (N,) rows. A row that took no part has -1, or 0 in the last two."""
+    """What a model found for (N,) rows. A row that took no part has -1, a chance of 0, and a height of NaN."""
 
     labels: np.ndarray
     ids: np.ndarray
@@ -58,7 +59,10 @@ class Found(NamedTuple):
 
 def nothing_found(count: int) -> Found:
     return Found(
-        np.full(count, IGNORED, np.int16), np.full(count, IGNORED, np.int32), *np.zeros((2, count), np.float32)
+        np.full(count, IGNORED, np.int16),
+        np.full(count, IGNORED, np.int32),
+        np.zeros(count, np.float32),
+        np.full(count, np.nan, np.float32),
     )
 
 
@@ -70,13 +74,13 @@ def ground_label(model: Segmenter) -> int:
 
 
 def prepare(model: Segmenter, cloud: PointCloud, options: Labelling, *, strict: bool = True) -> PointCloud:
-    """As the model needs it. An airborne one passes over a producer's noise, and over a cloud of classes that stay."""
+    """As the model needs it. An airborne one passes over the noise that a producer found."""
     given = numbers(cloud, CLASSIFICATION) if model.profile.airborne else None
     if given is not None and is_asprs(cloud, field_named(cloud, CLASSIFICATION) or ""):
         original = numbers(cloud, ORIGINAL_CLASSES)
         stays = np.isin(given, _BEYOND_AIRBORNE if options.keep_classes is None else options.keep_classes)
         stays &= True if original is None else given == original
-        aside = stays if stays[cloud.valid].all() else stays & np.isin(given, NOISE)
+        aside = stays & np.isin(given, NOISE)
         cloud = cloud.with_fields(withheld=aside | ~cloud.valid) if aside.any() else cloud
     return model.conform(cloud, strict=strict)
 
@@ -85,7 +89,10 @@ def label_cloud(model: Segmenter, cloud: PointCloud, options: Labelling, *, stri
     """Unless it is `strict`, the cloud is part of a survey whose unit and kind have been checked elsewhere."""
     cloud = prepare(model, cloud, options, strict=strict)
     labels, chances = model.classify(cloud, options.tile_voxels)
-    ids, heights = model.classes.to_ids(labels, unlabelled=IGNORED).astype(np.int32), np.zeros(len(cloud), np.float32)
+    ids, heights = (
+        model.classes.to_ids(labels, unlabelled=IGNORED).astype(np.int32),
+        np.full(len(cloud), np.nan, np.float32),
+    )
     if model.profile.airborne:
         ids[cloud.valid], heights[cloud.valid] = delivered_classes(cloud.valid_metres(), ids[cloud.valid])
     elif options.height_above_ground:
@@ -94,46 +101,57 @@ def label_cloud(model: Segmenter, cloud: PointCloud, options: Labelling, *, stri
     return Found(labels.astype(np.int16), ids, np.nan_to_num(chances), heights / np.float32(cloud.unit_lengths[2]))
 
 
-def label_file(model: Segmenter, scan: Path, out: Path, options: Labelling | None = None) -> Found:
-    """Segment one file, whole."""
+def label_file(model: Segmenter, scan: Path, out: Path, options: Labelling | None = None) -> tuple[Found, Counter[int]]:
+    """Segment one file, whole. Returns what `write_labelled` does too."""
     options = options or Labelling()
     geometry = read_geometry(scan, columns=options.columns)
     found = label_cloud(model, geometry.vertices() if isinstance(geometry, Mesh) else geometry, options)
-    _write(model, geometry, found, out, options)
-    return found
+    return found, _write(model, geometry, found, out, options)
 
 
-def write_labelled(model: Segmenter, scan: Path, found: Found, out: Path, options: Labelling) -> None:
-    """A large LAS or LAZ file streams, unless it holds predictions: its corrections can be told only from all of it."""
+def write_labelled(model: Segmenter, scan: Path, found: Found, out: Path, options: Labelling) -> Counter[int]:
+    """Returns how many points got each class number.
+
+    A large LAS or LAZ file streams, unless it holds predictions: its corrections can be told only from all of it.
+    """
     header = checked_header(scan) if is_streamed(scan) and out.suffix.lower() in _LAS else None
     streams = header and header.point_count > MOST_POINTS and PREDICTION not in header.point_format.dimension_names
-    if header and streams and (header.point_format.id >= 6 or found.ids.max() < 32):
-        with atomic_path(out) as temporary:
-            write_las_parts(
-                temporary, _labelled_parts(model, scan, found, options), compress=out.suffix.lower() == ".laz"
-            )
-    else:
-        _write(model, read_geometry(scan, columns=options.columns), found, out, options)
+    if not (header and streams and (header.point_format.id >= 6 or found.ids.max() < 32)):
+        return _write(model, read_geometry(scan, columns=options.columns), found, out, options)
+    provenance, counts = provenance_of(model.checksum, found.labels, found.ids, model.classes.ids), Counter[int]()
+
+    def parts() -> Iterator[PointCloud]:
+        for part in read_parts(scan):
+            own = found.of(slice(counts.total(), counts.total() + len(part)))
+            part = _with_found(model, part, own, options, for_las=True)
+            counts.update(_count(model, part, own))
+            yield replace(part, metadata={**part.metadata, "provenance": provenance})
+
+    with atomic_path(out) as temporary:
+        write_las_parts(temporary, parts(), compress=out.suffix.lower() == ".laz")
+    return counts
 
 
-def _labelled_parts(model: Segmenter, scan: Path, found: Found, options: Labelling) -> Iterator[PointCloud]:
-    provenance, start = provenance_of(model.checksum, found.labels, found.ids, model.classes.ids), 0
-    for part in read_parts(scan):
-        part = _with_found(model, part, found.of(slice(start, start + len(part))), options, for_las=True)
-        start += len(part)
-        yield replace(part, metadata={**part.metadata, "provenance": provenance})
-
-
-def _write(model: Segmenter, geometry: PointCloud | Mesh, found: Found, out: Path, options: Labelling) -> None:
+def _write(model: Segmenter, geometry: PointCloud | Mesh, found: Found, out: Path, options: Labelling) -> Counter[int]:
+    cloud = geometry.vertices() if isinstance(geometry, Mesh) else geometry
     if out.suffix.lower() == ".label":
         write_labels(out, found.ids.clip(min=0))
-        return
-    cloud = geometry.vertices() if isinstance(geometry, Mesh) else geometry
-    cloud = _with_found(model, cloud, found, options, for_las=out.suffix.lower() in _LAS)
-    write_geometry(out, with_faces(cloud, geometry.faces) if isinstance(geometry, Mesh) else cloud)
+    else:
+        cloud = _with_found(model, cloud, found, options, for_las=out.suffix.lower() in _LAS)
+        write_geometry(out, with_faces(cloud, geometry.faces) if isinstance(geometry, Mesh) else cloud)
+    return _count(model, cloud, found)
+
+
+def _count(model: Segmenter, written: PointCloud, found: Found) -> Counter[int]:
+    """For an airborne model, with the producer's classes that stayed."""
+    delivered = model.profile.airborne and ORIGINAL_CLASSES in written.fields
+    values, counts = np.unique(written.fields[CLASSIFICATION] if delivered else found.ids, return_counts=True)
+    return Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))
 
 
 def _with_found(model: Segmenter, cloud: PointCloud, found: Found, options: Labelling, *, for_las: bool) -> PointCloud:
+    if (unit := model.stated.metres_per_unit) is not None and not cloud.metadata.get("crs"):
+        cloud = replace(cloud, metadata={**cloud.metadata, "stated_units": tuple(np.broadcast_to(unit, 2).tolist())})
     kept = _BEYOND_AIRBORNE if model.profile.airborne and options.keep_classes is None else options.keep_classes
     cloud = with_confidence(cloud, found.chances) if options.confidence else cloud
     cloud = cloud.with_fields(**{HEIGHT: found.heights}) if options.height_above_ground else cloud

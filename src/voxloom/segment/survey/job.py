@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import voxloom
+from voxloom.cache import cache_folder
 from voxloom.errors import InputError, VoxloomError
-from voxloom.io.files import hidden_beside, write_failure
+from voxloom.io.files import existing_file, hidden_beside, write_failure
 from voxloom.io.formats.las import checked_header
 from voxloom.io.locks import holding
 from voxloom.io.points import READERS
@@ -43,7 +44,7 @@ class Item:
 
 @contextlib.contextmanager
 def open_ledger(outputs: Sequence[Path]) -> Iterator[Ledger]:
-    """That of a folder of outputs, for this job alone. A single output's is removed when it is done."""
+    """That of a folder of outputs, for this job alone. A single output leaves nothing beside it."""
     folder = hidden_beside(
         outputs[0].absolute() if len(outputs) == 1 else outputs[0].absolute().parent / "segment", ".job"
     )
@@ -53,9 +54,9 @@ def open_ledger(outputs: Sequence[Path]) -> Iterator[Ledger]:
         except OSError as error:
             raise write_failure(outputs[0], error) from None
         try:
-            yield Ledger(folder)
+            yield Ledger(folder, cache_folder("jobs") if len(outputs) == 1 else folder)
         finally:
-            if not any(folder.glob("*.npz")) and (len(outputs) == 1 or not any(folder.glob("*.json"))):
+            if not any(folder.glob("*.npz")) and not any(folder.glob("*.json")):
                 shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -82,7 +83,7 @@ class Run:
         """The fullest block of each site, by which the whole site's unit and kind are judged."""
 
     def finish(self) -> list[Item]:
-        self._each(self._pending(), lambda item: is_streamed(item.scan) and checked_header(item.scan))
+        self._each(self._pending(), lambda item: is_streamed(existing_file(item.scan)) and checked_header(item.scan))
         self._find_blocks()
         for item in self._pending():
             item.recipe = digest(self._settings, item.scan, stamp_of(item.scan), item.blocks)

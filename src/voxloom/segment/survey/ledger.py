@@ -6,7 +6,7 @@ import io
 import json
 import logging
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -37,12 +37,11 @@ class Outcome:
     """Whether an earlier start of the job did it."""
 
     @staticmethod
-    def of(found: Found, warnings: Sequence[str]) -> "Outcome":
+    def of(found: Found, counts: Mapping[int, int], warnings: Sequence[str]) -> "Outcome":
         labelled = max(1, np.count_nonzero(found.labels >= 0))
-        counts = dict(zip(*(each.tolist() for each in np.unique(found.ids, return_counts=True)), strict=True))
         unsure = np.count_nonzero((found.chances < _UNSURE) & (found.labels >= 0)) / labelled
         return Outcome(
-            counts, float(found.chances.sum(dtype=float) / labelled), float(unsure), list(dict.fromkeys(warnings))
+            dict(counts), float(found.chances.sum(dtype=float) / labelled), float(unsure), list(dict.fromkeys(warnings))
         )
 
 
@@ -67,6 +66,9 @@ class Ledger:
     """A `recipe` is a digest of all that a result depends on."""
 
     folder: Path
+    """For the labels of blocks."""
+    entries: Path
+    """The folder for what is known of each output."""
 
     def finished(self, out: Path, recipe: str) -> Outcome | None:
         """The outcome of an output that this recipe made, and that nobody has changed since."""
@@ -82,7 +84,8 @@ class Ledger:
     def note(self, out: Path, recipe: str, outcome: Outcome, *, placed: bool) -> None:
         """Once before the output is put in place and once after, so that a kill between the two loses nothing."""
         entry = {"recipe": recipe, "placed": placed, "stamp": stamp_of(out) if out.exists() else ""}
-        write_atomically(self._entry(out), json.dumps({**entry, "outcome": asdict(outcome)}))
+        with contextlib.suppress(InputError):  # Without it, the output is only made again.
+            write_atomically(self._entry(out), json.dumps({**entry, "outcome": asdict(outcome)}))
 
     def block_file(self, recipe: str) -> Path:
         return self.folder / f"{recipe}.npz"
@@ -116,4 +119,4 @@ class Ledger:
         return found, warnings
 
     def _entry(self, out: Path) -> Path:
-        return self.folder / f"{digest(out.name)}.json"
+        return self.entries / f"{digest(out)}.json"

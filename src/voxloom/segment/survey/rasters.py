@@ -12,13 +12,12 @@ import numpy as np
 
 from voxloom.config import require
 from voxloom.errors import InputError, VoxloomError
-from voxloom.io.crs import unit_name
-from voxloom.io.files import atomic_path, existing_file
-from voxloom.io.formats.las import checked_header
+from voxloom.io.crs import look_up, unit_name
+from voxloom.io.files import atomic_path
 from voxloom.io.outputs import Outputs
 from voxloom.io.points import clouds_at
 from voxloom.io.survey.blocks import Block, cut_into_blocks
-from voxloom.io.survey.index import CELL, Tile, Units, index_tile, is_streamed
+from voxloom.io.survey.index import CELL, Tile, Units, index_tile, read_parts
 from voxloom.progress import progress
 from voxloom.report.page import write_page
 from voxloom.report.sections import Picture, Section, Text
@@ -49,7 +48,7 @@ def write_rasters(
     except ImportError:
         raise InputError("`voxloom raster` needs rasterio. Run: pip install 'voxloom[raster]'") from None
     require(0.02 <= cell <= 100, f"--cell must be from 0.02 to 100 metres, not {cell}.")
-    scans = list(dict.fromkeys(existing_file(scan).absolute() for path in paths for scan in clouds_at(path)))
+    scans = list(dict.fromkeys(scan.absolute() for path in paths for scan in clouds_at(path)))
     files = [out / f"{name}.tif" for name in LAYERS]
     with Outputs("raster", [*files, out / "report.html"], paths, overwrite=overwrite, also_reads=scans):
         tiles, errors = _index(scans, metres_per_unit, workers, keep_going)
@@ -91,6 +90,8 @@ def _index(scans: Sequence[Path], units: Units, workers: Workers, keep_going: bo
     found = {}
     with progress("Indexing", len(scans)) as bar:
         for scan, result in workers.finished():
+            if isinstance(result, Tile) and len(result.cells) and not result.classified:
+                result = InputError(f"{scan} is not classified. Classify it with `voxloom segment aerial` first.")
             if isinstance(result, VoxloomError) and not keep_going:
                 raise result
             found[scan] = result
@@ -153,12 +154,13 @@ def _paste(rasters: Sequence[Any], patch: Patch, first: np.ndarray, size: np.nda
 
 
 def _crs_of(tile: Tile) -> str | None:
-    import pyproj
-
-    with contextlib.suppress(pyproj.exceptions.CRSError):
-        system = checked_header(tile.path).parse_crs() if is_streamed(tile.path) else None
-        return (system or pyproj.CRS(tile.crs)).to_wkt()
-    _log.warning("%s has no coordinate system that GeoTIFF can hold, so the rasters have none.", tile.path)
+    first = next(read_parts(tile.path)).metadata
+    if wkt := look_up(first["crs"], first.get("crs_wkt")) if first.get("crs") else "":
+        return wkt
+    unit = unit_name(tile.units[0])
+    _log.warning(
+        "%s has no coordinate system, so the rasters have none. Its unit is taken to be the %s.", tile.path, unit
+    )
     return None
 
 

@@ -27,10 +27,11 @@ def record_files(folder: Path) -> list[Path]:
     return [folder / "report" / "index.html", folder / "report" / "tiles.csv"]
 
 
-def class_names(model: Segmenter) -> dict[int, str]:
+def class_names(model: Segmenter, items: Sequence[Item]) -> dict[int, str]:
     """By the number that a file gets."""
     if model.profile.airborne:
-        return {number: ASPRS[number][0] for number in (2, 3, 4, 5, 6, 7, 18)}
+        numbers = sorted({2, 3, 4, 5, 6, 7, 18, *totals(items)} - {-1})
+        return {number: ASPRS[number][0] if number in ASPRS else f"class {number}" for number in numbers}
     return dict(zip(model.classes.ids, model.classes.names, strict=True))
 
 

@@ -68,8 +68,8 @@ def write_tile(job: Job, tile: Tile, blocks: Sequence[str], out: Path, recipe: s
     with job.outputs(tile.path, out), collecting_warnings() as warnings:
         if stamp_of(tile.path) != tile.stamp:
             raise InputError(f"{tile.path} changed while it was being labelled. Repeat the command.")
-        write_labelled(job.model, tile.path, found, out, job.options)
-        outcome = Outcome.of(found, [*earlier, *warnings])
+        counts = write_labelled(job.model, tile.path, found, out, job.options)
+        outcome = Outcome.of(found, counts, [*earlier, *warnings])
         job.ledger.note(out, recipe, outcome, placed=False)
     job.ledger.note(out, recipe, outcome, placed=True)
     return outcome
@@ -78,7 +78,7 @@ def write_tile(job: Job, tile: Tile, blocks: Sequence[str], out: Path, recipe: s
 def label_scan(job: Job, scan: Path, out: Path, recipe: str) -> Outcome:
     """Alone and whole."""
     with job.outputs(scan, out), collecting_warnings() as warnings:
-        outcome = Outcome.of(label_file(job.model, scan, out, job.options), warnings)
+        outcome = Outcome.of(*label_file(job.model, scan, out, job.options), warnings)
         job.ledger.note(out, recipe, outcome, placed=False)
     job.ledger.note(out, recipe, outcome, placed=True)
     return outcome

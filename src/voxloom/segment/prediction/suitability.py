@@ -8,12 +8,14 @@ import numpy as np
 
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
+from voxloom.io.predictions import CLASSIFICATION, numbers
 from voxloom.segment.preprocessing import echoes
 from voxloom.segment.terrain import find_terrain, ground_spacing
 
 _SAMPLE = 400_000
 _SMALLEST_AREA, _ROOM_HEIGHT, _SWEEP_WIDTH = 150.0, 6.5, 500.0
 _LOWEST_IN_FEET, _MOST_LOW_IN_FEET, _TRIED = 17.0, 0.12, 60_000
+_GROUND, _WATER = 2, 9
 _PURPOSE = (
     "This model is for airborne LiDAR and drone surveys. For other scans, train one on your own: "
     "voxloom train minkunet-small --data FOLDER."
@@ -80,28 +82,39 @@ def check_airborne(cloud: PointCloud, xyz: np.ndarray) -> None:
     sample = xyz[_thinned(len(xyz))]
     low, high = np.quantile(sample, [0.01, 0.99], axis=0)
     coarse, extent = _columns(sample, 2.0), high - low
-    counts = np.sort(coarse.counts)
     unplaced = not cloud.metadata.get("crs") and np.abs(high[:2]).max() < 1e4
     single = np.isnan(echoes(cloud, np.arange(1))).all()
-    if extent.max() < _SWEEP_WIDTH and len(counts) > 100 and counts[-len(counts) // 10 :].sum() > 0.5 * len(sample):
+    if extent.max() < _SWEEP_WIDTH and (single or not cloud.metadata.get("crs")) and _thins_out(sample, coarse):
         raise InputError(f"{cloud.name} thins out around a scanner, as a scan from the street does. {_PURPOSE}")
-    if unplaced and single and 4 * len(counts) < _SMALLEST_AREA:
+    if unplaced and single and 4 * len(coarse.counts) < _SMALLEST_AREA:
         raise InputError(f"{cloud.name} is {extent[:2].max():.2g} m across, like a room or an object. {_PURPOSE}")
     if single and extent[2] < _ROOM_HEIGHT:
         fine = _columns(sample, 0.3)
         level_floor = np.mean(np.abs(coarse.bottoms - np.median(coarse.bottoms)) < 0.05) > 0.7
         if level_floor and fine.counts[fine.spans > 1.8].sum() > 0.3 * len(sample):
             raise InputError(f"{cloud.name} has a level floor with walls or a ceiling, as rooms do. {_PURPOSE}")
-    if is_water(sample):
+    if is_unclassified_water(cloud, sample):
         raise InputError(
             f"{cloud.name} is one level sheet with nothing on it, and this model cannot tell water from ground. Give "
-            "its points the class 9 if it is water, or join it to a tile that has land."
+            "its points the class 9 if it is water and 2 if not, or join it to a tile that has land."
         )
 
 
-def is_water(xyz: np.ndarray) -> bool:
+def _thins_out(xyz: np.ndarray, columns: _Columns) -> bool:
+    """Whether a tenth of the ground holds most of the points, and far more lie near their middle than farther out."""
+    counts = columns.counts
+    if len(counts) <= 100 or np.sort(counts)[-len(counts) // 10 :].sum() < 0.5 * len(xyz):
+        return False
+    distances = np.bincount(columns.of_point, np.hypot(*(xyz[:, :2] - np.median(xyz[:, :2], axis=0)).T)) / counts
+    outwards = counts[distances.argsort()]
+    return bool(outwards[: len(counts) // 8].mean() > 6 * outwards[len(counts) // 2 :].mean())
+
+
+def is_unclassified_water(cloud: PointCloud, xyz: np.ndarray) -> bool:
     """Bare, and dead level; or nearly level, and answering only here and there, which a field does not."""
-    columns = _columns(xyz[_thinned(len(xyz))], 5.0)
+    columns, given = _columns(xyz[_thinned(len(xyz))], 5.0), numbers(cloud, CLASSIFICATION)
+    if given is not None and np.isin(given, (_GROUND, _WATER)).mean() > 0.5:
+        return False
     if len(columns.counts) < 30 or np.quantile(columns.spans, 0.98) > 0.8:
         return False
     tides, (few, many) = np.ptp(np.quantile(columns.bottoms, [0.05, 0.95])), np.quantile(columns.counts, [0.3, 0.9])
