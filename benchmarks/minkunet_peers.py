@@ -24,7 +24,7 @@ def plain_pytorch() -> Iterator[None]:
         mock.patch.object(function, "can_fuse_epilogue", lambda *_: False),
         mock.patch.object(fused, "is_plain", lambda *_: False),
         mock.patch.multiple(build, cpu=reference, gpu=reference),
-        mock.patch.object(networks, "side_by_side", lambda *both: torch.cat(both, dim=1)),
+        mock.patch.object(networks, "concatenate", lambda *both: torch.cat(both, dim=1)),
     ):
         yield
 

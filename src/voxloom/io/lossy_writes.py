@@ -24,7 +24,17 @@ _SAMPLE = 256
 _PRECISION = 2e-6
 """The share of a cloud's size by which a format's grid or type may move a point."""
 _NOT_CONTENT = {"source", "zero_is_missing", "headerless", "up", "unread", "doubts", "voxel_size", "keyframes"}
-_COMPARED_APART = {"color_top", "color_type", "unit_lengths", "geographic", "crs", "crs_wkt", "legend", "provenance"}
+_COMPARED_APART = {
+    "stated_units",
+    "color_top",
+    "color_type",
+    "unit_lengths",
+    "geographic",
+    "crs",
+    "crs_wkt",
+    "legend",
+    "provenance",
+}
 _COMPARED_APART |= {"las_header", "ply_elements", "pcd_rows", "viewpoint"}
 _WORDS = {"comments": "the comments in the header", "scans": "the poses and descriptions of the scans"}
 

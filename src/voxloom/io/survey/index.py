@@ -118,7 +118,7 @@ def _measure(path: Path, columns: tuple[str, ...] | None, stamp: str, stated: Un
     keys, counts, parts, classified = [], [], [], False
     for cloud in read_parts(path, columns):
         units = _units_of(cloud) if units is None else units
-        crs = horizontal_identity(cloud.metadata.get("crs", ""), cloud.metadata.get("crs_wkt"))
+        crs = horizontal_identity(*stated_system(cloud))
         classes = [each for name in (CLASSIFICATION, PREDICTION_ID) if (each := numbers(cloud, name)) is not None]
         classified |= any(((each > UNCLASSIFIED) & ~np.isin(each, NOISE)).any() for each in classes)
         x, y = (cloud.xyz[:, axis][cloud.valid] * units[axis] for axis in (0, 1))
@@ -132,6 +132,12 @@ def _measure(path: Path, columns: tuple[str, ...] | None, stamp: str, stated: Un
     cells = np.stack([occupied >> 32, (occupied & 0xFFFFFFFF) - 2**31], axis=1).astype(np.int32)
     totals = np.bincount(inverse, np.concatenate(counts)).astype(np.int64)
     return Tile(path, columns, stamp, rows, crs, classified, units, cells, totals, np.array(parts))
+
+
+def stated_system(cloud: PointCloud) -> tuple[str, str | None]:
+    """The name of a cloud's coordinate system, and its well-known text if the file has one."""
+    header = cloud.metadata.get("las_header")
+    return cloud.metadata.get("crs", ""), header.wkt() if header else cloud.metadata.get("crs_wkt")
 
 
 def _units_of(cloud: PointCloud) -> np.ndarray:

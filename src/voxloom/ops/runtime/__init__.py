@@ -3,8 +3,6 @@
 Importing this package does not import torch, since the file readers use it. `selfcheck` does, and loads on request.
 """
 
-from typing import Any
-
 from voxloom.ops.runtime import simd
 from voxloom.ops.runtime.kernel_cache import kernel
 from voxloom.ops.runtime.memory import empty_floats, keep_freed_memory
@@ -26,11 +24,3 @@ __all__ = [
     "prefetch_line",
     "simd",
 ]
-
-ahead = prefetch
-
-
-def side_by_side(left: Any, right: Any) -> Any:
-    from voxloom.ops.concatenate import concatenate
-
-    return concatenate(left, right)

@@ -12,9 +12,9 @@ from voxloom.geometry.voxels import SparseVoxels
 from voxloom.nn.convolution import StridedConv3d, SubmanifoldConv3d, TransposedConv3d
 from voxloom.nn.fused import ConvBlock
 from voxloom.nn.pointwise import RowNorm
+from voxloom.ops.concatenate import concatenate
 from voxloom.ops.kernel_map import coarsen
 from voxloom.ops.point_voxel import points_to_voxels, voxels_to_points
-from voxloom.ops.runtime import side_by_side
 
 STAGES = 4
 
@@ -90,7 +90,7 @@ class _Up(nn.Module):
         self.blocks = nn.Sequential(*_blocks(outputs + skipped, outputs, blocks))
 
     def forward(self, x: SparseVoxels, skip: SparseVoxels) -> SparseVoxels:
-        return self.blocks(skip.with_features(side_by_side(self.rise(x).features, skip.features)))
+        return self.blocks(skip.with_features(concatenate(self.rise(x).features, skip.features)))
 
 
 class MinkUNet(nn.Module):

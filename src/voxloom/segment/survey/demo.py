@@ -7,14 +7,15 @@ import numpy as np
 import torch
 
 from voxloom.datasets.simulated.aerial import UNSEEN_SEED, simulated_survey
+from voxloom.engine.model_file import open_as
 from voxloom.io.fields import ASPRS
 from voxloom.io.points import read_points, write_points
 from voxloom.metrics.confusion import class_metrics, confusion_matrix
-from voxloom.models import load
 from voxloom.report.page import write_page
 from voxloom.report.plan_view import plan_view
 from voxloom.report.sections import Layer, Picture, Scene, Text
 from voxloom.segment.evaluation import class_sections
+from voxloom.segment.prediction.segmenter import restore
 from voxloom.segment.survey.files import label_file
 
 OUTPUTS = r"(survey|classified)\.laz"
@@ -22,7 +23,7 @@ _SIDE, _DENSITY, _STRIP = 160.0, 8.0, 1.5
 
 
 def demo(out: Path) -> dict[str, Any]:
-    survey, model = simulated_survey(UNSEEN_SEED + 7, "village", _DENSITY, _SIDE), load("aerial")
+    survey, model = simulated_survey(UNSEEN_SEED + 7, "village", _DENSITY, _SIDE), open_as("aerial", restore)[0]
     write_points(out / "survey.laz", survey.with_fields(classification=np.ones(len(survey), np.uint8)))
     label_file(model, out / "survey.laz", out / "classified.laz")
     result, given = read_points(out / "classified.laz"), survey.fields["classification"]

@@ -17,7 +17,7 @@ from voxloom.io.files import atomic_path
 from voxloom.io.outputs import Outputs
 from voxloom.io.points import clouds_at
 from voxloom.io.survey.blocks import Block, cut_into_blocks
-from voxloom.io.survey.index import CELL, Tile, Units, index_tile, read_parts
+from voxloom.io.survey.index import CELL, Tile, Units, index_tile, read_parts, stated_system
 from voxloom.progress import progress
 from voxloom.report.page import write_page
 from voxloom.report.sections import Picture, Section, Text
@@ -154,8 +154,8 @@ def _paste(rasters: Sequence[Any], patch: Patch, first: np.ndarray, size: np.nda
 
 
 def _crs_of(tile: Tile) -> str | None:
-    first = next(read_parts(tile.path)).metadata
-    if wkt := look_up(first["crs"], first.get("crs_wkt")) if first.get("crs") else "":
+    name, stated = stated_system(next(read_parts(tile.path)))
+    if name and (wkt := look_up(name, stated)):
         return wkt
     unit = unit_name(tile.units[0])
     _log.warning(
