@@ -22,7 +22,8 @@ def scale_mismatch(source: Surface, target: Surface, pose: np.ndarray) -> float 
     for step, voxels in enumerate(_MAX_DISTANCES):
         xyz, growth = _similarity_step(xyz, normals, target, voxels)
         factor *= growth
-        if step < 2 and abs(factor - 1) < _SLIGHT * (step + 1) / 2:
+        settled = abs(growth - 1) < _SLIGHT / 6 and abs(factor - 1) < 2 * _SLIGHT
+        if settled or (step < 2 and abs(factor - 1) < _SLIGHT * (step + 1) / 2):
             return None
     better = _snugness(xyz, normals, target) > _BETTER * _snugness(rigid, normals, target)
     return factor if better and abs(factor - 1) > 2 * _SLIGHT else None
@@ -54,5 +55,4 @@ def _similarity_step(xyz: np.ndarray, normals: np.ndarray, target: Surface, voxe
 
 
 def _snugness(xyz: np.ndarray, normals: np.ndarray, target: Surface) -> float:
-    distances = _residuals(xyz, normals, target, 1.25)[2]
-    return float(np.exp(-np.square(distances / (_SNUG * target.voxel))).sum())
+    return float(np.exp(-np.square(_residuals(xyz, normals, target, 1.25)[2] / (_SNUG * target.voxel))).sum())
