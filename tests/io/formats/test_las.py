@@ -210,7 +210,7 @@ def test_pdal_reads_what_is_written(tmp_path, monkeypatch):
         found.append(json.loads(done.stdout))
         assert found[-1]["metadata"]["count"] == COUNT and "rror" not in done.stderr
     highest = {each["name"]: each["maximum"] for each in found[0]["stats"]["statistic"]}
-    assert highest["Pulse_width"] == pytest.approx(np.max(old["Pulse width"]))
+    assert highest["Pulse width"] == pytest.approx(np.max(old["Pulse width"]))
     assert highest["X"] == pytest.approx(old.x.max(), abs=1e-3)
     assert [each["metadata"]["srs"]["units"]["horizontal"] for each in found[1:]] == ["US survey foot", "foot"]
 
