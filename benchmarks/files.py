@@ -1,17 +1,19 @@
 """Reading speed against Open3D, training on one aerial tile, and segmenting 20 million points.
 
-    python benchmarks/files.py [read] [aerial] [big] [--out DIR] [--model RUN]
+    python benchmarks/files.py [read] [aerial] [big] [--out DIR] [--model RUN] [--tiny]
 
 `big` uses the model that `aerial` leaves in --out, on copies of its tile. With --model, a model of LiDAR sweeps, it
 uses copies of the SemanticKITTI scans instead. Times are CPU times on one thread.
 """
 
-import argparse
+import functools
 import json
 import math
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
@@ -19,19 +21,26 @@ import time
 
 import laspy
 import numpy as np
-from harness import DATA, best_times, hardware, report, run_command
+from harness import DATA, arguments_of, best_times, hardware, lidar_sweep, report, run_command
 
 import voxloom
-
-TILE = DATA / "aerial/870000_6618000.subset.50mx100m.las"
-SIZES = (2_000_000, 20_000_000)
+from voxloom.datasets.simulated.aerial import simulated_survey
 
 
-def read(out: Path) -> None:
+class Size(NamedTuple):
+    tile: Path = DATA / "aerial/870000_6618000.subset.50mx100m.las"
+    sweeps: int = 8
+    steps: int = 200
+    points: tuple[int, ...] = (2_000_000, 20_000_000)
+    tile_voxels: int = 100_000
+
+
+def read(out: Path, size: Size) -> None:
     import open3d
 
-    sweeps = [voxloom.read_points(path) for path in sorted(DATA.glob("semantickitti/sequences/00/velodyne/*.bin"))[:8]]
-    xyz, grey = np.concatenate([s.xyz for s in sweeps]), np.concatenate([s.fields["intensity"] for s in sweeps])
+    paths = sorted(DATA.glob("semantickitti/sequences/00/velodyne/*.bin"))[: size.sweeps]
+    rows = np.concatenate([lidar_sweep(False, path) for path in paths]) if size.sweeps else lidar_sweep(True)
+    xyz, grey = rows[:, :3].astype(float), rows[:, 3]
     cloud = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(xyz))
     cloud.colors = open3d.utility.Vector3dVector(grey[:, None].astype(float) ** [0.5, 1, 2])
     for name, compressed in (("binary.ply", False), ("binary.pcd", False), ("compressed.pcd", True)):
@@ -52,14 +61,14 @@ def read(out: Path) -> None:
         report(f"{name}, {len(xyz):,} points: Open3D's best time over ours", ratio, 1, note=note)
 
 
-def aerial(out: Path) -> None:
-    flags = ["--steps", 200, "--batch-size", 2, "--crop", 4000]
-    _, seconds, _ = run_command("train", "minkunet-small", "--data", TILE, "--out", out / "aerial", *flags)
-    scores = json.loads(run_command("evaluate", out / "aerial", "--data", TILE, "--json")[0])
+def aerial(out: Path, size: Size) -> None:
+    flags = ["--steps", size.steps, "--batch-size", 2, "--crop", 4000]
+    _, seconds, _ = run_command("train", "minkunet-small", "--data", size.tile, "--out", out / "aerial", *flags)
+    scores = json.loads(run_command("evaluate", out / "aerial", "--data", size.tile, "--json")[0])
     for name, value in scores["metrics"].items():
         report(f"held-out strip of {scores['points']:,} points: {name}", value)
-    run_command("segment", out / "aerial", TILE, "--out", out / "labelled.las")
-    old, new = laspy.read(TILE), laspy.read(out / "labelled.las")
+    run_command("segment", out / "aerial", size.tile, "--out", out / "labelled.las")
+    old, new = laspy.read(size.tile), laspy.read(out / "labelled.las")
     np.testing.assert_array_equal(new.xyz, old.xyz)
     np.testing.assert_array_equal(new["original_classification"], old.classification)
     np.testing.assert_array_equal(new.classification, new["prediction_id"])
@@ -72,9 +81,9 @@ def places(count: int, spacing: np.ndarray) -> Iterator[np.ndarray]:
     return (np.array([index % across, index // across]) * spacing for index in range(count))
 
 
-def write_survey(path: Path, count: int) -> None:
+def write_survey(path: Path, count: int, source: Path) -> None:
     """Copies of the aerial tile side by side, with all its fields."""
-    tile = laspy.read(TILE)
+    tile = laspy.read(source)
     with laspy.open(path, "w", header=tile.header) as writer:
         for index, (x, y) in enumerate(places(-(-count // len(tile)), np.array([np.ptp(tile.X), np.ptp(tile.Y)]))):
             part = tile.points[: count - index * len(tile)].copy()
@@ -93,41 +102,52 @@ def write_sweeps(path: Path, count: int) -> None:
             out.write(rows[: max(count - out.tell() // 16, 0)].tobytes())
 
 
-def big(out: Path, model: Path | None) -> None:
-    write, source, result = (write_sweeps, "big.bin", "big.ply") if model else (write_survey, "big.las", "out.las")
+def big(out: Path, size: Size, model: Path | None) -> None:
+    write = write_sweeps if model else functools.partial(write_survey, source=size.tile)
+    source, result = ("big.bin", "big.ply") if model else ("big.las", "out.las")
     model, seconds = model or out / "aerial", []
-    for count in SIZES:
+    for count in size.points:
         write(out / source, count)
         text, spent, peak = run_command("segment", model, out / source, "--out", out / result)
-        classes = [int(line.split()[1].replace(",", "")) for line in text.splitlines()[:-1]]
+        classes = [int(each.replace(",", "")) for each in re.findall(r"^ *\d+ +([\d,]+)  ", text, re.MULTILINE)]
         assert sum(classes) > 0.99 * count
         seconds.append(spent)
         note = f"{spent:.1f} s, {sum(classes):,} points, commonest class {max(classes) / sum(classes):.0%}"
         report(f"segment {source}: peak GB", peak, 4, at_most=True, note=note)
-        if count == SIZES[0]:
-            agreement(model, out / source)
-    report("time for 20 million points over that for 2 million", seconds[1] / seconds[0], 12, at_most=True)
+        if count == size.points[0]:
+            agreement(model, out / source, size.tile_voxels)
+    report(
+        f"time for {size.points[-1]:,} points over that for {size.points[0]:,}",
+        seconds[-1] / seconds[0],
+        12,
+        at_most=True,
+    )
     for name in (source, result):
         (out / name).unlink()
 
 
-def agreement(run: Path, path: Path) -> None:
+def agreement(run: Path, path: Path, tile_voxels: int) -> None:
     """Tiles smaller than the default have more edge, so this is the harder case."""
     model, cloud, passes = voxloom.load(run), voxloom.read_points(path), []
     whole = model.predict(cloud, tile_voxels=len(cloud))
     model.network.register_forward_hook(lambda *_: passes.append(None))
-    same = (model.predict(cloud, tile_voxels=100_000) == whole).mean()
+    same = (model.predict(cloud, tile_voxels=tile_voxels) == whole).mean()
     assert len(passes) > 2
-    report(f"2 million points in {len(passes)} tiles: share as in one pass", same, 0.99, note=f"{same:.5f}")
+    report(f"{len(cloud):,} points in {len(passes)} tiles: share as in one pass", same, 0.99, note=f"{same:.5f}")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = arguments_of(__doc__)
     parser.add_argument("parts", nargs="*", default=["read", "aerial", "big"])
     parser.add_argument("--out", type=Path, default=Path("runs/benchmark-files"))
     parser.add_argument("--model", type=Path)
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     print(hardware())
+    out, size = arguments.out, Size()
+    if arguments.tiny:
+        out = out / "tiny"
+        size = Size(out / "tile.las", sweeps=0, steps=2, points=(8000,), tile_voxels=1500)
+        voxloom.write_points(size.tile, simulated_survey(0, density=0.5, side=80))
     for part in arguments.parts:
-        {"read": read, "aerial": aerial, "big": lambda out: big(out, arguments.model)}[part](arguments.out)
+        {"read": read, "aerial": aerial, "big": functools.partial(big, model=arguments.model)}[part](out, size)

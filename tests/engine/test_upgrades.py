@@ -127,9 +127,12 @@ def test_a_cut_is_no_longer_named_by_its_coordinate(stored):
     assert (cut[:-4], whole) == ("5666e49789689c48/x<#", "35d81c16802e7947")
 
 
-def test_an_evolution_is_stored_and_found_by_its_name(stored, cli):
+def test_an_evolution_is_stored_and_found_by_its_name(stored, cli, monkeypatch):
     evolve = functools.partial(voxloom.shape.evolve, flow="offset", distance=0.01, rounds=1, steps=1, resolution=16)
     run = evolve(stored / "shape-1/hash", stored / "new", samples={"pool": 1024, "points": 256}).folder
+    task = find_recipe("shape-evolve").task
+    monkeypatch.setattr(task, "defaults", update(task.defaults, {"optimizer.lr": 0.5}))
+    assert evolve(stored / "shape-1/hash", run).finished
     text = (run / "config.yaml").read_text()
     assert "task: shape-evolve\n" in text
     (run / "config.yaml").write_text(text.replace("shape-evolve", "voxloom.shape.evolution:EvolveTask"))

@@ -26,7 +26,6 @@ from voxloom.engine.settings import TrainSettings
 from voxloom.engine.stopping import stop_requests
 from voxloom.engine.summary import Outcome, describe_model, write_report
 from voxloom.engine.task import Task
-from voxloom.engine.upgrades import upgrade_origin
 from voxloom.io.files import PathLike, existing_file
 from voxloom.io.hub import MODEL_NAME
 
@@ -58,7 +57,7 @@ def train(
         overwrite: If `out` holds a run that cannot be continued, or other files of a run's names, replace them.
         _origin: The line that `config.yaml` starts from. By default it is `task:` and the task's import path.
     """
-    origin = upgrade_origin(_origin or {"task": _import_path(task)})
+    origin = _origin or {"task": _import_path(task)}
     recipe = Recipe(task, settings, settings, origin, given=frozenset(flatten(to_plain(settings))))
     return train_recipe(recipe, out, resume=resume, exit_after=exit_after, dry_run=dry_run, overwrite=overwrite)
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from voxloom.config import require, update
+from voxloom.config import require
 from voxloom.engine.cursor import Cursor
 from voxloom.engine.settings import Cadence, OptimizerSettings, TrainSettings
 from voxloom.engine.summary import Outcome
@@ -259,9 +259,12 @@ def evolve(model: PathLike, out: PathLike, *, velocity: flows.UserVelocity | Non
         velocity: From (N, 3) float64 points, in the mesh's own units and position, and a time to (N, 3) velocities, or
             to (N,) outward speeds. A run knows it only by its name, so give a changed function a new `out`.
     """
-    from voxloom.engine.run import train
+    from voxloom.engine.recipe import Recipe
+    from voxloom.engine.run import train_recipe
 
     named = {} if velocity is None else {"velocity": getattr(velocity, "__name__", "a function")}
     changes = {"init": model if is_hub_address(model) else Path(model).resolve(), **named, **settings}
     task = functools.partial(EvolveTask, velocity=velocity)
-    return train(task, update(EvolveSettings(), changes), out, _origin={"task": "shape-evolve"})
+    defaults = EvolveTask.defaults
+    recipe = Recipe(task, defaults, defaults, {"task": "shape-evolve"}, given=frozenset({"velocity"}))
+    return train_recipe(recipe.changed(changes), out)
