@@ -30,11 +30,6 @@ def written(name, geometry):
         return Path(folder, name).read_bytes()
 
 
-def read_any_pose(path):
-    read_poses(path, SceneSettings(euler="xyz-degrees"))
-    read_pose(path)
-
-
 def read_colmap(path):
     """Its three files lie in one, between bars."""
     parts = [*path.read_bytes().split(b"|||", 2), b"", b""]
@@ -60,7 +55,7 @@ def targets():
     tables = [b"# Units: mm\nPoint;Northing;Easting;Z [ft]\nP1;2.000,25;1,5;-3\n", b"2\n1 2 3 4 5 6 7\n7 6 5 4 3 2 1\n"]
     tables += [b'lat,lon,alt,unit\ndeg,deg,m,-\n60.5,"1,000.5",3,"a\nb"\n', written("a.csv", plain)]
     poses = [b"[1 0 0 1,5; 0 1 0 2; 0 0 1 3]", b"image,qw,qx,qy,qz,x (mm),y,z\n0.jpg,0,1,0,0,1.5,2,3\n"]
-    poses += [b"# t x y z roll pitch yaw\n0 1 2 3 4 5 6\n", b"0 1 2 3 0 0 0 1\n", b'{"target_from_source": [1]}']
+    poses += [b"# t x y z roll pitch yaw\n0 1 2 3 4 5 6\n", b"0 1 2 3 0 0 0 1\n"]
     lenses = [b"[color]\nfx = 9\ncx = 6\ncy = 3\nwidth = 4\n[depth]\nK: [4 0 3\n0 4 2\n0 0 1]\nD: 0.1 0.2 0 0\n"]
     lenses += [b"cx,cy,fx,fy\n3,2,5,5\n"]
     model = b"7 RADIAL 64 48 50 32 24 0 0\n|||1 1 0 0 0 1 2 3 7 a.png\n1 2 -1\n|||1 1 2 3 0 0 0 0.5\n"
@@ -78,7 +73,8 @@ def targets():
         "las": Target("a.las", read_geometry, [written("a.las", noted)]),
         "ptx": Target("a.ptx", read_geometry, [ptx]),
         "table": Target("a.pts", read_geometry, tables),
-        "poses": Target("poses.txt", read_any_pose, poses),
+        "poses": Target("poses.txt", lambda path: read_poses(path, SceneSettings(euler="xyz-degrees")), poses),
+        "pose": Target("pose.txt", read_pose, [poses[0], b'{"target_from_source": %a}' % np.eye(4).tolist()]),
         "intrinsics": Target("K.txt", read_lenses, lenses),
         "colmap-text": Target("model.txt", read_colmap, [model]),
         "colmap-binary": Target("model.bin", read_colmap, [binary]),

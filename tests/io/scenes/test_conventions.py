@@ -191,3 +191,13 @@ def test_phone_captures(tmp_path):
         put(tmp_path / f"poly/keyframes/cameras/{2 * k}.json", json.dumps(lens | entries | {"width": 64, "height": 48}))
     assert_is_the_room(read_scene(tmp_path / "stray"))
     assert_is_the_room(read_scene(tmp_path / "poly"))
+
+
+def test_no_number_shifts_into_an_empty_cell_or_loses_its_sign(tmp_path):
+    header = "time,frame_id,x,y,z,qx,qy,qz,qw\n"
+    put(tmp_path / "poses.csv", f"{header}0.1,map,1,2,3,0,0,0,1\n0.2,map,1,,3,0,0,0,1\n")
+    first, second = read_poses(tmp_path / "poses.csv").matrices
+    assert first[:3, 3].tolist() == [1, 2, 3] and np.isnan(second[1, 3])
+    put(tmp_path / "poses.csv", f"{header}0.1,map,1,(2.5),3,0,0,0,1\n0.2,map,1,2,3,0,0,0,1\n")
+    with pytest.raises(InputError, match=r"Line 2 .*\(2\.5\)"):
+        read_poses(tmp_path / "poses.csv")

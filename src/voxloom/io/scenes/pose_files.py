@@ -82,12 +82,13 @@ def _find_columns(
         if len(settings.pose_columns) != width or (columns := _named_columns(list(settings.pose_columns))) is None:
             raise InputError(f"--pose-columns must name the {width} columns of numbers in {path}. {_NAME_THEM}")
         return columns, list(settings.pose_columns)
-    for cells, _ in reversed(table.headings):
+    for cells, is_comment in reversed(table.headings):
         if columns := _named_columns(cells):
             if len(cells) == width:
                 return columns, cells
             used = sorted([*columns.position, *columns.rotation])
-            if width - len(used) in (0, 1):  # A header with other words in it gives only the order.
+            # A comment with other words in it gives only the order, as does a header that leaves out the time.
+            if width - len(used) in (0, 1) and (is_comment or len(cells) < width):
                 place = {column: width - len(used) + index for index, column in enumerate(used)}
                 position, rotation = ([place[column] for column in each] for each in columns[:2])
                 aligned = [""] * (width - len(used)) + [cells[column] for column in used]

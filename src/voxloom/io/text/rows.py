@@ -8,11 +8,13 @@ from typing import NamedTuple
 from voxloom.errors import InputError
 from voxloom.io.images import IMAGE_SUFFIXES
 from voxloom.io.text.dialect import decimal_mark, find_separator, header_cells, split
-from voxloom.io.text.numbers import WINDOWS_NAN, excerpt, read_text, typed_number
+from voxloom.io.text.numbers import MISSING, WINDOWS_NAN, excerpt, read_text, typed_number
 
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|(VALUE|NUM|REF)!)", re.IGNORECASE)
 _COMMENT = re.compile(r"(#|(?<!\S)//|^\s*%).*")
-_BRACKETS = str.maketrans("[]()", "    ")
+_BRACKETS = re.compile(r"(\([\d.]*\d(?:,\d{3})*[.,]?\d*\))|[\[\]()]")
+"""Those around a lone number stay: accountants mean a minus by them, so it is refused."""
+_FEWEST_IN_A_POSE = 6
 
 
 class Heading(NamedTuple):
@@ -41,9 +43,11 @@ def read_rows(path: Path, text: str | None = None) -> Rows:
     """Rows of numbers, without titles, comments and brackets. `text` is the file's, or a part."""
     text = read_text(path) if text is None else text
     typed = _SPREADSHEET_ERROR.sub("nan", WINDOWS_NAN.sub("nan", text)).splitlines()
-    bare = [without_comment(line).translate(_BRACKETS) for line in typed]
+    bare = [_BRACKETS.sub(lambda found: found[1] or " ", without_comment(line)) for line in typed]
     separator = find_separator(bare[:300])
     table = [_cells(line, separator) for line in bare]
+    if separator is not None:
+        _align_with_header(table, typed, bare, separator)
     decimal = decimal_mark(path, table, 0, separator)
     rows = Rows()
     for number, (line, cells) in enumerate(zip(typed, table, strict=True), 1):
@@ -68,6 +72,23 @@ def read_rows(path: Path, text: str | None = None) -> Rows:
                 names.pop()
             rows.headings.append(Heading(names, is_comment=not cells))
     return rows
+
+
+def _align_with_header(table: list[list[str]], typed: list[str], bare: list[str], separator: str) -> None:
+    """Under a header, empty cells and columns of text keep their places, as NaN, so that no number shifts."""
+    counts = [sum(typed_number(cell) is not None for cell in cells) for cells in table]
+    start = next((index for index, count in enumerate(counts) if count >= _FEWEST_IN_A_POSE), 0)
+    headers = [header_cells(line.rstrip(f"{separator} "), separator) for line in typed[:start] if separator in line]
+    width = max(map(len, headers), default=0)
+    rows = {index: split(bare[index], separator) for index in range(start, len(table)) if table[index]}
+    if width < _FEWEST_IN_A_POSE or any(len(cells) < width or any(cells[width:]) for cells in rows.values()):
+        return
+    columns = zip(*(cells[:width] for cells in rows.values()), strict=True)
+    is_text = [all(typed_number(cell) is None and not _is_image(cell) for cell in column) for column in columns]
+    for index, cells in rows.items():
+        table[index] = [
+            "nan" if text or cell.lower() in MISSING else cell for cell, text in zip(cells, is_text, strict=False)
+        ]
 
 
 def without_comment(line: str) -> str:
