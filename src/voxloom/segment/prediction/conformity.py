@@ -13,7 +13,13 @@ from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
 from voxloom.io.fields import find_field
 from voxloom.ops.spatial import point_spacing, without_strays
-from voxloom.segment.prediction.suitability import check_airborne, check_not_degrees, check_upright, stature
+from voxloom.segment.prediction.suitability import (
+    check_airborne,
+    check_not_degrees,
+    check_upright,
+    is_unclassified_water,
+    stature,
+)
 from voxloom.segment.preprocessing import DISPENSABLE, GEOMETRIC, Preprocessing, position_feature
 from voxloom.segment.terrain import ground_spacing
 
