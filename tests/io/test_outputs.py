@@ -144,7 +144,7 @@ def test_a_full_disk_under_the_compressor_is_one_message(tmp_path):
 def test_running_out_of_memory_is_one_message(tmp_path, cli, monkeypatch):
     import torch
 
-    monkeypatch.setattr("voxloom.segment.prediction.segmenter.Segmenter.conform", lambda *_: torch.empty(2**58))
+    monkeypatch.setattr("voxloom.segment.prediction.segmenter.Segmenter.conform", lambda *_, **__: torch.empty(2**58))
     result = cli("segment", MODEL, write_yard(tmp_path / "a.ply"), "--out", tmp_path / "b.ply")
     assert result.code == 2 and "--tile-voxels" in result.err
 

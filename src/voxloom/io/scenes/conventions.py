@@ -89,9 +89,9 @@ def _check_depth_axis(
     probes: Sequence[Probe], points: list[np.ndarray], assumed: Conventions, name: str
 ) -> Conventions:
     """Renderers may store each ray's length. Near views then still agree roughly, so the finest errors are compared."""
-    along_rays = replace(assumed, depth_along="ray")
-    errors = [np.concatenate(list(_errors(probes, points, each, order=1))) for each in (assumed, along_rays)]
-    if min(map(len, errors)) < _SAMPLES:
+    along_rays, few = replace(assumed, depth_along="ray"), [each[: _SAMPLES // 3] for each in points]
+    errors = [np.concatenate(list(_errors(probes, few, each, order=1))) for each in (assumed, along_rays)]
+    if min(map(len, errors)) < _SAMPLES // 2:
         return assumed
     as_assumed, as_rays = (np.quantile(np.abs(each), 1 / 3) for each in errors)
     if as_assumed < _FINEST_ERROR or as_rays > min(as_assumed / 3, _TOLERANCE / 4):
