@@ -16,7 +16,8 @@ from harness import DATA, hardware, report
 
 from voxloom.config import update
 from voxloom.engine.metrics_logger import read_records
-from voxloom.engine.run import train
+from voxloom.engine.recipe import Recipe
+from voxloom.engine.run import train_recipe
 from voxloom.engine.settings import Cadence
 from voxloom.generate.presets import PRESETS
 from voxloom.models import evaluate
@@ -66,7 +67,7 @@ def measure(stage: str, out: Path, steps: int | None, tiny: bool = False) -> tup
     settings, origin = replace(settings, data=data, steps=steps or settings.steps), {"preset": preset}
     run, idle = out / stage, out / f"{stage}-untrained"
     fresh, wall, cpu = not run.exists(), time.perf_counter(), time.process_time()
-    if not train(task, settings, run, _origin=origin).finished:
+    if not train_recipe(Recipe.fixed(task, settings, origin), run).finished:
         raise SystemExit(75)
     wall, cpu = (time.perf_counter() - wall) / 60, (time.process_time() - cpu) / 60
     print(f"{stage}: {preset}, {settings.steps} steps; see the grids in {run / 'previews'}")
@@ -74,7 +75,7 @@ def measure(stage: str, out: Path, steps: int | None, tiny: bool = False) -> tup
         report("  CPU minutes", cpu, 60, at_most=True, note=f"{wall:.1f} by the clock")
     frozen = replace(settings.optimizer, lr=1e-30)
     once = replace(settings, steps=1, optimizer=frozen, validation_samples=2, every=Cadence(preview=1))
-    train(task, once, idle, _origin=origin)
+    train_recipe(Recipe.fixed(task, once, origin), idle)
     scoring = SCORING | ({"samples": 8} if tiny else {})
     trained, untrained = (evaluate(folder, data, scoring)["metrics"] for folder in (run, idle))
     last = [record for record in read_records(run) if record["phase"] == "validation"][-1]  # It chose nothing.

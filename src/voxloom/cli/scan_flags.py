@@ -36,7 +36,7 @@ def _metres_per_unit(text: str) -> float | tuple[float, ...]:
 
 def open_segmenter(arguments: argparse.Namespace) -> Any:
     """The model that the command names, told what those flags say; None if it names none."""
-    from voxloom.config import require
+    from voxloom.config import require, to_plain, update
     from voxloom.models import SEGMENTERS, open_model
     from voxloom.segment.prediction.conformity import Stated
 
@@ -45,7 +45,5 @@ def open_segmenter(arguments: argparse.Namespace) -> Any:
         require(not stated, "--metres-per-unit, --up and --scanner are for a segmentation model. Add --model MODEL.")
         return None
     model = open_model(arguments.model, *SEGMENTERS, device=getattr(arguments, "device", None))[0]
-    model.stated = Stated(
-        **{name: tuple(value) if isinstance(value, list) else value for name, value in stated.items()}
-    )
+    model.stated = update(Stated(), to_plain(stated))
     return model

@@ -31,6 +31,11 @@ class Recipe:
     given: frozenset[str] = frozenset()
     """The dotted names of the settings that the user has set."""
 
+    @staticmethod
+    def fixed(task: Any, settings: TrainSettings, origin: Mapping[str, str]) -> "Recipe":
+        """One in which every setting counts as given."""
+        return Recipe(task, settings, settings, origin, given=frozenset(flatten(to_plain(settings))))
+
     def changed(self, changes: Mapping[Any, Any], folder: Path = Path()) -> "Recipe":
         """With other settings. Paths that exist relative to `folder`, or to the working folder, become absolute."""
         if "steps" in changes and "epochs" not in changes:

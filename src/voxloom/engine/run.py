@@ -3,7 +3,7 @@
 import logging
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from voxloom.config import flatten, to_plain
+from voxloom.config import to_plain
 from voxloom.engine.devices import launch
 from voxloom.engine.folder import OtherRunError, clear_run, locked, mark_as_run, own_file, refuse_foreign_files
 from voxloom.engine.guest import borrowed_process
@@ -41,7 +41,6 @@ def train(
     exit_after: float | None = None,
     dry_run: bool = False,
     overwrite: bool = False,
-    _origin: Mapping[str, str] | None = None,
 ) -> Outcome:
     """Train a task in a run folder, or continue the run that is there.
 
@@ -55,10 +54,8 @@ def train(
         exit_after: Seconds after which to save and return early. SIGTERM, SIGUSR1 and SIGINT do the same.
         dry_run: Do one step and one validation in a temporary folder, and leave `out` alone.
         overwrite: If `out` holds a run that cannot be continued, or other files of a run's names, replace them.
-        _origin: The line that `config.yaml` starts from. By default it is `task:` and the task's import path.
     """
-    origin = _origin or {"task": _import_path(task)}
-    recipe = Recipe(task, settings, settings, origin, given=frozenset(flatten(to_plain(settings))))
+    recipe = Recipe.fixed(task, settings, {"task": _import_path(task)})
     return train_recipe(recipe, out, resume=resume, exit_after=exit_after, dry_run=dry_run, overwrite=overwrite)
 
 

@@ -10,7 +10,8 @@ from torch import Tensor
 from voxloom.config import update
 from voxloom.datasets.simulated import mannequins
 from voxloom.engine.model_file import open_as
-from voxloom.engine.run import train
+from voxloom.engine.recipe import Recipe
+from voxloom.engine.run import train_recipe
 from voxloom.generate import animations
 from voxloom.generate.layout.network import to_labels
 from voxloom.generate.layout.rendering import Figures
@@ -42,7 +43,7 @@ def demo(
         task, settings = PRESETS[f"sgan-{stage}-small"]
         brief = {"data": f"simulated:{people}", "steps": steps, "validation_samples": min(48, people), **_BRIEF}
         settings = update(settings, brief | ({"backbone_weights": "none"} if stage == "texture" else {}))
-        outcome = train(task, settings, out / stage, _origin={"preset": f"sgan-{stage}-small"})
+        outcome = train_recipe(Recipe.fixed(task, settings, {"preset": f"sgan-{stage}-small"}), out / stage)
         if not outcome.finished:
             return None
         metrics |= outcome.metrics

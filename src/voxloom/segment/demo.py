@@ -10,7 +10,8 @@ from voxloom.datasets.labelled import Scan
 from voxloom.datasets.simulated.streets import UNSEEN_SEED, street_scan
 from voxloom.engine.cursor import Cursor
 from voxloom.engine.model_file import open_as
-from voxloom.engine.run import train
+from voxloom.engine.recipe import Recipe
+from voxloom.engine.run import train_recipe
 from voxloom.engine.settings import Cadence
 from voxloom.io.points import write_points
 from voxloom.metrics.confusion import class_metrics
@@ -29,7 +30,7 @@ def train_on_streets(run: Path, steps: int) -> Segmenter | None:
     task, settings = PRESETS["minkunet-small"]
     every = Cadence(validate=100, preview=100)
     settings = replace(settings, data="simulated:48", steps=steps, batch_size=2, crop=8000, every=every)
-    finished = train(task, settings, run, _origin={"preset": "minkunet-small"}).finished
+    finished = train_recipe(Recipe.fixed(task, settings, {"preset": "minkunet-small"}), run).finished
     return open_as(run, restore)[0] if finished else None
 
 

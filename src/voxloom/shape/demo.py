@@ -6,7 +6,8 @@ from typing import Any
 
 from voxloom.datasets.simulated.shapes import knot
 from voxloom.engine.model_file import open_as
-from voxloom.engine.run import train
+from voxloom.engine.recipe import Recipe
+from voxloom.engine.run import train_recipe
 from voxloom.io.meshes import write_mesh
 from voxloom.report.page import write_page
 from voxloom.report.sections import Picture, Scene, Table, Text, mesh_layer
@@ -22,7 +23,7 @@ OUTPUTS = r"run/(knot|fitted)\.ply"
 def demo(out: Path, steps: int = 800, size: int = 320) -> dict[str, Any] | None:
     task, settings = PRESETS["sdf-small"]
     settings = replace(settings, data="simulated", steps=steps, samples=replace(settings.samples, pool=2048 * steps))
-    if not train(task, settings, out / "run", _origin={"preset": "sdf-small"}).finished:
+    if not train_recipe(Recipe.fixed(task, settings, {"preset": "sdf-small"}), out / "run").finished:
         return None
     field, card = open_as(out / "run", restore)
     scoring = EvaluateSettings(points=size**2, derivative_points=4096)

@@ -130,8 +130,8 @@ def _overlapping_pairs(tiles: Sequence[Tile], by: float = 1.0) -> list[tuple[int
 
 def _show_one_place(a: Tile, b: Tile) -> bool:
     """Whether they cover the same ground with different points, in the cell where they have most in common."""
-    keys = [tile.cells.astype(np.int64) @ [1 << 32, 1] for tile in (a, b)]
-    _, in_a, in_b = np.intersect1d(*keys, return_indices=True)
+    keys_a, keys_b = (tile.cells.astype(np.int64) @ [1 << 32, 1] for tile in (a, b))
+    _, in_a, in_b = np.intersect1d(keys_a, keys_b, return_indices=True)
     if not len(in_a):
         return False
     cell = a.cells[in_a[np.minimum(a.counts[in_a], b.counts[in_b]).argmax()]]

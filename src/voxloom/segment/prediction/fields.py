@@ -7,6 +7,7 @@ import numpy as np
 
 from voxloom.datasets.labelled import IGNORED, Classes
 from voxloom.geometry.cloud import PointCloud
+from voxloom.geometry.metadata import Metadata
 from voxloom.io import predictions
 from voxloom.io.fields import ASPRS, ORIGINAL_CLASSES, field_named
 from voxloom.io.predictions import CLASSIFICATION, CORRECTED, PREDICTION, PREDICTION_ID, UNCLASSIFIED, numbers
@@ -49,7 +50,7 @@ def with_prediction(
     fields[PREDICTION] = labels
     if classes.ids != tuple(range(len(classes))):
         fields[PREDICTION_ID] = ids.astype(np.int32)
-    notes = {
+    notes: Metadata = {
         "legend": classes.legend,
         "provenance": predictions.provenance_of(model.checksum, labels, ids, classes.ids),
     }

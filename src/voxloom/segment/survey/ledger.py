@@ -38,7 +38,7 @@ class Outcome:
 
     @staticmethod
     def of(found: Found, counts: Mapping[int, int], warnings: Sequence[str]) -> "Outcome":
-        labelled = max(1, np.count_nonzero(found.labels >= 0))
+        labelled = int(np.count_nonzero(found.labels >= 0)) or 1
         unsure = np.count_nonzero((found.chances < _UNSURE) & (found.labels >= 0)) / labelled
         return Outcome(
             dict(counts), float(found.chances.sum(dtype=float) / labelled), float(unsure), list(dict.fromkeys(warnings))

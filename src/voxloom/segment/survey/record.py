@@ -48,9 +48,9 @@ def status(outcome: Outcome | None) -> str:
 def write_record(folder: Path, items: Sequence[Item], names: Mapping[int, str]) -> None:
     page, table = record_files(folder)
     header = ["number", "file", "status", "points", "confidence", "unsure", *names.values(), "warnings"]
-    rows = [[number, *_row(item, names)] for number, item in enumerate(items, 1)]
+    rows: list[list[Any]] = [[number, *_row(item, names)] for number, item in enumerate(items, 1)]
     text = io.StringIO()
-    csv.writer(text).writerows([[_inert(cell) for cell in row] for row in (header, *rows)])
+    csv.writer(text).writerows([[_inert(cell) for cell in row] for row in [header, *rows]])
     write_atomically(table, text.getvalue().encode(errors="replace"))
     counts = Counter(status(item.outcome) for item in items)
     summary = (
