@@ -17,7 +17,7 @@ from scipy.spatial.transform import Rotation
 import voxloom
 from voxloom.datasets.simulated.lidar import Lidar
 from voxloom.datasets.simulated.street_pairs import street_pair
-from voxloom.geometry.rigid import move
+from voxloom.geometry.poses import move
 from voxloom.io.text.poses import read_lidar_poses, read_pair_log, read_pose
 
 SEQUENCES = DATA / "semantickitti" / "sequences"

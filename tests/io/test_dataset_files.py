@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
-from voxloom import InputError
+from tests.io.clouds import cube
+from voxloom import InputError, write_mesh
 from voxloom.datasets.people.dataset import PeopleSettings, open_people
 from voxloom.datasets.rgbd import scannet
+from voxloom.datasets.rgbd.captures import open_captures
 from voxloom.datasets.segmentation.nuscenes import find_tables
 from voxloom.io.images import write_image
 
@@ -20,6 +22,10 @@ def test_the_whole_version_of_nuscenes_is_used(tmp_path):
 def test_scannets_test_scenes_have_a_folder_of_their_own(tmp_path):
     (tmp_path / "scans_test/scene0707_00").mkdir(parents=True)
     assert scannet.split(tmp_path, "test") == [tmp_path / "scans_test/scene0707_00"]
+    write_mesh(tmp_path / "scans_test/scene0707_00/scene0707_00_vh_clean_2.ply", cube())
+    for data in (tmp_path, tmp_path / "scans_test"):
+        (capture,) = open_captures(str(data)).test
+        assert len(capture.reference().faces) == 12
 
 
 def test_a_photograph_may_be_larger_than_its_label_map(tmp_path):

@@ -9,7 +9,7 @@ from tests.mapping.fixtures import DRIVE, assert_near, clouds, true_poses
 from tests.yards import yard
 from voxloom import PointCloud, write_points
 from voxloom.datasets.simulated.lidar import Lidar
-from voxloom.geometry.rigid import move
+from voxloom.geometry.poses import move
 from voxloom.mapping import build_map
 from voxloom.mapping.deskewing import needs_deskewing
 from voxloom.mapping.scans import Scans

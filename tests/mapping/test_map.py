@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 import voxloom
 from tests.mapping.fixtures import assert_near, clouds, true_poses
 from voxloom.datasets.simulated.streets import CLASSES, ROAD
-from voxloom.geometry.rigid import move
+from voxloom.geometry.poses import move
 from voxloom.mapping import build_map
 from voxloom.mapping.demo import demo, label_scores
 from voxloom.mapping.scans import Scans

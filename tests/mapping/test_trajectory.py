@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 from tests.mapping.fixtures import DRIVE, LAP, assert_near, clouds, true_poses
 from voxloom import NoResultError, PointCloud
 from voxloom.datasets.simulated.lidar import Lidar, Solid
-from voxloom.geometry.rigid import move
+from voxloom.geometry.poses import move
 from voxloom.io.text.poses import read_lidar_poses
 from voxloom.mapping import build_map
 from voxloom.mapping.demo import trajectory_error

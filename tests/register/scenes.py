@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from voxloom.datasets.simulated.lidar import Lidar, Solid
 from voxloom.datasets.simulated.street_pairs import street_pair
-from voxloom.geometry.rigid import move
+from voxloom.geometry.poses import move
 
 
 def random_pose(seed, reach=10.0):

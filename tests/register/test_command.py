@@ -10,7 +10,7 @@ import voxloom
 from tests.register.scenes import assert_near, displaced, pebble, street
 from tests.segment.fixtures import TINY
 from voxloom import Mesh, PointCloud
-from voxloom.geometry.rigid import move
+from voxloom.geometry.poses import move
 from voxloom.io.text.poses import read_pose
 
 UTM = np.array([386341.853, 5819822.652, 34.5])

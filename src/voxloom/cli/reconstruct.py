@@ -5,7 +5,8 @@ from pathlib import Path
 
 from voxloom.cli.flags import MODEL_HELP, add_overwrite_flag, given
 
-_SCENE_FLAGS = ("intrinsics", "depth_intrinsics", "distortion", "depth_scale", "axes", "poses", "up")
+_SCENE_FLAGS: tuple[str, ...] = ("intrinsics", "depth_intrinsics", "distortion", "depth_scale", "axes", "poses", "up")
+_SCENE_FLAGS += ("pose_columns", "euler", "depth_along")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +25,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     scene.add_argument("--depth-scale", type=float, metavar="UNITS", help="in a metre, such as 1000")
     scene.add_argument("--axes", choices=("opencv", "opengl"), help="of the cameras")
     scene.add_argument("--poses", choices=("camera-to-world", "world-to-camera"))
+    scene.add_argument(
+        "--pose-columns", type=lambda text: text.split(","), metavar="NAMES", help="as in time,x,y,z,qw,qx,qy,qz"
+    )
+    scene.add_argument("--euler", metavar="ORDER-UNIT", help="of three angles, as in xyz-degrees or ZYX-radians")
+    scene.add_argument("--depth-along", choices=("z", "ray"), help="the camera's axis, or each pixel's ray")
     scene.add_argument("--up", metavar="AXIS", help="such as z, or --up=-y")
     scene.add_argument("--metres-per-unit", type=float, metavar="METRES", help="of the poses, for Atlas")
     tuning = parser.add_argument_group("tuning")

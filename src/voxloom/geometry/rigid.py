@@ -4,8 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from voxloom.geometry.poses import move, pose_of, upright  # noqa: F401
-
 
 def transform_points(a_from_b: Tensor, xyz: Tensor) -> Tensor:
     """(..., N, 3) points of frame b in frame a, in the points' own type."""

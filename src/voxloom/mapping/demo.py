@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from voxloom.datasets.simulated.drive import Drive, Sweep
-from voxloom.geometry.rigid import move
+from voxloom.geometry.poses import move
 from voxloom.io.points import write_points
 from voxloom.mapping.files import CLOUD, POSES, write_map
 from voxloom.mapping.page import map_sections

@@ -10,7 +10,7 @@ import numpy as np
 
 from voxloom.errors import InputError
 from voxloom.geometry.arrays import spread
-from voxloom.geometry.rigid import move
+from voxloom.geometry.poses import move
 from voxloom.mapping.preprocessing import prepare_scan
 from voxloom.mapping.scans import InputScan, Scans
 from voxloom.register.classical.alignment import align

@@ -9,7 +9,7 @@ import numpy as np
 
 from voxloom.errors import InputError, NoResultError
 from voxloom.geometry.cloud import PointCloud
-from voxloom.geometry.rigid import move
+from voxloom.geometry.poses import move
 from voxloom.io.fields import find_field, find_label_field, is_asprs
 from voxloom.io.predictions import CLASSIFICATION, true_classes
 from voxloom.mapping.dynamic_removal import PlacedScan, with_motion

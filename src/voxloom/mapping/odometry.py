@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from voxloom.geometry.cloud import PointCloud
-from voxloom.geometry.rigid import move
+from voxloom.geometry.poses import move
 from voxloom.io.text.poses import as_pose
 from voxloom.mapping.preprocessing import PreparedScan, prepare_scan
 from voxloom.ops.spatial import Tree, VoxelTable, add_rows

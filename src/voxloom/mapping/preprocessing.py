@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from voxloom.geometry.arrays import spread
-from voxloom.geometry.rigid import move
+from voxloom.geometry.poses import move
 from voxloom.ops.spatial import Tree
 from voxloom.register.classical.surface import Extent, Surface, downsample, planes_at
 from voxloom.register.classical.visibility import CAUTIOUS, RangeImage, mutual_violation, range_image

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voxloom.geometry.rigid import move
+from voxloom.geometry.poses import move
 from voxloom.mapping.preprocessing import PreparedScan
 from voxloom.register.classical.surface import Surface
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from voxloom.errors import InputError
-from voxloom.geometry.rigid import move
+from voxloom.geometry.poses import move
 from voxloom.mapping.front_end import FrontEnd
 from voxloom.mapping.loop_closure import LoopCloser
 from voxloom.mapping.pose_graph import chained_poses, components, optimise

@@ -9,7 +9,8 @@ import torch
 from voxloom.datasets.simulated.street_pairs import street_pair
 from voxloom.datasets.simulated.streets import UNSEEN_SEED, street_scan
 from voxloom.geometry.cloud import PointCloud
-from voxloom.geometry.rigid import from_rotation_translation, invert, move, pose_errors, rotation_from_axis_angle
+from voxloom.geometry.poses import move
+from voxloom.geometry.rigid import from_rotation_translation, invert, pose_errors, rotation_from_axis_angle
 from voxloom.io.points import write_geometry
 from voxloom.register.classical.alignment import align
 from voxloom.register.files import aligned, result_sections

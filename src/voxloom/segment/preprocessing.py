@@ -21,8 +21,6 @@ GEOMETRIC = ("xyz", "z", "range", "height", TERRAIN)
 DISPENSABLE = (ECHOES, RELATIVE_INTENSITY)
 """Features that training sometimes blanks, so that a file may lack them."""
 _WIDTHS = {"xyz": 3, "colors": 3, TERRAIN: terrain.CHANNELS, ECHOES: 2}
-_SURVEY_AREA, _SURVEY_VOXEL = 600.0, 0.1
-"""The fewest square metres, and the finest voxels in metres, of clouds in which the terrain is looked for."""
 _COARSEST = 3.0
 """A sparse survey has voxels of up to this many times the usual size."""
 _GROUND_CELL = 32
@@ -184,7 +182,7 @@ def height_above_ground(xyz: np.ndarray, cell: float) -> np.ndarray:
     return heights
 
 
-def choose_features(clouds: Sequence[PointCloud], sensor_frame: bool, voxel_size: float) -> tuple[str, ...]:
+def choose_features(clouds: Sequence[PointCloud], sensor_frame: bool, surveys: bool = False) -> tuple[str, ...]:
     """Heights, the position relative to the scanner where that is known, and what all the clouds have and vary in."""
     found = {name: [find_field(cloud, name) for cloud in clouds] for name in _OPTIONAL}
     useful = [
@@ -193,16 +191,10 @@ def choose_features(clouds: Sequence[PointCloud], sensor_frame: bool, voxel_size
         if all(each is not None for each in fields)
         and any(each is not None and (each != each[:1]).any() for each in fields)
     ]
-    if sensor_frame or voxel_size < _SURVEY_VOXEL or np.median([_land_area(cloud) for cloud in clouds]) < _SURVEY_AREA:
+    if not surveys:
         return ("height", *(("z", "range") if sensor_frame else ()), *useful)
     travelling = {"intensity": RELATIVE_INTENSITY, "colors": "colors", "number_of_returns": ECHOES}
     return (TERRAIN, *(travelling[name] for name in useful if name in travelling))
-
-
-def _land_area(cloud: PointCloud) -> float:
-    """The square metres that a cloud covers, seen from above."""
-    xy = cloud.valid_metres()[:: len(cloud) // _SIZED_POINTS + 1, :2]
-    return 9.0 * len(np.unique(np.floor(xy / 3) @ [2**26, 1]))
 
 
 def choose_voxel_size(clouds: Sequence[PointCloud]) -> float:

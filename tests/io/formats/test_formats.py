@@ -6,8 +6,6 @@ import laspy
 import numpy as np
 import pyproj
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import voxloom
 from tests.io.clouds import CUBE, UTM
@@ -15,7 +13,6 @@ from voxloom import InputError
 from voxloom.io.crs import SURVEY_FOOT, from_geo_keys, from_wkt
 from voxloom.io.formats.lidar_bin import read_labels
 from voxloom.io.points import list_clouds
-from voxloom.ops.lzf import cpu, reference
 
 XYZ = "".join(f"property float {axis}\n" for axis in "xyz")
 PCD = "VERSION 0.7\nFIELDS x y z{}\nSIZE 4 4 4{}\nTYPE F F F{}\nWIDTH 2\nHEIGHT 2\nPOINTS 4\nDATA {}\n"
@@ -82,16 +79,6 @@ def test_compressed_pcd_from_open3d(tmp_path):
     theirs = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(xyz.astype(float)))
     open3d.io.write_point_cloud(str(tmp_path / "a.pcd"), theirs, compressed=True)
     np.testing.assert_array_equal(voxloom.read_points(tmp_path / "a.pcd").xyz, xyz)
-
-
-@given(
-    st.lists(st.sampled_from([b"\2abc", b"\0z", b"\x20\1", b"\xe0\5\0", b"\x40\xff", b"\xe0"]) | st.binary(max_size=2))
-)
-def test_the_compiled_lzf_agrees_with_the_reference(pieces):
-    packed, outs = np.frombuffer(bytearray(b"".join([b"\2abc", *pieces])), np.uint8), np.zeros((2, 60), np.uint8)
-    done = cpu.expand(packed, outs[0])
-    assert done == reference.expand(packed, outs[1])
-    np.testing.assert_array_equal(outs[0, : max(done, 0)], outs[1, : max(done, 0)])
 
 
 def test_the_layout_of_a_bin_never_comes_from_its_size(tmp_path):

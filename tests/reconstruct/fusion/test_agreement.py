@@ -12,7 +12,7 @@ from voxloom import Camera, Frame, NoResultError, read_scene
 from voxloom.datasets.rgbd.captures import capture_of
 from voxloom.datasets.simulated.rooms import Room
 from voxloom.geometry.camera import pinhole
-from voxloom.geometry.rigid import pose_of
+from voxloom.geometry.poses import pose_of
 from voxloom.io.images import write_image
 from voxloom.reconstruct import fuse
 from voxloom.reconstruct.fusion.consistency import consistent_frames

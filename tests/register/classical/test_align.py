@@ -18,7 +18,7 @@ from tests.register.scenes import (
     swept_corridor,
 )
 from voxloom import InputError, Mesh, PointCloud
-from voxloom.geometry.rigid import move
+from voxloom.geometry.poses import move
 from voxloom.io.text.poses import read_lidar_poses, read_pair_log, read_pose
 from voxloom.register import align
 from voxloom.register.classes import movable_classes, without

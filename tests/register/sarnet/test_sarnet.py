@@ -19,7 +19,7 @@ from voxloom.datasets.simulated.lidar import Lidar
 from voxloom.datasets.simulated.street_pairs import street_pair
 from voxloom.datasets.simulated.streets import CLASSES
 from voxloom.engine.metrics_logger import read_records
-from voxloom.geometry.rigid import move
+from voxloom.geometry.poses import move
 from voxloom.io.text.poses import write_kitti_poses
 from voxloom.register.sarnet import losses
 from voxloom.register.sarnet.evaluation import summarise

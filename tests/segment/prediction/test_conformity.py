@@ -17,7 +17,7 @@ SWEEP_MODEL = Path(__file__).parents[2] / "stored" / "segment-1"
 def model(tmp_path, cli):
     assert train(cli, write_yard(tmp_path / "a.ply"), tmp_path / "run", "--optimizer.lr", 0.03, steps=12).code == 0
     model = voxloom.load(tmp_path / "run")
-    assert len(model.predict(yard(1)).unique()) == 2
+    assert len(np.unique(model.predict(yard(1)))) == 2
     return model
 
 

@@ -34,8 +34,8 @@ def test_tiles_agree_with_one_pass(street_model):
     cloud = voxloom.PointCloud(xyz, fields={"intensity": np.concatenate([s.fields["intensity"] for s in scans])})
     whole, sizes = model.predict(cloud), []
     model.network.register_forward_hook(lambda _, inputs, __: sizes.append(len(inputs[0])))
-    assert (model.predict(cloud, tile_voxels=1000) == whole).float().mean() > 0.99
-    assert len(sizes) > 4 and len(whole.unique()) > 2
+    assert (model.predict(cloud, tile_voxels=1000) == whole).mean() > 0.99
+    assert len(sizes) > 4 and len(np.unique(whole)) > 2
 
 
 def test_features_are_in_metres_whatever_the_units():

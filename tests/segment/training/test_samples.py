@@ -38,7 +38,7 @@ def marked_sampler(labelled, patch_sizes):
 
     def read(seed):
         scan = small_scan(seed)
-        given = np.floor(scan.cloud.xyz[:, 0].numpy()) % labelled == 0
+        given = np.floor(scan.cloud.xyz[:, 0]) % labelled == 0
         return LabelledCloud(scan.cloud.with_fields(mark=scan.labels.astype(float)), np.where(given, scan.labels, -1))
 
     scans = [Scan(str(seed), lambda seed=seed: read(seed)) for seed in range(2)]

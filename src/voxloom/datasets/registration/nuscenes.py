@@ -21,7 +21,7 @@ from voxloom.datasets.registration.places import (
 from voxloom.datasets.segmentation import nuscenes
 from voxloom.datasets.segmentation.nuscenes import table_rows
 from voxloom.errors import InputError
-from voxloom.geometry.rigid import pose_of
+from voxloom.geometry.poses import pose_of
 from voxloom.io.text.json_file import read_json
 
 # Each class's values in the label files, and whether it can move. Noise and other static things are unlabelled.

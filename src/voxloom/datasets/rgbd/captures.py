@@ -77,11 +77,13 @@ def open_captures(data: str) -> CaptureData:
     if (count := simulated_count(data, _SIMULATED_ROOMS)) is not None:
         return _simulated(count)
     root = Path(data)
-    if root.name == "scans" and scannet.is_scannet(root.parent):
+    if root.name in ("scans", "scans_test") and scannet.is_scannet(root.parent):
         root = root.parent
     if scannet.is_scannet(root):
-        train, validation = ([_scannet(folder) for folder in scannet.split(root, name)] for name in ("train", "val"))
-        return CaptureData("ScanNet", scannet.CLASSES, train, validation, validation)
+        train, validation, test = (list(map(_scannet, scannet.split(root, name))) for name in ("train", "val", "test"))
+        # Only the validation scenes have labels, so they are scored unless the test scenes are named or alone.
+        test = test if Path(data).name == "scans_test" or not validation else validation
+        return CaptureData("ScanNet", scannet.CLASSES, train, validation, test)
     groups = _splits(root)
     train, validation, test = ([capture_of(scene) for scene in scenes] for scenes in groups)
     classes = _own_classes(root, [scene for scenes in groups for scene in scenes])

@@ -25,7 +25,8 @@ _TABLE = "scannetv2-labels.combined.tsv"
 
 
 def is_scannet(root: Path) -> bool:
-    return (root / "scans").is_dir() and any(listed(root, name) is not None for name in ("train", "val", "test"))
+    is_listed = any(listed(root, name) is not None for name in ("train", "val", "test"))
+    return is_listed if (root / "scans").is_dir() else (root / "scans_test").is_dir()
 
 
 def listed(root: Path, name: str) -> list[str] | None:

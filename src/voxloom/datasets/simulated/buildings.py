@@ -96,7 +96,7 @@ def building(rng: np.random.Generator, kind: str, centre: np.ndarray, heading: f
         return [*sides, *ends[: rng.integers(1, 3)]]
     parts = [
         main,
-        *_rooftop(rng, main, rng.integers(0, 14 if kind == "hall" else 4), 2.5 if kind in ("hall", "tower") else 0.9),
+        *_rooftop(rng, main, int(rng.integers(14 if kind == "hall" else 4)), 2.5 if kind in ("hall", "tower") else 0.9),
     ]
     for _ in range(rng.integers(0, 3) * (kind != "shed")):  # Wings, garages and porches.
         offset = rng.uniform(-1, 1, 2) * main.half_size

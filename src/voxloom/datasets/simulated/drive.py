@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from voxloom.datasets.labelled import LabelledCloud
 from voxloom.datasets.simulated.lidar import Lidar, Solid
 from voxloom.datasets.simulated.streets import CLASSES, ROAD, UNSEEN_SEED, car, mirrored, street_side
-from voxloom.geometry.rigid import pose_of
+from voxloom.geometry.poses import pose_of
 
 _KERB, _LANE, _BEND = 6.5, 1.9, 7.0
 _ONCOMING = 4

@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from voxloom.datasets.labelled import Classes, LabelledCloud, Scan, SegmentationData
 from voxloom.datasets.segmentation import semantickitti
 from voxloom.datasets.simulated.lidar import Lidar, Solid
-from voxloom.geometry.rigid import pose_of
+from voxloom.geometry.poses import pose_of
 
 _NAMES = ("car", "person", "road", "sidewalk", "building", "fence", "vegetation", "trunk", "terrain", "pole")
 _ROWS = [semantickitti.CLASSES.names.index(name) for name in _NAMES]

@@ -17,7 +17,8 @@ from voxloom.geometry.camera import Camera
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.grid import Grid
 from voxloom.geometry.mesh import Mesh
-from voxloom.geometry.rigid import invert, move, transform_points
+from voxloom.geometry.poses import move
+from voxloom.geometry.rigid import invert, transform_points
 from voxloom.io.limits import check_limit
 from voxloom.io.scenes.scene import Scene
 from voxloom.reconstruct.atlas.network import MULTIPLE, Atlas, NetworkSettings

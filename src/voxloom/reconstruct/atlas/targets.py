@@ -19,7 +19,7 @@ from voxloom.geometry.arrays import spread
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.grid import Grid
 from voxloom.geometry.mesh import Mesh
-from voxloom.geometry.rigid import move
+from voxloom.geometry.poses import move
 from voxloom.io.files import atomic_path
 from voxloom.io.limits import check_limit
 from voxloom.io.scenes.scene import Scene

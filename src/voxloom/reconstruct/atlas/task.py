@@ -22,7 +22,8 @@ from voxloom.engine.task import Loss, Objective, Samples, Task
 from voxloom.geometry.arrays import spread
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.mesh import Mesh
-from voxloom.geometry.rigid import invert, move
+from voxloom.geometry.poses import move
+from voxloom.geometry.rigid import invert
 from voxloom.io.limits import available_memory
 from voxloom.reconstruct.atlas import losses
 from voxloom.reconstruct.atlas.encoder import STRIDE, texture

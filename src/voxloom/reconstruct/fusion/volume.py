@@ -14,7 +14,7 @@ from voxloom.geometry.arrays import spread
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.grid import Grid, round_size
 from voxloom.geometry.mesh import Mesh
-from voxloom.geometry.rigid import pose_of
+from voxloom.geometry.poses import pose_of
 from voxloom.io.scenes.scene import Scene
 from voxloom.ops.isosurface import BlockSurface, mesh_blocks
 from voxloom.ops.runtime import prefetch

@@ -12,7 +12,8 @@ from torch.nn import functional
 from voxloom.errors import InputError
 from voxloom.geometry.camera import Camera, up_direction
 from voxloom.geometry.frame import Frame
-from voxloom.geometry.rigid import from_rotation_translation, upright
+from voxloom.geometry.poses import upright
+from voxloom.geometry.rigid import from_rotation_translation
 from voxloom.io.scenes.scene import Scene
 
 _BEST_ANGLE = np.radians(7.0)

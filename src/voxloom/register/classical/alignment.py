@@ -11,7 +11,7 @@ from voxloom.errors import NoResultError
 from voxloom.geometry.arrays import as_array
 from voxloom.geometry.cloud import PointCloud, as_cloud
 from voxloom.geometry.mesh import Mesh
-from voxloom.geometry.rigid import move, pose_of
+from voxloom.geometry.poses import move, pose_of
 from voxloom.geometry.sampling import sample_surface
 from voxloom.io.text.poses import as_pose
 from voxloom.register.classical import reasons

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from scipy import fft, ndimage
 
-from voxloom.geometry.rigid import pose_of, upright
+from voxloom.geometry.poses import pose_of, upright
 from voxloom.register.classical.surface import Surface, thinned
 
 _CELL = 1.7

@@ -3,7 +3,8 @@
 import numpy as np
 import torch
 
-from voxloom.geometry.rigid import fit_rigid, move
+from voxloom.geometry.poses import move
+from voxloom.geometry.rigid import fit_rigid
 from voxloom.ops.matching import consistent_groups, shape_histograms
 from voxloom.register.classical.surface import Surface
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from voxloom.geometry.rigid import move
+from voxloom.geometry.poses import move
 from voxloom.ops.spatial import Tree, gicp_equations
 from voxloom.register.classical.surface import Surface, downsample, planes_at
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voxloom.geometry.rigid import move, pose_of
+from voxloom.geometry.poses import move, pose_of
 from voxloom.register.classical.gicp import refine
 from voxloom.register.classical.surface import Surface, thinned
 from voxloom.register.classical.verify import Verdict, verify

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voxloom.geometry.rigid import move
+from voxloom.geometry.poses import move
 from voxloom.register.classical.surface import Surface, dot
 
 _POINTS = 800

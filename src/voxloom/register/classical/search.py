@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from voxloom.geometry.rigid import move
+from voxloom.geometry.poses import move
 from voxloom.register.classical.birdseye import BirdsEyeImage, correlated_poses, up_directions
 from voxloom.register.classical.descriptors import descriptor_poses
 from voxloom.register.classical.gicp import refine

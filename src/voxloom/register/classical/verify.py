@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from voxloom.geometry.rigid import move
+from voxloom.geometry.poses import move
 from voxloom.register.classical.corner import is_corner
 from voxloom.register.classical.surface import Surface, dot, thinned
 from voxloom.register.classical.thresholds import THRESHOLDS

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voxloom.geometry.rigid import pose_of
+from voxloom.geometry.poses import pose_of
 from voxloom.ops.range_image import count_sightings, range_bounds
 from voxloom.ops.spatial import VoxelTable
 from voxloom.register.classical.surface import Surface, thinned

@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from voxloom.config import require
 from voxloom.datasets.registration.places import PairData, Place, Points
 from voxloom.datasets.segmentation.augment import AugmentSettings, move_points
-from voxloom.geometry.rigid import move, pose_of
+from voxloom.geometry.poses import move, pose_of
 from voxloom.register.classical.surface import downsample
 
 Mode = Literal["clean", "jitter", "crop", "poses"]

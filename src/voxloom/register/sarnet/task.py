@@ -14,7 +14,7 @@ from voxloom.datasets.sources import warn_no_validation
 from voxloom.engine.cursor import Cursor
 from voxloom.engine.settings import Best, TrainSettings
 from voxloom.engine.task import Loss, Objective, Samples, Task
-from voxloom.geometry.rigid import move
+from voxloom.geometry.poses import move
 from voxloom.register.page import before_and_after
 from voxloom.register.sarnet import losses
 from voxloom.register.sarnet.evaluation import seeded_pair, summarise, try_pair

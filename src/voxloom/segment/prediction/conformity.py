@@ -269,8 +269,15 @@ def _with_usual_fields(cloud: PointCloud, preprocessing: Preprocessing) -> Point
             and sample.min() >= 0
             and not 1 / OTHER_SCALE < typical / mean < OTHER_SCALE
         ):
-            _log.info("%s has intensities on another scale, which are multiplied by %.3g.", cloud.name, mean / typical)
-            cloud = cloud.with_fields(intensity=values.astype(np.float32) * np.float32(mean / typical))
+            gain = _likely_gain(mean / typical)
+            _log.info("%s has intensities on another scale, which are multiplied by %.3g.", cloud.name, gain)
+            cloud = cloud.with_fields(intensity=values.astype(np.float32) * np.float32(gain))
         elif abs(typical - mean) > _DEVIATIONS * std:
             _log.warning("%s: '%s' is around %.4g, but was around %.4g in training.", cloud.name, name, typical, mean)
     return cloud
+
+
+def _likely_gain(ratio: float) -> float:
+    """Scales mostly differ by a number of bits, and the rest of a ratio near that is the scene's own."""
+    bits = math.log2(ratio)
+    return 2.0 ** round(bits) if abs(bits - round(bits)) < 0.35 else ratio

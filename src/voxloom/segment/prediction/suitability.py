@@ -16,6 +16,7 @@ _SAMPLE = 400_000
 _SMALLEST_AREA, _ROOM_HEIGHT, _SWEEP_WIDTH = 150.0, 6.5, 500.0
 _LOWEST_IN_FEET, _MOST_LOW_IN_FEET, _TRIED = 17.0, 0.12, 60_000
 _GROUND, _WATER = 2, 9
+_SURVEY_AREA = 600.0
 _PURPOSE = (
     "This model is for airborne LiDAR and drone surveys. For other scans, train one on your own: "
     "voxloom train minkunet-small --data FOLDER."
@@ -50,6 +51,14 @@ def stature(xyz: np.ndarray, spacing: float) -> float:
     spans = _columns(xyz[_thinned(len(xyz))], float(np.clip(12 * spacing, 3, 9))).spans
     tall = spans[spans > 2]
     return float(np.quantile(tall, 0.85)) if len(tall) >= max(10, 0.02 * len(spans)) else 0.0
+
+
+def is_survey(cloud: PointCloud) -> bool:
+    """Whether it covers enough land, evenly enough, for the terrain to be found."""
+    xyz = cloud.valid_metres()[_thinned(int(cloud.valid.sum()))]
+    return (
+        len(xyz) > 0 and 9 * len(_columns(xyz, 3.0).counts) >= _SURVEY_AREA and not _thins_out(xyz, _columns(xyz, 2.0))
+    )
 
 
 def check_not_degrees(cloud: PointCloud, xyz: np.ndarray) -> None:

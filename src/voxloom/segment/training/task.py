@@ -32,12 +32,14 @@ from voxloom.segment.backbones.minkunet import MinkUNet, NetworkSettings, PointI
 from voxloom.segment.evaluation import class_sections, prediction_scene, score
 from voxloom.segment.prediction.conformity import OTHER_SCALE, profile_of
 from voxloom.segment.prediction.segmenter import Segmenter, describe, network_for
+from voxloom.segment.prediction.suitability import is_survey
 from voxloom.segment.preprocessing import Preprocessing, choose_features, choose_voxel_size, fit_preprocessing
 from voxloom.segment.training import losses
 from voxloom.segment.training.samples import Batch, Sampler, collate
 
 _log = logging.getLogger(__name__)
 
+_FINEST_SURVEY_VOXEL = 0.1
 _SURVEYED_SCANS = 24
 _SURVEYED_POINTS = 20_000_000
 
@@ -97,9 +99,9 @@ class SegmentTask(Task):
         self._held_out = [scan.fingerprint.partition("/")[0] for scan in self.data.validation if scan.fingerprint]
         size = settings.voxel_size
         size = size or settings.coarsening * (self.data.voxel_size or choose_voxel_size(self._clouds))
-        names = settings.features or choose_features(
-            self._clouds, self.data.sensor_frame, 0 if self.data.indoor else size
-        )
+        outdoors = not (self.data.sensor_frame or self.data.indoor) and size >= _FINEST_SURVEY_VOXEL
+        surveys = outdoors and 2 * sum(map(is_survey, self._clouds)) >= len(self._clouds)
+        names = settings.features or choose_features(self._clouds, self.data.sensor_frame, surveys)
         self._build(fit_preprocessing(self._clouds, size, names))
         if self._record and not self.data.published:
             self._keep_unseen(self._record.sketches)
