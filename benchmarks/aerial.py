@@ -53,14 +53,14 @@ def delivered(model: str, cloud: PointCloud, folder: Path) -> tuple[np.ndarray, 
 
 def smrf(cloud: PointCloud, folder: Path) -> np.ndarray:
     """SMRF's ground, with its defaults. Of the rest, what split a pulse is vegetation, and all else is building."""
-    voxloom.write_points(folder / "in.laz", unclassified(cloud))
-    subprocess.run(["pdal", "translate", folder / "in.laz", folder / "smrf.las", "smrf"], check=True)
-    result = voxloom.read_points(folder / "smrf.las")
-    # It reorders the points.
-    places = [np.lexsort(np.round(each.xyz - each.xyz.min(axis=0), 2).T) for each in (cloud, result)]
-    assert np.abs(cloud.xyz[places[0]] - result.xyz[places[1]]).mean() < 0.05
-    ground = np.empty(len(cloud), bool)
-    ground[places[0]] = result.fields["classification"][places[1]] == 2
+    voxloom.write_points(folder / "in.laz", unclassified(cloud).with_fields(row=np.arange(len(cloud), dtype=np.int32)))
+    flags = ["--readers.las.use_eb_vlr=true", "--writers.las.extra_dims=row=int32", "--writers.las.minor_version=4"]
+    subprocess.run(
+        ["pdal", "translate", folder / "in.laz", folder / "smrf.las", "smrf", *flags], check=True, capture_output=True
+    )
+    result, ground = voxloom.read_points(folder / "smrf.las").fields, np.empty(len(cloud), bool)
+    assert np.array_equal(np.sort(result["row"]), np.arange(len(cloud)))
+    ground[result["row"]] = result["classification"] == 2  # It reorders the points.
     return np.select([ground, cloud.fields["number_of_returns"] > 1], [2, 5], 6)
 
 

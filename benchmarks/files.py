@@ -1,13 +1,10 @@
-"""Reading speed against Open3D, training on one aerial tile, and segmenting 20 million points.
+"""Reading speed against Open3D; and, with --model, a model of LiDAR sweeps on 2 and 20 million points of them.
 
-    python benchmarks/files.py [read] [aerial] [big] [--out DIR] [--model RUN] [--tiny]
+    python benchmarks/files.py [--out DIR] [--model RUN] [--tiny]
 
-`big` uses the model that `aerial` leaves in --out, on copies of its tile. With --model, a model of LiDAR sweeps, it
-uses copies of the SemanticKITTI scans instead. Times are CPU times on one thread.
+Times are CPU times on one thread.
 """
 
-import functools
-import json
 import math
 import os
 import re
@@ -19,18 +16,14 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import time
 
-import laspy
 import numpy as np
 from harness import DATA, arguments_of, best_times, hardware, lidar_sweep, report, run_command
 
 import voxloom
-from voxloom.datasets.simulated.aerial import simulated_survey
 
 
 class Size(NamedTuple):
-    tile: Path = DATA / "aerial/870000_6618000.subset.50mx100m.las"
     sweeps: int = 8
-    steps: int = 200
     points: tuple[int, ...] = (2_000_000, 20_000_000)
     tile_voxels: int = 100_000
 
@@ -61,35 +54,10 @@ def read(out: Path, size: Size) -> None:
         report(f"{name}, {len(xyz):,} points: Open3D's best time over ours", ratio, 1, note=note)
 
 
-def aerial(out: Path, size: Size) -> None:
-    flags = ["--steps", size.steps, "--batch-size", 2, "--crop", 4000]
-    _, seconds, _ = run_command("train", "minkunet-small", "--data", size.tile, "--out", out / "aerial", *flags)
-    scores = json.loads(run_command("evaluate", out / "aerial", "--data", size.tile, "--json")[0])
-    for name, value in scores["metrics"].items():
-        report(f"held-out strip of {scores['points']:,} points: {name}", value)
-    run_command("segment", out / "aerial", size.tile, "--out", out / "labelled.las")
-    old, new = laspy.read(size.tile), laspy.read(out / "labelled.las")
-    np.testing.assert_array_equal(new.xyz, old.xyz)
-    np.testing.assert_array_equal(new["original_classification"], old.classification)
-    np.testing.assert_array_equal(new.classification, new["prediction_id"])
-    report("training, in CPU seconds", seconds)
-
-
 def places(count: int, spacing: np.ndarray) -> Iterator[np.ndarray]:
     """Offsets that fill a square."""
     across = math.ceil(math.sqrt(count * spacing[1] / spacing[0]))
     return (np.array([index % across, index // across]) * spacing for index in range(count))
-
-
-def write_survey(path: Path, count: int, source: Path) -> None:
-    """Copies of the aerial tile side by side, with all its fields."""
-    tile = laspy.read(source)
-    with laspy.open(path, "w", header=tile.header) as writer:
-        for index, (x, y) in enumerate(places(-(-count // len(tile)), np.array([np.ptp(tile.X), np.ptp(tile.Y)]))):
-            part = tile.points[: count - index * len(tile)].copy()
-            part.array["X"] += x
-            part.array["Y"] += y
-            writer.write_points(part)
 
 
 def write_sweeps(path: Path, count: int) -> None:
@@ -102,12 +70,10 @@ def write_sweeps(path: Path, count: int) -> None:
             out.write(rows[: max(count - out.tell() // 16, 0)].tobytes())
 
 
-def big(out: Path, size: Size, model: Path | None) -> None:
-    write = write_sweeps if model else functools.partial(write_survey, source=size.tile)
-    source, result = ("big.bin", "big.ply") if model else ("big.las", "out.las")
-    model, seconds = model or out / "aerial", []
+def big(out: Path, size: Size, model: Path) -> None:
+    source, result, seconds = "big.bin", "big.ply", []
     for count in size.points:
-        write(out / source, count)
+        write_sweeps(out / source, count)
         text, spent, peak = run_command("segment", model, out / source, "--out", out / result)
         classes = [int(each.replace(",", "")) for each in re.findall(r"^ *\d+ +([\d,]+)  ", text, re.MULTILINE)]
         assert sum(classes) > 0.99 * count
@@ -138,16 +104,11 @@ def agreement(run: Path, path: Path, tile_voxels: int) -> None:
 
 if __name__ == "__main__":
     parser = arguments_of(__doc__)
-    parser.add_argument("parts", nargs="*", default=["read", "aerial", "big"])
     parser.add_argument("--out", type=Path, default=Path("runs/benchmark-files"))
     parser.add_argument("--model", type=Path)
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     print(hardware())
-    out, size = arguments.out, Size()
-    if arguments.tiny:
-        out = out / "tiny"
-        size = Size(out / "tile.las", sweeps=0, steps=2, points=(8000,), tile_voxels=1500)
-        voxloom.write_points(size.tile, simulated_survey(0, density=0.5, side=80))
-    for part in arguments.parts:
-        {"read": read, "aerial": aerial, "big": functools.partial(big, model=arguments.model)}[part](out, size)
+    read(arguments.out, Size(sweeps=0) if arguments.tiny else Size())
+    if arguments.model:
+        big(arguments.out, Size(), arguments.model)

@@ -6,12 +6,15 @@ It takes about an hour on one core, and continues if it is stopped. The tiles ar
 """
 
 import argparse
+import shutil
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 import voxloom
 from voxloom.cli.main import main as command
@@ -20,13 +23,13 @@ from voxloom.datasets.simulated.aerial import BUILDING, GROUND, VEGETATION, simu
 from voxloom.engine.model_file import read_model, write_model
 from voxloom.geometry.cloud import PointCloud
 from voxloom.io.hub import BUILT_IN
+from voxloom.segment.survey.delivery import delivered_classes
 from voxloom.segment.terrain import find_terrain, ground_spacing
 
 HELD_OUT = ("fr_montpellier_77060_627760", "fr_0299_6802_thinned")
 SIMULATED = 60
 PIECE = 130_000
 UNLABELLED, WATER, BRIDGE, AHN_STRUCTURE = 255, 9, 17, 26
-STEPS = 6500
 TALLEST = 30.0
 """The stature, in metres, of the tallest stands in the data. Much taller things in a file without a unit mean feet."""
 CREDIT = (
@@ -37,18 +40,18 @@ LIMITS = (
     "For airborne LiDAR and drone surveys of 0.2 points a square metre or more. It knows three classes: vehicles, "
     "fences and wires come out as vegetation, bridges as building, and water as ground."
 )
-CONFIG = f"""\
+STAGES = {"clean": ["--steps", "6500"], "rough": ["--steps", "1500", "--optimizer.lr", "0.0025"]}
+CONFIG = """\
 preset: minkunet-small
 voxel_size: 0.5
 features: [terrain_heights, echoes]
 crop: 11000
 balance: 0.2
-steps: {STEPS}
-dataset: {{classes: {{2: ground, 5: vegetation, 3: vegetation, 4: vegetation, 6: building}}}}
-augment: {{mix: 0.25, paste: 0.0}}
-model: {{dropout: 0.05}}
-best: {{metric: null}}
-every: {{validate: 1000, preview: 1000, save: 250}}
+dataset: {classes: {2: ground, 5: vegetation, 3: vegetation, 4: vegetation, 6: building}}
+augment: {mix: 0.25, paste: 0.0}
+model: {dropout: 0.05}
+best: {metric: null}
+every: {validate: 1000, preview: 1000, save: 250}
 """
 
 
@@ -96,6 +99,29 @@ def write_data(tiles: Path, data: Path) -> None:
         voxloom.write_points(data / "train" / f"simulated_{seed}.laz", simulated_survey(seed))
 
 
+def roughened(cloud: PointCloud, rng: np.random.Generator) -> PointCloud:
+    """As an older sensor sees it, or over tussocks and litter. What grows within that roughness counts as ground."""
+    sigma, classes = rng.uniform(0.04, 0.15), cloud.fields["classification"]
+    heights = delivered_classes(cloud.xyz, classes)[1]
+    classes = np.where((classes == VEGETATION) & (heights < 0.12 + 1.5 * sigma), GROUND, classes).astype(np.uint8)
+    bumps = ndimage.gaussian_filter(rng.standard_normal((256, 256)), 1.0, mode="wrap")
+    places = (cloud.xyz[:, :2] / rng.uniform(0.3, 1.5)).T
+    lumps = ndimage.map_coordinates(bumps / bumps.std(), places, order=1, mode="grid-wrap") * (classes != BUILDING)
+    noise = sigma * (rng.uniform(0.4, 1) * rng.standard_normal(len(cloud)) + rng.random() * lumps)
+    return replace(cloud, xyz=cloud.xyz + np.outer(noise, [0, 0, 1])).with_fields(classification=classes)
+
+
+def write_rough_data(clean: Path, data: Path) -> None:
+    """The same tiles and some more sparse hill towns, of which over half are roughened."""
+    rng = np.random.default_rng(0)
+    shutil.copytree(clean / "val", data / "val", dirs_exist_ok=True)
+    files = [file for file in sorted((clean / "train").iterdir()) if "simulated" not in file.stem or rng.random() < 0.4]
+    lands = ("village", "city", "mountain", "village", "forest")
+    more = (simulated_survey(SIMULATED + n, lands[n % 5], np.exp(rng.uniform(-1.7, 1)), 260) for n in range(20))
+    for number, cloud in enumerate(chain(map(voxloom.read_points, files), more)):
+        voxloom.write_points(data / "train" / f"{number}.laz", roughened(cloud, rng) if rng.random() < 0.55 else cloud)
+
+
 def publish(run: Path, tiles: Path, out: Path) -> None:
     """With sketches of the tiles as their producers give them, so that `evaluate` never scores those."""
     card, weights = read_model(run)
@@ -114,12 +140,16 @@ def main() -> int:
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--out", type=Path, default=BUILT_IN["aerial"])
     arguments = parser.parse_args()
-    data, run, config = (arguments.work / name for name in ("data", "run", "aerial.yaml"))
-    if not config.exists():
-        write_data(arguments.open_tiles, data)
+    work, start = arguments.work, []
+    if not (config := work / "aerial.yaml").exists():
+        write_data(arguments.open_tiles, work / "clean")
+        write_rough_data(work / "clean", work / "rough")
         config.write_text(CONFIG)
-    if code := command(["train", str(config), "--data", str(data), "--out", str(run)]):
-        return code
+    for stage, flags in STAGES.items():
+        run = work / f"{stage}-run"
+        if code := command(["train", str(config), "--data", str(work / stage), "--out", str(run), *flags, *start]):
+            return code
+        start = ["--init", str(run)]
     publish(run, arguments.open_tiles, arguments.out)
     return 0
 

@@ -18,6 +18,7 @@ from tests.segment.fixtures import TINY as TINY_SEGMENTER
 from tests.segment.fixtures import write_kitti
 from tests.shape.fixtures import TINY as TINY_FIELD
 from voxloom.datasets.simulated import mannequins
+from voxloom.datasets.simulated.aerial import UNSEEN_SEED, simulated_survey
 from voxloom.datasets.simulated.rooms import Room
 from voxloom.datasets.simulated.streets import CLASSES
 from voxloom.io.scenes.write import write_scene
@@ -88,8 +89,23 @@ def atlas(path):
     (path.parent / "run").rename(path)
 
 
+def tile(path, seed=0):
+    land = simulated_survey(UNSEEN_SEED + seed, "suburb", 2, 40)
+    land = land.select(land.fields["classification"] < 7)
+    xyz = land.xyz - np.median(land.xyz, axis=0) + (40 * seed, 0, 0)
+    intensity = (land.fields["classification"] / 10).astype(np.float32)
+    voxloom.write_points(path, voxloom.PointCloud(xyz, fields={**land.fields, "intensity": intensity}))
+
+
+def tiles(path):
+    for seed in range(2):
+        tile(path / f"{seed}.laz", seed)
+
+
 MAKERS = {
-    **dict.fromkeys(("scan.bin", "scan.e57", "survey.txt", "tile.las", "tile.laz", "a.ply", "a.bin"), cloud),
+    "tile.laz": tile,
+    **dict.fromkeys(("survey", "classified", "classified-tiles", "my-tiles"), tiles),
+    **dict.fromkeys(("scan.bin", "scan.e57", "survey.txt", "tile.las", "a.ply", "a.bin"), cloud),
     **dict.fromkeys(("b.las", "b.bin", "other.laz", "labelled.ply"), functools.partial(cloud, index=2)),
     **dict.fromkeys(("scans", "my-scans", "drive"), clouds),
     "semantickitti": write_kitti,
@@ -109,6 +125,15 @@ _EDIT = ["--steps", 2, "--samples.pool", 4096, "--samples.points", 1024, "--reso
 # By the words that a command starts with. The last of a repeated flag counts.
 QUICK = {
     "train minkunet": _SEGMENTER,
+    "train minkunet-small --init aerial": [
+        "--model.stem",
+        16,
+        "--model.encoder",
+        "32,48,64,96",
+        "--model.decoder",
+        "64,48,32,32",
+    ],
+    "segment aerial survey": ["--jobs", 1],
     "train site.yaml": _SEGMENTER,
     "train sarnet": [*TINY_SARNET, *_SHORT],
     "train atlas": [*TINY_ATLAS.split(), *_SHORT],

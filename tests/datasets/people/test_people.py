@@ -87,7 +87,7 @@ def test_255_is_unlabelled_except_in_a_plain_mask(tmp_path, stored, read):
         (lambda root: (root / "labels/1.png").unlink(), r"images.1\.png has no label map"),
         (lambda root: (root / "images/1.png").unlink(), r"labels.1\.png has no photograph"),
         (lambda root: shutil.copy(root / "images/1.png", root / "images/1.jpg"), "have one name"),
-        (lambda root: Image.new("L", (10, 16), 1).save(root / "labels/1.png"), r"1\.png is 20x32.*1\.png is 10x16"),
+        (lambda root: Image.new("L", (16, 16), 1).save(root / "labels/1.png"), r"1\.png is 20x32.*1\.png is 16x16"),
         (lambda root: shutil.copy(root / "images/1.png", root / "labels/1.png"), r"1\.png is colour-coded"),
         (lambda root: (root / "labels/1.png").write_bytes(b"\x89PNG"), r"labels.1\.png is damaged"),
         (lambda root: (root / "images/1.png").write_bytes(b""), r"images.1\.png is damaged"),
