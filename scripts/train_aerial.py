@@ -1,8 +1,8 @@
 """Make the weights of the built-in model `aerial` again, from open tiles and simulated surveys.
 
-    python scripts/train_aerial.py --open-tiles aerial-open --work /tmp/aerial
+    python scripts/train_aerial.py --open-tiles aerial-open --work runs/aerial
 
-It takes about an hour on one core, and continues if it is stopped. The tiles are those that docs/aerial.md lists.
+It takes about 80 minutes on one core, and continues if it is stopped. The tiles are those that docs/aerial.md lists.
 """
 
 import argparse
