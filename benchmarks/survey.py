@@ -28,6 +28,7 @@ def town(folder: Path, tiny: bool) -> laspy.LasData:
         voxloom.write_points(folder / "town.laz", simulated_survey(UNSEEN_SEED, "suburb", 2, 60))
         return laspy.read(folder / "town.laz")
     tiles = [laspy.read(path) for path in sorted((DATA / "aerial-open").glob("fr_montpellier*"))]
+    tiles = [laspy.convert(tile, point_format_id=8, file_version="1.4") for tile in tiles[::-1]]
     for tile in tiles:
         tile.change_scaling(tiles[0].header.scales, tiles[0].header.offsets)
     points = laspy.PackedPointRecord(np.concatenate([tile.points.array for tile in tiles]), tiles[0].point_format)

@@ -193,11 +193,9 @@ def _read(source: _Source, settings: DatasetSettings, label_of: Mapping[Value, i
 def _hold_out(scans: list[Scan], sizes: Mapping[str, np.ndarray], share: float) -> tuple[list[Scan], list[Scan]]:
     """The last files that training can spare; failing any, a strip of the last one.
 
-    Corrected files only train: their corrections are to be learnt, and the rest of them is a model's.
+    A corrected file is never held out whole: its corrections are to be learnt, and the rest of it is a model's.
     """
     candidates = [scan for scan in scans if scan.guessed_by is None]
-    if not candidates:
-        return scans, []
     total = left = np.sum([sizes[scan.name] for scan in scans], axis=0)
     held: list[Scan] = []
     for scan in reversed(candidates):
@@ -207,7 +205,9 @@ def _hold_out(scans: list[Scan], sizes: Mapping[str, np.ndarray], share: float) 
             left = left - sizes[scan.name]
     if held:
         return [scan for scan in scans if scan not in held], held
-    whole = candidates[-1]
+    if not candidates:
+        _log.warning("Only corrected predictions can validate, so the scores count a mistake that you left as right.")
+    whole = (candidates or scans)[-1]
     cut = _choose_cut(whole.read(), share)
     if cut is None:
         return scans, []

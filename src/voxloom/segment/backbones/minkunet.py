@@ -17,6 +17,7 @@ from voxloom.ops.kernel_map import coarsen
 from voxloom.ops.point_voxel import points_to_voxels, voxels_to_points
 
 STAGES = 4
+_POINTS_IN_CACHE = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,8 +63,15 @@ class PointHead(nn.Module):
 
     def forward(self, features: Tensor, x: SparseVoxels, points: PointInput) -> Tensor:
         context = self.context(torch.cat([features, x.features.to(features.dtype)], dim=1))
-        mixed = self.mix(context.index_select(0, points.voxels) + self.own(points.features))
-        return features.index_select(0, points.voxels) + mixed
+        if torch.is_grad_enabled():
+            return self._corrected(features, context, *points)
+        corrected = features.new_empty(len(points.voxels), features.shape[1])
+        for own, voxels, out in zip(*(each.split(_POINTS_IN_CACHE) for each in (*points, corrected)), strict=True):
+            out.copy_(self._corrected(features, context, own, voxels))
+        return corrected
+
+    def _corrected(self, features: Tensor, context: Tensor, own: Tensor, voxels: Tensor) -> Tensor:
+        return features.index_select(0, voxels) + self.mix(context.index_select(0, voxels) + self.own(own))
 
 
 class Residual(nn.Module):

@@ -39,7 +39,7 @@ def demo(out: Path) -> dict[str, Any]:
     line = np.median(xyz[truth[shown] == model.classes.names.index("building"), 1])
     strip = np.abs(xyz[:, 1] - line) < _STRIP
     story = (
-        f"`voxloom segment aerial survey.laz --out classified.laz` labels {metrics['accuracy']:.1%} of these "
+        f"The built-in model, with no training and no settings, labels {metrics['accuracy']:.1%} of these "
         f"{len(survey):,} points correctly, where calling all of them the commonest class would get "
         f"{confusion.sum(dim=1).max() / confusion.sum():.0%}. The survey is simulated, and the model trained on others "
         "from the same simulator, so real ones are harder."

@@ -180,11 +180,11 @@ def _sections(folder: Path, tiles: int, cell: float) -> list[Section]:
     pictures = {
         "Terrain": (_shaded(layers["terrain"], pixel), "Shaded relief, lit from the north-west."),
         "Surface": (_shaded(layers["surface"], pixel), "The highest point in each pixel."),
-        "Canopy height": (green, f"Vegetation above the terrain, from pale at 0 to dark at {tallest:.0f} {unit}."),
+        "Canopy height": (green, f"Vegetation above the terrain, from pale at 0 to dark at {tallest:.0f} ({unit})."),
     }
     summary = (
         f"{size[1]:,} by {size[0]:,} pixels of {cell:g} m, from {tiles:,} files. The terrain lies between "
-        f"{np.nanmin(layers['terrain']):.1f} and {np.nanmax(layers['terrain']):.1f} {unit}. White is outside it."
+        f"{np.nanmin(layers['terrain']):.1f} and {np.nanmax(layers['terrain']):.1f} ({unit}). White is outside it."
     )
     enlarged = {
         title: np.nan_to_num(image, nan=255).astype(np.uint8).repeat(zoom, 0).repeat(zoom, 1)
