@@ -83,7 +83,8 @@ class Segmenter:
 
     def predict_as_given(self, cloud: PointCloud, tile_voxels: int | None = None) -> np.ndarray:
         """`predict` for a cloud that is known to be like the training data."""
-        return self.classify(cloud, tile_voxels)[0]
+        labels = self._gather(cloud, lambda output: output.logits.argmax(dim=1, keepdim=True), tile_voxels)
+        return np.nan_to_num(labels[:, 0], nan=IGNORED).astype(np.int64)
 
     def classify(self, cloud: PointCloud, tile_voxels: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """`predict_as_given`, and the (N,) probability of each label, which is NaN for invalid points."""
