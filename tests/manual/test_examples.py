@@ -42,7 +42,7 @@ def annotate(round_):
 
 
 def run_command(cli, words):
-    if words[0] == "demo":  # Each has a test of its own.
+    if words[0] == "demo" or "--scheduler" in words:  # Each has a test of its own, and no host is ever called.
         build_parser().parse_args(words)
         return
     for before, word in zip(["", *words], words, strict=False):

@@ -23,7 +23,7 @@ from voxloom.io.survey.blocks import MOST_POINTS
 from voxloom.io.survey.index import is_streamed, read_parts
 from voxloom.segment.prediction.fields import with_confidence, with_prediction
 from voxloom.segment.prediction.segmenter import Segmenter
-from voxloom.segment.survey.delivery import GROUND, delivered_classes
+from voxloom.segment.survey.delivery import GROUND, HIGH_NOISE, delivered_classes
 
 HEIGHT = "HeightAboveGround"
 _LAS = (".las", ".laz")
@@ -57,13 +57,12 @@ class Found(NamedTuple):
         return Found(*(each[rows] for each in self))
 
 
-def nothing_found(count: int) -> Found:
-    return Found(
-        np.full(count, IGNORED, np.int16),
-        np.full(count, IGNORED, np.int32),
-        np.zeros(count, np.float32),
-        np.full(count, np.nan, np.float32),
-    )
+def nothing_found(model: Segmenter, count: int, options: Labelling) -> Found:
+    """In as few bytes as will do, since a file may have hundreds of millions of rows."""
+    ids = np.full(count, IGNORED, np.min_scalar_type(-1 - max(HIGH_NOISE, *map(abs, model.classes.ids))))
+    labels = np.full(count, IGNORED, np.min_scalar_type(-len(model.classes)))
+    heights = np.broadcast_to(np.float32(np.nan), count)
+    return Found(labels, ids, np.zeros(count, np.float32), heights.copy() if options.height_above_ground else heights)
 
 
 def ground_label(model: Segmenter) -> int:
@@ -135,7 +134,7 @@ def write_labelled(model: Segmenter, scan: Path, found: Found, out: Path, option
 def _write(model: Segmenter, geometry: PointCloud | Mesh, found: Found, out: Path, options: Labelling) -> Counter[int]:
     cloud = geometry.vertices() if isinstance(geometry, Mesh) else geometry
     if out.suffix.lower() == ".label":
-        write_labels(out, found.ids.clip(min=0))
+        write_labels(out, found.ids.astype(np.int64).clip(min=0))
     else:
         cloud = _with_found(model, cloud, found, options, for_las=out.suffix.lower() in _LAS)
         write_geometry(out, with_faces(cloud, geometry.faces) if isinstance(geometry, Mesh) else cloud)
@@ -156,4 +155,4 @@ def _with_found(model: Segmenter, cloud: PointCloud, found: Found, options: Labe
     cloud = with_confidence(cloud, found.chances) if options.confidence else cloud
     cloud = cloud.with_fields(**{HEIGHT: found.heights}) if options.height_above_ground else cloud
     labels = found.labels.astype(np.int32)
-    return with_prediction(cloud, labels, model, for_las=for_las, ids=found.ids, kept_classes=kept)
+    return with_prediction(cloud, labels, model, for_las=for_las, ids=found.ids.astype(np.int64), kept_classes=kept)

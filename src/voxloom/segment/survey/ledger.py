@@ -16,7 +16,7 @@ from voxloom.errors import InputError
 from voxloom.io.files import write_atomically
 from voxloom.io.outputs import receipt_for
 from voxloom.io.survey.index import stamp_of
-from voxloom.segment.survey.files import Found, nothing_found
+from voxloom.segment.survey.files import Found
 
 _UNSURE = 0.7
 
@@ -100,23 +100,23 @@ class Ledger:
         np.savez(content, **arrays)  # type: ignore[arg-type]
         write_atomically(self.block_file(recipe), content.getbuffer())
 
-    def gather(self, scan: Path, count: int, recipes: Sequence[str]) -> tuple[Found, list[str]]:
-        """What some blocks hold for the `count` rows of a scan, and their warnings."""
-        found, warnings = nothing_found(count), []
+    def gather(self, scan: Path, recipes: Sequence[str], found: Found) -> list[str]:
+        """Fill `found` with what some blocks hold for a scan. Returns their warnings."""
+        wanted, warnings = {name: each for name, each in found._asdict().items() if each.flags.writeable}, []
         for path in map(self.block_file, recipes):
             try:
                 with np.load(path) as block:
                     warnings += block["warnings"].tolist()
                     for part in {name.rpartition(".")[0] for name in block if name.startswith(digest(scan))}:
                         rows = block[f"{part}.rows"]
-                        for name, values in found._asdict().items():
+                        for name, values in wanted.items():
                             values[rows] = block[f"{part}.{name}"]
             except (OSError, ValueError, EOFError, zipfile.BadZipFile):
                 path.unlink(missing_ok=True)
                 raise InputError(
                     f"{path}, with labels for {scan}, is missing or damaged. Repeat the command."
                 ) from None
-        return found, warnings
+        return warnings
 
     def _entry(self, out: Path) -> Path:
         return self.entries / f"{digest(out)}.json"

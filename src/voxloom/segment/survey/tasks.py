@@ -16,7 +16,7 @@ from voxloom.io.survey.index import Tile, stamp_of
 from voxloom.segment.prediction.conformity import Stated
 from voxloom.segment.prediction.segmenter import Segmenter, restore
 from voxloom.segment.preprocessing import RELATIVE_INTENSITY
-from voxloom.segment.survey.files import Labelling, label_cloud, label_file, prepare, write_labelled
+from voxloom.segment.survey.files import Labelling, label_cloud, label_file, nothing_found, prepare, write_labelled
 from voxloom.segment.survey.ledger import Ledger, Outcome, collecting_warnings
 
 
@@ -64,7 +64,8 @@ def label_block(job: Job, block: Block, recipe: str, strict: bool) -> None:
 
 def write_tile(job: Job, tile: Tile, blocks: Sequence[str], out: Path, recipe: str) -> Outcome:
     """From the labels of its blocks."""
-    found, earlier = job.ledger.gather(tile.path, tile.rows, blocks)
+    found = nothing_found(job.model, tile.rows, job.options)
+    earlier = job.ledger.gather(tile.path, blocks, found)
     with job.outputs(tile.path, out), collecting_warnings() as warnings:
         if stamp_of(tile.path) != tile.stamp:
             raise InputError(f"{tile.path} changed while it was being labelled. Repeat the command.")
