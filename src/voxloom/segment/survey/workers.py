@@ -11,6 +11,7 @@ import torch
 
 from voxloom.config import require
 from voxloom.errors import InputError, VoxloomError
+from voxloom.ops.runtime import keep_freed_memory
 
 _LOOPBACK = "127.0.0.1"
 _SECONDS_TO_CONNECT = 10
@@ -36,7 +37,7 @@ class Workers:
                 continue
             room = max(2, 2 * len(self._client.nthreads())) - len(running)
             for key, function, arguments in (self._waiting.popleft() for _ in range(min(room, len(self._waiting)))):
-                running[self._executor.submit(_attempt, function, *arguments)] = key
+                running[self._executor.submit(_attempt_on_worker, function, *arguments)] = key
             for future in futures.wait(running, 5, futures.FIRST_COMPLETED).done:
                 yield running.pop(future), _result(future)
 
@@ -50,6 +51,11 @@ def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
         return InputError("The memory ran out. Lower --jobs or --tile-voxels.")
     except FileNotFoundError as error:
         return InputError(f"{error.filename} does not exist. Every worker must see the files at the same paths.")
+
+
+def _attempt_on_worker(function: Callable[..., Any], *arguments: Any) -> Any:
+    keep_freed_memory()  # Dask has the allocator return every large array to the system, and fault it in again.
+    return _attempt(function, *arguments)
 
 
 def _result(future: futures.Future[Any]) -> Any:
