@@ -1,9 +1,9 @@
 """S3DIS (Armeni et al., 2016), with its 13 classes and Area 5 held out."""
 
+import contextlib
 import functools
 import logging
 import re
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -78,15 +78,12 @@ def _read_object(file: Path) -> np.ndarray:
     """Rows of x y z r g b. The published files have a stray character or two, whose rows are skipped."""
     with open_text(file) as text:
         lines = [line for line in text if not line.isspace()]
-    with warnings.catch_warnings(action="ignore"):  # NumPy warns when there are no rows.
-        try:
-            if (rows := np.loadtxt(lines, ndmin=2, comments=None)).shape[1] == 6:
-                return rows
-        except ValueError:
-            pass
-        good = [line for line in lines if _ROW.fullmatch(line)]
-        if len(lines) - len(good) > max(1, len(lines) // 100):
-            raise InputError(f"{file} has {len(lines) - len(good)} rows that are not x y z r g b. Extract it again.")
-        if len(good) < len(lines):
-            _log.warning("%s: skipped %d malformed rows.", file, len(lines) - len(good))
-        return np.loadtxt(good, ndmin=2).reshape(-1, 6)
+    with contextlib.suppress(ValueError):
+        if lines and (rows := np.loadtxt(lines, ndmin=2, comments=None)).shape[1] == 6:
+            return rows
+    good = [line for line in lines if _ROW.fullmatch(line)]
+    if len(lines) - len(good) > max(1, len(lines) // 100):
+        raise InputError(f"{file} has {len(lines) - len(good)} rows that are not x y z r g b. Extract it again.")
+    if len(good) < len(lines):
+        _log.warning("%s: skipped %d malformed rows.", file, len(lines) - len(good))
+    return np.loadtxt(good, ndmin=2).reshape(-1, 6) if good else np.empty((0, 6))

@@ -99,7 +99,7 @@ class Run:
         return [item for item in self.items.values() if item.outcome is None]
 
     def _fail(self, items: Sequence[Item], error: VoxloomError) -> None:
-        named = str(error) if any(item.scan.name in str(error) for item in items) else f"{items[0].scan}: {error}"
+        named = f"{items[0].scan.name} failed: {error}"
         if not self.keep_going:
             done = sum(item.outcome is not None for item in self.items.values())
             state = f" {done} of {len(self.items)} outputs are complete." if done else " No file was written."
