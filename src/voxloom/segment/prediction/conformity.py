@@ -11,6 +11,7 @@ import numpy as np
 from voxloom.config import require
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
+from voxloom.io.crs import FOOT
 from voxloom.io.fields import find_field
 from voxloom.ops.spatial import point_spacing, without_strays
 from voxloom.segment.prediction.suitability import (
@@ -27,7 +28,6 @@ _log = logging.getLogger(__name__)
 
 Axis = Literal["x", "y", "z", "-x", "-y", "-z"]
 
-FOOT = 0.3048
 _SAMPLE = 10_000
 _DEVIATIONS = 4.0
 """A feature is out of place if its median lies this many standard deviations from the training mean."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
+from voxloom.io.crs import FOOT
 from voxloom.io.predictions import CLASSIFICATION, numbers
 from voxloom.segment.preprocessing import echoes
 from voxloom.segment.terrain import find_terrain, ground_spacing
@@ -151,7 +152,7 @@ def check_not_a_town_in_feet(
     if not raised.any() or np.mean(heights[raised] < 2.5) > _MOST_LOW_IN_FEET:
         return
     (as_metres, in_metres), (as_feet, in_feet) = (
-        classify(replace(middle, xyz=middle.xyz * unit)) for unit in (1, 0.3048)
+        classify(replace(middle, xyz=middle.xyz * unit)) for unit in (1, FOOT)
     )
     raised = heights > 1.6
     built = np.mean((as_metres == building) & (as_feet == building) & (in_feet > 0.9)) > 0.02

@@ -72,12 +72,16 @@ def ground_label(model: Segmenter) -> int:
     return names.index("ground") if "ground" in names else ids.index(GROUND)
 
 
+def _kept_classes(model: Segmenter, options: Labelling) -> Sequence[int] | None:
+    return _BEYOND_AIRBORNE if model.profile.airborne and options.keep_classes is None else options.keep_classes
+
+
 def prepare(model: Segmenter, cloud: PointCloud, options: Labelling, *, strict: bool = True) -> PointCloud:
     """As the model needs it. An airborne one passes over the noise that a producer found."""
     given = numbers(cloud, CLASSIFICATION) if model.profile.airborne else None
     if given is not None and is_asprs(cloud, field_named(cloud, CLASSIFICATION) or ""):
         original = numbers(cloud, ORIGINAL_CLASSES)
-        stays = np.isin(given, _BEYOND_AIRBORNE if options.keep_classes is None else options.keep_classes)
+        stays = np.isin(given, _kept_classes(model, options) or ())
         stays &= True if original is None else given == original
         aside = stays & np.isin(given, NOISE)
         cloud = cloud.with_fields(withheld=aside | ~cloud.valid) if aside.any() else cloud
@@ -151,7 +155,7 @@ def _count(model: Segmenter, written: PointCloud, found: Found) -> Counter[int]:
 def _with_found(model: Segmenter, cloud: PointCloud, found: Found, options: Labelling, *, for_las: bool) -> PointCloud:
     if (unit := model.stated.metres_per_unit) is not None and not cloud.metadata.get("crs"):
         cloud = replace(cloud, metadata={**cloud.metadata, "stated_units": tuple(np.broadcast_to(unit, 2).tolist())})
-    kept = _BEYOND_AIRBORNE if model.profile.airborne and options.keep_classes is None else options.keep_classes
+    kept = _kept_classes(model, options)
     cloud = with_confidence(cloud, found.chances) if options.confidence else cloud
     cloud = cloud.with_fields(**{HEIGHT: found.heights}) if options.height_above_ground else cloud
     labels = found.labels.astype(np.int32)
