@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from voxloom.geometry.height_field import HeightField, Raster, fit_planes, interpolate
+from voxloom.io.columns import blocks
+from voxloom.ops.height_field import HeightField, Raster, bounds_of, fit_planes, interpolate
 
 CHANNELS = 10
 _BLOCK, _MARGIN = 768.0, 96.0
@@ -52,13 +53,20 @@ def find_terrain(xyz: np.ndarray, spacing: float, out: np.ndarray | None = None)
     """For (N, 3) finite points with z up, whose `ground_spacing` is known. `out` takes the features."""
     features, level = np.empty((len(xyz), CHANNELS), np.float32) if out is None else out, np.empty(len(xyz), np.float32)
     features[:, -1] = np.log(spacing)
-    for rows, own in squares(xyz):
-        points = xyz[rows].astype(np.float64)
-        heights, smooth = _heights(
-            points[:, :2].copy(), without_wild_heights(points[:, 2]), 1.0 if spacing < 1.3 else 2.0
-        )
-        features[rows[own], :-1], level[rows[own]] = np.arcsinh(heights[own] / _UNITS.astype(np.float32)), smooth[own]
+    for rows, own, count in squares(xyz):
+        xy, z = xyz[rows, :2].astype(np.float64), xyz[rows, 2].astype(np.float64)
+        heights, smooth = _heights(xy, without_wild_heights(z), 1.0 if spacing < 1.3 else 2.0)
+        features[own, :-1] = _compressed(heights[:count])
+        level[own] = smooth[:count]
     return Terrain(features, level)
+
+
+def _compressed(heights: np.ndarray) -> np.ndarray:
+    """The inverse hyperbolic sine of heights in `_UNITS`, in place, from functions that NumPy has in SIMD."""
+    for rows in blocks(len(heights), 4096):
+        size = np.abs(heights[rows]) / _UNITS.astype(np.float32)
+        np.copysign(np.log(size + np.sqrt(size * size + 1)), heights[rows], out=heights[rows])
+    return heights
 
 
 def without_wild_heights(z: np.ndarray) -> np.ndarray:
@@ -67,10 +75,18 @@ def without_wild_heights(z: np.ndarray) -> np.ndarray:
     return z.clip(low - 40, high + 300)
 
 
-def squares(xyz: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The rows of each square with its margin, and which of those are its own."""
-    if len(xyz) and np.ptp(xyz[:, :2], axis=0).max() < _BLOCK + 4 * _MARGIN:
-        yield np.arange(len(xyz)), np.ones(len(xyz), bool)
+class Square(NamedTuple):
+    rows: np.ndarray | slice
+    """Its own points, and then those of its margin."""
+    own: np.ndarray | slice
+    points: int
+    """How many are its own."""
+
+
+def squares(xyz: np.ndarray) -> Iterator[Square]:
+    """Every point is in one square."""
+    if len(xyz) and max(np.ptp(xyz[:, 0]), np.ptp(xyz[:, 1])) < _BLOCK + 4 * _MARGIN:
+        yield Square(slice(None), slice(None), len(xyz))
         return
     column, row = np.floor(xyz[:, :2].T / _BLOCK + 0.5).astype(np.int64)
     keys = column << 32 | row & 0xFFFFFFFF
@@ -83,17 +99,18 @@ def squares(xyz: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         others = others[
             np.abs(xyz[others, :2] - np.array([i, j]) * _BLOCK).max(axis=1, initial=0) < _BLOCK / 2 + _MARGIN
         ]
-        yield np.r_[own, others], np.arange(len(own) + len(others)) < len(own)
+        yield Square(np.r_[own, others], own, len(own))
 
 
 def _heights(xy: np.ndarray, z: np.ndarray, cell: float) -> tuple[np.ndarray, np.ndarray]:
     """(N, CHANNELS - 1) heights, and the (N,) smooth terrain."""
-    bounds = np.array([xy.min(axis=0), xy.max(axis=0)])
+    bounds = bounds_of(xy)
     raster = Raster.over(bounds, cell)
     trend = _trend(bounds, xy, z, raster.lowest(xy, z))(xy)
     z = z - trend
-    usable = np.flatnonzero(~_pits(bounds, xy, z))
-    seeds = usable[raster.lowest(xy[usable], z[usable])]
+    pits = _pits(bounds, xy, z)
+    seeds = raster.lowest(xy, np.where(pits, np.inf, z))
+    seeds = seeds[~pits[seeds]]
     seed_xy, seed_z = xy[seeds], z[seeds]
     floor = _filled(raster.image(seed_xy, seed_z, np.nan))
     gentle, rough, openings = _open_progressively(floor, cell)
@@ -101,11 +118,8 @@ def _heights(xy: np.ndarray, z: np.ndarray, cell: float) -> tuple[np.ndarray, np
     kept = [mask | (seed_z == seed_z.min()) for mask in masks]
     grown_field, gentle_field, rough_field = (interpolate(bounds, seed_xy[each], seed_z[each], cell) for each in kept)
     envelope = _lower_envelope(rough_field, seed_xy[kept[2]], seed_z[kept[2]])
-    cells = raster.cells(xy)
     fields = grown_field, gentle_field, rough_field, envelope, interpolate(bounds, seed_xy, seed_z, cell)
-    surfaces = [field(xy) for field in fields]
-    surfaces += [image.ravel()[cells] for image in (floor, *openings)]
-    heights = np.stack([(z - surface).astype(np.float32) for surface in surfaces], axis=1)
+    heights = raster.heights_above(xy, z, [field.heights for field in fields], [floor, *openings])
     smooth = fit_planes(Raster.over(bounds, 4.0), seed_xy, grown_field(seed_xy), 2.5)
     return heights, trend + smooth(xy)
 
@@ -130,8 +144,7 @@ def _pits(bounds: np.ndarray, xy: np.ndarray, z: np.ndarray) -> np.ndarray:
     raster, pits = Raster.over(bounds, _PIT_CELL), np.zeros(len(z), bool)
     cells = raster.cells(xy)
     for _ in range(2):
-        floor = np.full(raster.shape, np.inf, np.float32)
-        np.minimum.at(floor.ravel(), cells, np.where(pits, np.inf, z).astype(np.float32))
+        floor = raster.floor(xy, np.where(pits, np.inf, z))
         fourth_lowest = ndimage.rank_filter(floor, 3, size=5, mode="constant", cval=np.inf)
         pits |= z < np.where(np.isfinite(fourth_lowest), fourth_lowest - _PIT_DEPTH, -np.inf).ravel()[cells]
     return pits

@@ -8,7 +8,7 @@ import pytest
 import voxloom
 from tests.yards import train
 from voxloom.datasets.simulated.aerial import LANDS, simulated_survey
-from voxloom.geometry.height_field import interpolate
+from voxloom.ops.height_field import interpolate
 from voxloom.segment.preprocessing import Preprocessing
 from voxloom.segment.survey.delivery import delivered_classes
 from voxloom.segment.terrain import find_terrain, ground_spacing

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from voxloom.geometry.height_field import Raster, fit_planes, interpolate
+from voxloom.ops.height_field import Raster, bounds_of, fit_planes, interpolate
 from voxloom.ops.spatial import Tree
 from voxloom.segment.terrain import ground_spacing, squares, without_wild_heights
 
@@ -19,19 +19,17 @@ _COMPANIONS = 3
 def delivered_classes(xyz: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """(N,) ASPRS classes and heights above the ground, for (N, 3) points in metres with `classes` of 2, 5 or 6."""
     delivered, heights, spacing = classes.copy(), np.full(len(xyz), np.nan, np.float32), ground_spacing(xyz)
-    for rows, own in squares(xyz):
+    for rows, own, count in squares(xyz):
         if (classes[rows] == GROUND).any():
-            delivered[rows[own]], heights[rows[own]] = (
-                each[own] for each in _refined(xyz[rows], classes[rows], spacing)
-            )
+            delivered[own], heights[own] = (each[:count] for each in _refined(xyz[rows], classes[rows], spacing))
     return delivered, heights
 
 
 def _refined(xyz: np.ndarray, classes: np.ndarray, spacing: float) -> tuple[np.ndarray, np.ndarray]:
     xy, cell = xyz[:, :2].copy(), float(np.clip(round(1.5 * spacing), 1, 3))
-    bounds = np.array([xy.min(axis=0), xy.max(axis=0)])
+    bounds = bounds_of(xy)
     raster, ground = Raster.over(bounds, cell), np.flatnonzero(classes == GROUND)
-    seeds, base = ground[raster.lowest(xy[ground], xyz[ground, 2])], np.median(xyz[ground, 2])
+    seeds, base = ground[raster.lowest(xy.take(ground, axis=0), xyz[:, 2][ground])], np.median(xyz[:, 2][ground])
     z = without_wild_heights(xyz[:, 2]) - base
     z -= fit_planes(Raster.over(bounds, 8.0), xy[seeds], z[seeds], 2.0)(xy)
     low = np.any([_below(Raster.over(bounds, width * cell), xy, z, seeds, depth) for width, depth in _PITS], axis=0)
@@ -44,8 +42,7 @@ def _refined(xyz: np.ndarray, classes: np.ndarray, spacing: float) -> tuple[np.n
 
 def _below(raster: Raster, xy: np.ndarray, z: np.ndarray, ground: np.ndarray, depth: float) -> np.ndarray:
     """(N,) bool: points under nearly all the ground around them, where enough of it was seen to tell."""
-    floor, cells = np.full(raster.shape, np.inf, np.float32), raster.cells(xy)
-    np.minimum.at(floor.ravel(), cells[ground], z[ground].astype(np.float32))
+    floor, cells = raster.floor(xy[ground], z[ground]), raster.cells(xy)
     seen = ndimage.uniform_filter(np.isfinite(floor).astype(np.float32), 5, mode="constant")
     third_lowest = ndimage.rank_filter(floor, 2, size=5, mode="constant", cval=np.inf)
     return z < np.where(seen > 0.3, third_lowest - depth, -np.inf).ravel()[cells]

@@ -7,10 +7,10 @@ from scipy import ndimage
 
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
-from voxloom.geometry.height_field import Raster, interpolate
 from voxloom.io.predictions import CLASSIFICATION, NOISE, PREDICTION_ID, numbers
 from voxloom.io.survey.blocks import Block
 from voxloom.io.survey.index import CELL
+from voxloom.ops.height_field import Raster, interpolate
 from voxloom.segment.terrain import ground_spacing
 
 LAYERS = ("terrain", "surface", "canopy")

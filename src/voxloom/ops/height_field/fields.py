@@ -1,14 +1,27 @@
-"""Height fields on a grid, fitted to scattered points by local planes."""
+"""Rasters, and the height fields on them. Points are (N, 2) or (N, 3), and only their x and y count."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
+from voxloom.ops.height_field import cpu
+
 _STIFFNESS = 0.02
 """Holds a plane level, in cells squared, where its points lie along a line."""
 _PRIOR = 1e-4
 """The weight that draws the field to zero where there are no points."""
+
+
+def bounds_of(xy: np.ndarray) -> np.ndarray:
+    """(2, 2) the lowest and the highest x and y."""
+    return cpu.bounds(_doubles(xy))
+
+
+def _doubles(values: np.ndarray) -> np.ndarray:
+    """The one layout that the kernels are compiled for."""
+    return np.require(values, np.float64, ["C", "W"])
 
 
 @dataclass(frozen=True)
@@ -25,22 +38,15 @@ class Raster:
         """For (2, 2) lowest and highest x and y. Its lines lie on multiples of `cell`, whatever the bounds."""
         first, last = np.floor(bounds / cell).astype(np.int64)
         columns, rows = (last - first + 3).tolist()
-        return Raster((first - 1) * cell, cell, (columns, rows))
+        return Raster((first - 1) * float(cell), float(cell), (columns, rows))
 
     def cells(self, xy: np.ndarray) -> np.ndarray:
         """(N,) the flat index of the cell of each of (N, 2) points."""
-        column = ((xy[:, 0] - self.origin[0]) / self.cell).astype(np.int64)
-        row = ((xy[:, 1] - self.origin[1]) / self.cell).astype(np.int64)
-        return column * self.shape[1] + row
+        return cpu.cells(_doubles(xy), self.origin, self.cell, self.shape[1])
 
     def lowest(self, xy: np.ndarray, heights: np.ndarray) -> np.ndarray:
         """The row of the lowest point in each cell that has any."""
-        cells = self.cells(xy)
-        floor = np.full(self.shape[0] * self.shape[1], np.inf)
-        np.minimum.at(floor, cells, heights)
-        rows = np.flatnonzero(heights == floor[cells])
-        chosen = np.full(len(floor), -1)
-        chosen[cells[rows]] = rows
+        chosen = cpu.lowest(self.cells(xy), _doubles(heights), self.shape[0] * self.shape[1])
         return chosen[chosen >= 0]
 
     def image(self, xy: np.ndarray, values: np.ndarray, empty: float) -> np.ndarray:
@@ -48,6 +54,19 @@ class Raster:
         image = np.full(self.shape, empty, np.float32)
         image.ravel()[self.cells(xy)] = values
         return image
+
+    def floor(self, xy: np.ndarray, heights: np.ndarray) -> np.ndarray:
+        """The lowest height in each cell, or infinity."""
+        rows = self.lowest(xy, heights)
+        return self.image(xy[rows], heights[rows], np.inf)
+
+    def heights_above(
+        self, xy: np.ndarray, z: np.ndarray, smooth: Sequence[np.ndarray], stepped: Sequence[np.ndarray]
+    ) -> np.ndarray:
+        """(N, S + T) float32 above S images that are bilinear between cells, and T that are level in each."""
+        assert all(image.shape == self.shape for image in (*smooth, *stepped)) and len(z) == len(xy)
+        layers = (_doubles(np.stack(images, axis=2)) for images in (smooth, stepped))
+        return cpu.heights_above(*layers, _doubles(xy), _doubles(z), self.origin, self.cell)
 
 
 @dataclass(frozen=True)
@@ -58,8 +77,7 @@ class HeightField:
 
     def __call__(self, xy: np.ndarray) -> np.ndarray:
         """(N,) bilinear heights at (N, 2) points."""
-        places = (xy - self.raster.origin).T / self.raster.cell - 0.5
-        return ndimage.map_coordinates(self.heights, places, np.float64, order=1, mode="nearest")
+        return cpu.sample(_doubles(self.heights), _doubles(xy), self.raster.origin, self.raster.cell)
 
     def added_to(self, coarse: "HeightField") -> "HeightField":
         """The sum of two fields, on this one's raster."""
