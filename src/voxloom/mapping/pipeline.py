@@ -10,8 +10,8 @@ import numpy as np
 
 from voxloom.config import require
 from voxloom.errors import InputError, NoResultError
-from voxloom.geometry.grid import round_size
 from voxloom.geometry.mesh import Mesh
+from voxloom.geometry.sizes import round_size
 from voxloom.mapping.deskewing import needs_deskewing
 from voxloom.mapping.fusing import Fused, fuse
 from voxloom.mapping.meshing import mesh_of
