@@ -1,4 +1,4 @@
-"""Descriptors and consistent groups in plain NumPy."""
+"""Descriptors, consistent groups and planar patches in plain NumPy."""
 
 import numpy as np
 
@@ -25,3 +25,12 @@ def consistent_groups(source: np.ndarray, target: np.ndarray, tolerance: float) 
     here, there = (np.linalg.norm(xyz[:, None] - xyz, axis=-1) for xyz in (source, target))
     compatible = ((np.abs(here - there) < tolerance) & (here > 2 * tolerance)).astype(np.int64)
     return (compatible * (compatible @ compatible)).astype(np.uint16)
+
+
+def ball_planes(xyz: np.ndarray, centres: np.ndarray, radii: np.ndarray) -> tuple[np.ndarray, ...]:
+    """See `balls.ball_planes`. Every ball must hold a point."""
+    balls = [xyz[np.linalg.norm(xyz - centre, axis=1) < radius] for centre, radius in zip(centres, radii, strict=True)]
+    centroids = np.array([ball.mean(axis=0) for ball in balls])
+    offsets = [ball - centroid for ball, centroid in zip(balls, centroids, strict=True)]
+    variances, axes = np.linalg.eigh([each.T @ each / len(each) for each in offsets])
+    return np.array([len(ball) for ball in balls]), centroids, axes[:, :, 0], variances

@@ -15,7 +15,7 @@ from voxloom.geometry.poses import move, pose_of
 from voxloom.geometry.sampling import sample_surface
 from voxloom.io.text.poses import as_pose
 from voxloom.register.classical import reasons
-from voxloom.register.classical.gicp import polish
+from voxloom.register.classical.polish import FullScan, polish
 from voxloom.register.classical.repeats import has_rival
 from voxloom.register.classical.scale import scale_mismatch
 from voxloom.register.classical.search import FROM_INITIAL, Candidate, Proposal, from_guess, search
@@ -26,7 +26,6 @@ from voxloom.register.classical.visibility import ANOTHER_PLACE, CAUTIOUS, is_en
 _VOXELS = 4000
 """How many voxels the smaller cloud's sample is cut into. The whole cloud fills up to twice as many."""
 _MOST_VOXELS = 300_000
-_POLISHED_FINER, _POLISHED_POINTS = 2.5, 1500
 _SETTLED, _DENSE, _FINER_LEVEL = 0.8, 10_000, 0.6
 """Below this confidence, clouds of this many points are searched again, with voxels this share of the size."""
 _VAST = 30.0
@@ -58,6 +57,13 @@ class Alignment:
     """What the source's coordinates are multiplied by before the pose, where the files declare different units."""
     ambiguous: bool = False
     """Whether the best guess fits well, and is not `ok` only because another pose would too."""
+    rms: float | None = None
+    """The residual along the normals where the clouds overlap. Like the next two, it is None unless the pose is `ok`
+    and the clouds have surfaces in common to measure it on."""
+    covariance: np.ndarray | None = None
+    """(6, 6) the uncertainty of turns about the target's x, y and z through `pivot`, in radians, and of shifts along them."""
+    pivot: np.ndarray | None = None
+    """(3,) the middle of the overlap, in the target's frame."""
     _heights: tuple[float, float] = field(default=(1.0, 1.0), repr=False)
     """Each cloud's unit of height over its unit of length, which differ in some survey files."""
 
@@ -111,6 +117,7 @@ def align(
     source_labels: Any = None,
     target_labels: Any = None,
     voxel_size: float | None = None,
+    precise: bool = True,
 ) -> Alignment:
     """Find the rigid motion that puts one cloud, mesh or (N, 3) array on another. Invalid points are ignored.
 
@@ -123,6 +130,7 @@ def align(
         source_labels: (N,) classes. Points match only within a class, and negative ones take no part.
         target_labels: Likewise. Give both or neither.
         voxel_size: The scale of the search, in the target's units. By default it comes from the data.
+        precise: Polish a trusted pose at the clouds' full resolution, and measure its quality.
     """
     require(
         (source_labels is None) == (target_labels is None),
@@ -137,6 +145,8 @@ def align(
     try:
         pair = _input(source, source_labels, "the source", scale), _input(target, target_labels, "the target", 1.0)
         result = _register(*pair, guess, voxel_size) if local else _in_any_units(*pair, guess, voxel_size, as_written)
+        if result.ok and precise:
+            result = _polished(result, *pair)
     except NoResultError as error:
         result = Alignment(False, np.eye(4), 0.0, str(error))
     return replace(
@@ -204,7 +214,7 @@ def _surfaces(scans: list[_Input], voxel: float | None) -> list[Surface]:
 
 
 def _register(source: _Input, target: _Input, guess: _Guess | None = None, voxel: float | None = None) -> Alignment:
-    """Search from coarse to fine, check the best pose, and polish it."""
+    """Search from coarse to fine, and check the best pose."""
     scans, names = [source, target], (source.name, target.name)
 
     # Cut both clouds into voxels of one size.
@@ -245,11 +255,6 @@ def _register(source: _Input, target: _Input, guess: _Guess | None = None, voxel
         elif ambiguous := has_rival(moving, fixed, pose, verdict, both_ways=True):
             confidence, reason = _DOUBTED, reasons.REPEATING.format(*names)
 
-    # Polish a trusted pose on the whole clouds.
-    if confidence >= 0.5:
-        overlap = moving.select(np.flatnonzero(fixed.nearest(move(pose, moving.xyz), 1.0) >= 0))
-        places = overlap.informative(_POLISHED_POINTS).xyz
-        pose = polish(scans[0].xyz, scans[1].xyz, pose, surfaces[0].voxel / _POLISHED_FINER, places)
     return Alignment(
         ok=confidence >= 0.5,
         target_from_source=_inverse(pose) if swapped else pose,
@@ -259,6 +264,18 @@ def _register(source: _Input, target: _Input, guess: _Guess | None = None, voxel
         voxel_size=fixed.voxel,
         method=method,
         ambiguous=ambiguous,
+    )
+
+
+def _polished(result: Alignment, source: _Input, target: _Input) -> Alignment:
+    clouds = source.xyz * result.source_scale, target.xyz
+    viewpoint = np.zeros(3) if all(map(is_enclosed, clouds)) else None
+    moving, fixed = (FullScan(xyz, viewpoint) for xyz in clouds)
+    fit = polish(moving, fixed, result.target_from_source, result.voxel_size)
+    if not fit.patches:
+        return result
+    return replace(
+        result, target_from_source=fit.target_from_source, rms=fit.rms, covariance=fit.covariance, pivot=fit.pivot
     )
 
 

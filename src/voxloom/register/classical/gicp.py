@@ -6,8 +6,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from voxloom.geometry.poses import move
-from voxloom.ops.spatial import Tree, gicp_equations
-from voxloom.register.classical.surface import Surface, downsample, planes_at
+from voxloom.ops.spatial import gicp_equations
+from voxloom.register.classical.surface import Surface
 
 _THINNESS = 0.003
 _SETTLED = 0.004
@@ -64,19 +64,3 @@ def _step(source: Surface, target: Surface, poses: np.ndarray, voxels: float) ->
     change[:, :3, :3] = Rotation.from_rotvec(turns).as_matrix()
     change[:, :3, 3] = pivots + shifts - (change[:, :3, :3] @ pivots[..., None])[..., 0]
     return change @ poses, np.linalg.norm(shifts, axis=1) + lever * np.linalg.norm(turns, axis=1)
-
-
-def polish(source: np.ndarray, target: np.ndarray, pose: np.ndarray, voxel: float, places: np.ndarray) -> np.ndarray:
-    """Refine a pose that is already good on two whole (N, 3) clouds, at a fine voxel size.
-
-    Planes are fitted only near (M, 3) `places` of the source that lie in the overlap, so the cost hardly grows with
-    the clouds. The grids of the two clouds coincide, so that they cut the same surfaces in the same way.
-    """
-    grid_from_target = np.c_[np.eye(3), -move(pose, places[:1])[0]]
-    patches = []
-    for xyz, axes, from_last in ((source, grid_from_target @ pose, np.eye(4)), (target, grid_from_target, pose)):
-        fine = downsample(xyz, voxel, axes)[0]
-        tree = Tree(fine)
-        places = fine[np.unique(tree.query(move(from_last, places))[1])]
-        patches.append(Surface(places, *planes_at(places, fine, tree, voxel), voxel))
-    return refine(patches[0], patches[1], pose, steps=8)

@@ -108,6 +108,28 @@ def extreme_eigenvalues(xx: float, yy: float, zz: float, xy: float, xz: float, y
     return mean - spread * (cosine + math.sqrt(3 * (1 - cosine * cosine))), mean + 2 * spread * cosine
 
 
+@kernel(inline="always")
+def store_plane(
+    xx: float, yy: float, zz: float, xy: float, xz: float, yz: float, i: int, normals: np.ndarray, variances: np.ndarray
+) -> None:
+    """Write the normal and the ascending principal variances of a covariance into row `i`."""
+    low, high = extreme_eigenvalues(xx, yy, zz, xy, xz, yz)
+    middle = xx + yy + zz - high - low
+    variances[i, 0], variances[i, 1], variances[i, 2] = max(low, 0.0), max(middle, 0.0), high
+    # The normal is the longest cross product of two rows of `covariance - low * I`.
+    a, b, c = xx - low, yy - low, zz - low
+    best, nx, ny, nz = 0.0, 0.0, 0.0, 1.0
+    for x, y, z in (
+        (xy * yz - xz * b, xz * xy - a * yz, a * b - xy * xy),
+        (xy * c - xz * yz, xz * xz - a * c, a * yz - xy * xz),
+        (b * c - yz * yz, yz * xz - xy * c, xy * yz - b * xz),
+    ):
+        if x * x + y * y + z * z > best:
+            best, nx, ny, nz = x * x + y * y + z * z, x, y, z
+    scale = 1 / math.sqrt(best) if best > 0 else 1.0
+    normals[i, 0], normals[i, 1], normals[i, 2] = nx * scale, ny * scale, nz * scale
+
+
 @kernel
 def _fit_planes(
     start: int, stop: int, xyz: np.ndarray, rows: np.ndarray, normals: np.ndarray, variances: np.ndarray
@@ -126,21 +148,7 @@ def _fit_planes(
         mx, my, mz = mx * share, my * share, mz * share
         xx, yy, zz = xx * share - mx * mx, yy * share - my * my, zz * share - mz * mz
         xy, xz, yz = xy * share - mx * my, xz * share - mx * mz, yz * share - my * mz
-        low, high = extreme_eigenvalues(xx, yy, zz, xy, xz, yz)
-        middle = xx + yy + zz - high - low
-        variances[i, 0], variances[i, 1], variances[i, 2] = max(low, 0.0), max(middle, 0.0), high
-        # The normal is the longest cross product of two rows of `covariance - low * I`.
-        a, b, c = xx - low, yy - low, zz - low
-        best, nx, ny, nz = 0.0, 0.0, 0.0, 1.0
-        for x, y, z in (
-            (xy * yz - xz * b, xz * xy - a * yz, a * b - xy * xy),
-            (xy * c - xz * yz, xz * xz - a * c, a * yz - xy * xz),
-            (b * c - yz * yz, yz * xz - xy * c, xy * yz - b * xz),
-        ):
-            if x * x + y * y + z * z > best:
-                best, nx, ny, nz = x * x + y * y + z * z, x, y, z
-        scale = 1 / math.sqrt(best) if best > 0 else 1.0
-        normals[i, 0], normals[i, 1], normals[i, 2] = nx * scale, ny * scale, nz * scale
+        store_plane(xx, yy, zz, xy, xz, yz, i, normals, variances)
 
 
 @kernel(fastmath={"contract", "arcp"})
