@@ -4,7 +4,7 @@ Usage: python benchmarks/registration_precision.py [--seed N] [--repeats N] [TIL
 
 A tile's points are dealt at random into two halves, so they share no point and the truth is exact. Each is cut to 70%
 of the tile, from opposite ends, and one is moved. `align` gets no initial pose. small_gicp starts at the true pose, and
-its voxel size is chosen afterwards, for each tile. An error is the RMS distance of the source's points from their places.
+its voxel size is chosen afterwards, for each tile. An error is the RMS offset of the source's points.
 """
 
 import os
@@ -74,7 +74,8 @@ def score(name: str, xyz: np.ndarray, seed: int, repeats: int, *, peer: bool) ->
         assert peer, "the simulated tile was refused"
         print(f"{name}: all {repeats} pairs were refused")
         return
-    note = f"{refused} of {repeats} refused; {seconds / repeats:.1f} s; errors are {np.sqrt(np.mean(np.square(scores))):.1f} stated deviations"
+    spread = np.sqrt(np.mean(np.square(scores)))
+    note = f"{refused} of {repeats} refused; {seconds / repeats:.1f} s; errors are {spread:.1f} stated deviations"
     goal = None
     if peer:
         means = 100 * np.mean(theirs, axis=0)

@@ -12,7 +12,6 @@ from voxloom.geometry.arrays import as_array
 from voxloom.geometry.cloud import PointCloud, as_cloud
 from voxloom.geometry.mesh import Mesh
 from voxloom.geometry.poses import move, pose_of
-from voxloom.geometry.sampling import sample_surface
 from voxloom.io.text.poses import as_pose
 from voxloom.register.classical import reasons
 from voxloom.register.classical.polish import FullScan, polish
@@ -61,7 +60,7 @@ class Alignment:
     """The residual along the normals where the clouds overlap. Like the next two, it is None unless the pose is `ok`
     and the clouds have surfaces in common to measure it on."""
     covariance: np.ndarray | None = None
-    """(6, 6) the uncertainty of turns about the target's x, y and z through `pivot`, in radians, and of shifts along them."""
+    """(6, 6) of turns about the target's x, y and z through `pivot`, in radians, and of shifts along them."""
     pivot: np.ndarray | None = None
     """(3,) the middle of the overlap, in the target's frame."""
     _heights: tuple[float, float] = field(default=(1.0, 1.0), repr=False)
@@ -162,6 +161,8 @@ def points_of(geometry: PointCloud | Mesh | Any, *, vertices: bool = False) -> P
         return as_cloud(geometry)
     if vertices or not len(geometry.faces):
         return geometry.vertices()
+    from voxloom.geometry.sampling import sample_surface  # It imports torch, which clouds do not need.
+
     return replace(geometry.vertices(), xyz=sample_surface(geometry, _MESH_POINTS).xyz.numpy(), colors=None, fields={})
 
 

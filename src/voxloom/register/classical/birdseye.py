@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 from scipy import fft, ndimage
 
 from voxloom.geometry.poses import pose_of, upright
@@ -89,21 +88,22 @@ def correlated_poses(source: BirdsEyeImage, target: BirdsEyeImage) -> Iterator[n
         alive &= (turn > 2) | (apart > 2 + turn)
 
 
-def _spectra(view: BirdsEyeImage, angles: np.ndarray, side: int) -> torch.Tensor:
+def _spectra(view: BirdsEyeImage, angles: np.ndarray, side: int) -> np.ndarray:
     """The transforms of an image at some headings, wrapped around a square."""
     cos, sin = np.cos(angles, dtype=np.float32)[:, None], np.sin(angles, dtype=np.float32)[:, None]
     x, y = np.ascontiguousarray(view.xy.T)
     rows, columns = (np.rint(each).astype(np.int32) for each in (cos * x - sin * y, sin * x + cos * y))
     cells = (rows - rows // side * side) * side + columns - columns // side * side
-    images = torch.zeros(len(angles), side * side, dtype=torch.float32, device="cpu")
-    images.scatter_add_(1, torch.from_numpy(cells).long(), torch.from_numpy(view.values).expand(len(angles), -1))
-    return torch.fft.rfft2(images.view(-1, side, side))
+    cells += side * side * np.arange(len(angles), dtype=np.int32)[:, None]
+    images = np.zeros(len(angles) * side * side, np.float32)
+    np.add.at(images, cells.ravel(), np.tile(view.values, len(angles)))
+    return fft.rfft2(images.reshape(-1, side, side))
 
 
 def _peaks(source: BirdsEyeImage, target: BirdsEyeImage, side: int) -> tuple[np.ndarray, np.ndarray]:
     """The (K,) headings and (K, 2) shifts of the highest circular correlations, in falling order."""
     squared = np.fft.fftfreq(side)[:, None] ** 2 + np.fft.rfftfreq(side) ** 2
-    fixed = _spectra(target, np.zeros(1), side) * torch.from_numpy(np.exp(-5 * squared, dtype=np.float32))
+    fixed = _spectra(target, np.zeros(1), side) * np.exp(-5 * squared, dtype=np.float32)
     scores, columns = np.empty((_HEADINGS, side), np.float32), np.empty((_HEADINGS, side), np.int64)
     half, block = _HEADINGS // 2, max(1, _CELLS_AT_ONCE // side**2)
     for start in range(0, half, block):
@@ -111,7 +111,7 @@ def _peaks(source: BirdsEyeImage, target: BirdsEyeImage, side: int) -> tuple[np.
         spectra = _spectra(source, headings * (math.tau / _HEADINGS), side)
         # Half a turn conjugates a real image's transform.
         for turned, moving in ((headings, spectra.conj()), (headings + half, spectra)):
-            correlation = torch.fft.irfft2(fixed * moving, (side, side)).numpy()
+            correlation = fft.irfft2(fixed * moving, (side, side), overwrite_x=True)
             columns[turned] = best = correlation.argmax(axis=2)
             scores[turned] = np.take_along_axis(correlation, best[..., None], axis=2)[..., 0]
     order = np.argsort(-scores, axis=None)[:_PEAKS]

@@ -1,10 +1,8 @@
 """Candidate poses for any scene: match points by the shape around them, and keep groups that move as one."""
 
 import numpy as np
-import torch
 
 from voxloom.geometry.poses import move
-from voxloom.geometry.rigid import fit_rigid
 from voxloom.ops.matching import consistent_groups, shape_histograms
 from voxloom.register.classical.surface import Surface
 
@@ -41,7 +39,7 @@ def match(source: Surface, target: Surface) -> tuple[np.ndarray, np.ndarray]:
     best_offer = np.full(len(there), -1, np.float32)
     for start in range(0, len(here), _BLOCK):
         block = slice(start, start + _BLOCK)
-        alike = (torch.from_numpy(ours[block]) @ torch.from_numpy(theirs).T).numpy()
+        alike = ours[block] @ theirs.T
         if source.labels is not None and target.labels is not None:
             alike[source.labels[here[block], None] != target.labels[there]] = -1
         partner[block] = alike.argmax(axis=1)
@@ -89,6 +87,14 @@ def _groups(shared: np.ndarray, seeds: np.ndarray) -> np.ndarray:
 
 
 def _fit(here: np.ndarray, there: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """(S, 4, 4) by Kabsch's method, for each of (S, N) groups. It is in NumPy so that mapping need not import torch."""
     rows = np.argsort(~members, axis=1, kind="stable")[:, : max(1, min(200, members.sum(axis=1).max()))]
-    arrays = here[rows], there[rows], np.take_along_axis(members, rows, axis=1).astype(np.float64)
-    return fit_rigid(*map(torch.from_numpy, arrays)).numpy()
+    weights = np.take_along_axis(members, rows, axis=1)[..., None]
+    shares = weights / np.maximum(1, weights.sum(axis=1, keepdims=True))
+    start, end = ((shares * xyz[rows]).sum(axis=1, keepdims=True) for xyz in (here, there))
+    u, _, vt = np.linalg.svd((shares * (there[rows] - end)).mT @ (here[rows] - start))
+    u[:, :, 2] *= np.sign(np.linalg.det(u @ vt))[:, None]
+    poses = np.tile(np.eye(4), (len(members), 1, 1))
+    poses[:, :3, :3] = u @ vt
+    poses[:, :3, 3] = (end - start @ poses[:, :3, :3].mT)[:, 0]
+    return poses

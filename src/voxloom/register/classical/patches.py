@@ -13,19 +13,32 @@ from voxloom.ops.matching import Planes, ball_planes
 from voxloom.ops.spatial import Tree, VoxelTable
 from voxloom.register.classical.surface import dot, thinned
 
-_SEED_STEP, _MOST_SEEDS = 4, 400_000
-_FEWEST_POINTS = 8
+_MOST_SEEDS = 600_000
+_FEWEST_POINTS = 6
 _GROWTH = 1.5
-_SPACING = 1.4
-"""The distance between neighbouring patches, in radii."""
-OVERLAPPING = np.pi / _SPACING**2
-"""How many patches a point is in."""
 _SMOOTH, _ROUGH = 0.01, 0.2
 """The most variance along the normal, as a share of that across the patch. Rough ones serve where none is smooth."""
 _NARROW = 0.15
 """A patch with less variance across than this share of that along it is a scan line or an edge."""
 _LARGEST = 2.0
 """The largest radius, in correspondence distances."""
+
+
+class Cover(NamedTuple):
+    """How closely patches are laid."""
+
+    step: int
+    """One in so many points may become the centre of a patch."""
+    spacing: float
+    """The distance between neighbouring patches, in radii."""
+
+    @property
+    def depth(self) -> float:
+        """How many patches a point is in, at most."""
+        return np.pi / self.spacing**2
+
+
+SPARSE, DENSE = Cover(6, 1.6), Cover(1, 0.8)
 
 
 class FullScan:
@@ -42,9 +55,9 @@ class FullScan:
     def __len__(self) -> int:
         return len(self.tree.points)
 
-    def seeds(self) -> np.ndarray:
+    def seeds(self, cover: Cover) -> np.ndarray:
         """(M, 3) a sample that follows the density."""
-        return np.ascontiguousarray(thinned(self.tree.points[::_SEED_STEP], _MOST_SEEDS))
+        return np.ascontiguousarray(thinned(self.tree.points, _MOST_SEEDS)[:: cover.step])
 
     def nearest(self, xyz: np.ndarray, max_distance: float) -> tuple[np.ndarray, np.ndarray]:
         """(M,) distances and the (M, 3) nearest points; or infinity and the query, where none is that near."""
@@ -61,14 +74,14 @@ class Patches(NamedTuple):
 
 
 def shared_patches(
-    source: FullScan, target: FullScan, pose: np.ndarray, seeds: np.ndarray, max_distance: float
+    source: FullScan, target: FullScan, pose: np.ndarray, seeds: np.ndarray, cover: Cover, max_distance: float
 ) -> Patches:
     """Cover (M, 3) `seeds` of the source with patches, from the smallest up. `pose` is a rough `target_from_source`."""
     smooth, rough = [], []
     pending, bare = np.arange(len(seeds)), np.ones(len(seeds), bool)
     for radius in _radii(source, target, pose, seeds, max_distance):
         # Try one ball in each cell that has no smooth patch yet.
-        cells, rows = cells_of(seeds[pending], _SPACING * radius)
+        cells, rows = cells_of(seeds[pending], cover.spacing * radius)
         centres = seeds[pending[rows]]
         roughness = _roughness(ball_planes(source.tree, centres, radius))
 
@@ -135,6 +148,12 @@ def cells_of(xyz: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
     rows, best = np.empty(len(counts), np.int64), np.flatnonzero(squared == least[cells])
     rows[cells[best]] = best
     return cells, rows
+
+
+def smoothest(planes: Planes) -> np.ndarray:
+    """(M,) whether each is smooth, or at least among the smoother half."""
+    roughness = _roughness(planes)
+    return roughness <= max(_SMOOTH, np.median(roughness))
 
 
 def _is_broad(planes: Planes) -> np.ndarray:

@@ -14,12 +14,15 @@ from scipy.spatial.transform import Rotation
 
 from voxloom.geometry.poses import move, pose_of
 from voxloom.register.classical.patches import (
-    OVERLAPPING,
+    DENSE,
+    SPARSE,
+    Cover,
     FullScan,
     Patches,
     cells_of,
     is_plane,
     shared_patches,
+    smoothest,
     target_planes,
 )
 from voxloom.register.classical.surface import dot
@@ -30,9 +33,14 @@ _ROUNDS, _STEPS = 5, 6
 _FEWEST_PATCHES = 12
 _PARALLEL = 0.9
 """The least cosine between the two normals of a patch."""
-_START, _PRIOR, _UNKNOWN, _EXACT = 0.25, 0.2, 1e3, 1e-7
-"""Deviations, in correspondence distances: of the gaps at first; of the starting pose; of a motion that nothing resists;
-and the least that any gap is given."""
+_START, _PRIOR, _EXACT = 0.25, 0.2, 1e-7
+"""Deviations, in correspondence distances: of the gaps at first, of the starting pose, and the least of any gap."""
+_CERTAIN, _UNKNOWN = 1e-5, 100.0
+"""The least deviation that is stated for a motion, and that of one which nothing resists, likewise."""
+_NEGLIGIBLE = 0.1
+"""A pose whose deviation is under this share of the RMS is not worth more patches."""
+_BENT = 2.0
+"""Nor is one whose gaps are this many times as wide as the scatter of the points explains."""
 _KERNEL = 4.0
 """The deviations at which the Geman-McClure weight falls to a quarter."""
 _MEDIAN_SQUARE = 0.455
@@ -52,14 +60,14 @@ class Fit(NamedTuple):
     overlap: float
     """The share of the source's surface that is within the correspondence distance of the target."""
     rms: float
-    """Of the distances along the normal from points of the source to their nearest in the target. NaN without patches."""
+    """Of the gaps along the normal between nearest points, where the surface is smooth. NaN without patches."""
     patches: int
     """How many planar patches were paired."""
     pivot: np.ndarray
     """(3,) the middle of the overlap, in the target's frame."""
     covariance: np.ndarray
-    """(6, 6) of a rotation vector w and a translation t, which move x to `pivot + Exp(w) (x - pivot) + t` in the target's
-    frame. A motion that nothing resists has a vast but finite variance."""
+    """(6, 6) of a rotation vector w and a translation t, which move x to `pivot + Exp(w) (x - pivot) + t` in the
+    target's frame. A motion that nothing resists has a vast but finite variance."""
     information: np.ndarray
     """(6, 6) the inverse of `covariance`."""
 
@@ -109,31 +117,44 @@ def polish(source: FullScan, target: FullScan, target_from_source: np.ndarray, m
         target_from_source: (4, 4) good to about a third of `max_distance`.
         max_distance: The correspondence distance, such as the voxel size at which the pose was found.
     """
-    pose = np.array(target_from_source, np.float64)
-    seeds, overlap = _overlap(source, target, pose, max_distance)
+    start = np.array(target_from_source, np.float64)
+    fit, settled = _fit(source, target, start, SPARSE, max_distance)
+    if settled:
+        return fit
+    denser, _ = _fit(source, target, fit.target_from_source, DENSE, max_distance)
+    return denser if denser.patches else fit
+
+
+def _fit(source: FullScan, target: FullScan, start: np.ndarray, cover: Cover, max_distance: float) -> tuple[Fit, bool]:
+    """The fit on one cover of patches, and whether a denser cover would add nothing to it."""
+    pose = start
+    seeds, overlap = _overlap(source, target, pose, cover, max_distance)
     if not len(seeds):
-        return _unfitted(pose, 0.0, _Frame(pose[:3, 3].copy(), max_distance, max_distance))
+        return _unfitted(pose, 0.0, _Frame(pose[:3, 3].copy(), max_distance, max_distance)), False
     placed = move(pose, seeds)
     pivot = placed.mean(axis=0)
     frame = _Frame(pivot, math.sqrt(dot(placed - pivot, placed - pivot).mean()) + max_distance, max_distance)
-    patches = shared_patches(source, target, pose, seeds, max_distance)
+    patches = shared_patches(source, target, pose, seeds, cover, max_distance)
 
     travelled, slack = np.zeros(6), _START
     for _ in range(_ROUNDS):
         seen = _observe(source, target, patches, pose, frame)
         if len(seen.rows) < _FEWEST_PATCHES:
-            return _unfitted(np.array(target_from_source, np.float64), overlap, frame)
+            return _unfitted(start, overlap, frame), False
         step, weights = _adjust(seen, travelled, slack)
         pose, travelled = frame.motion(step) @ pose, travelled + step
         slack = float(np.linalg.norm(step)) / 2
         if weights @ (seen.jacobians @ step) ** 2 < 2:  # The step is lost in its own uncertainty.
             break
 
-    variances, axes = _uncertainty(seen, step, weights, patches.centres[seen.rows] / max_distance)
+    variances, axes = _uncertainty(seen, step, weights, patches.centres[seen.rows] / max_distance, cover)
     covariance = (axes * variances) @ axes.T * np.outer(frame.scales, frame.scales)
     information = (axes / variances) @ axes.T / np.outer(frame.scales, frame.scales)
     rms = _rms(patches, seen.rows, target, pose, max_distance)
-    return Fit(pose, overlap, rms, len(seen.rows), pivot, covariance, information)
+    bent = np.median((seen.gaps - seen.jacobians @ step) ** 2 / seen.variances) > _BENT**2 * _MEDIAN_SQUARE
+    worst = math.sqrt(variances[variances < _UNKNOWN**2 / 2].max(initial=0))
+    settled = bent or worst < max(_NEGLIGIBLE * rms / max_distance, 2 * _CERTAIN)
+    return Fit(pose, overlap, rms, len(seen.rows), pivot, covariance, information), bool(settled)
 
 
 def _unfitted(pose: np.ndarray, overlap: float, frame: _Frame) -> Fit:
@@ -141,11 +162,13 @@ def _unfitted(pose: np.ndarray, overlap: float, frame: _Frame) -> Fit:
     return Fit(pose, overlap, math.nan, 0, frame.pivot, np.diag(variances), np.diag(1 / variances))
 
 
-def _overlap(source: FullScan, target: FullScan, pose: np.ndarray, max_distance: float) -> tuple[np.ndarray, float]:
+def _overlap(
+    source: FullScan, target: FullScan, pose: np.ndarray, cover: Cover, max_distance: float
+) -> tuple[np.ndarray, float]:
     """The (M, 3) seeds of the source that are near the target, and the share of its surface that they stand for."""
     if not len(source) or not len(target):
         return np.empty((0, 3)), 0.0
-    seeds = source.seeds()
+    seeds = source.seeds(cover)
     cells, rows = cells_of(seeds, max_distance)
     near = np.isfinite(target.nearest(move(pose, seeds[rows]), max_distance)[0])
     return seeds[near[cells]], float(near.mean())
@@ -187,8 +210,8 @@ def _observe(source: FullScan, target: FullScan, patches: Patches, pose: np.ndar
 def _adjust(seen: _Observations, travelled: np.ndarray, slack: float) -> tuple[np.ndarray, np.ndarray]:
     """The (6,) step that best closes the gaps, and their (M,) weights, by iteratively reweighted least squares.
 
-    `slack` is how far the pose may still be off. It widens the kernel at first, or else the few patches that resist some
-    motion would all be taken for outliers.
+    `slack` is how far the pose may still be off. It widens the kernel at first, or else the few patches that resist
+    some motion would all be taken for outliers.
     """
     step, settled = np.zeros(6), 0
     while settled < _STEPS:
@@ -206,7 +229,7 @@ def _adjust(seen: _Observations, travelled: np.ndarray, slack: float) -> tuple[n
 
 
 def _calibrated(variances: np.ndarray, squares: np.ndarray) -> np.ndarray:
-    """The variances that fit the squared gaps: smaller where scans share points, or with a floor where they are bent."""
+    """Variances that fit the squared gaps: smaller where scans share points, or with a floor where they are bent."""
     ratio = float(np.median(squares / variances)) / _MEDIAN_SQUARE
     if ratio < 1:
         return ratio * variances + _EXACT**2
@@ -223,7 +246,7 @@ def _resisted_motions(seen: _Observations, weights: np.ndarray) -> tuple[np.ndar
 
 
 def _uncertainty(
-    seen: _Observations, step: np.ndarray, weights: np.ndarray, places: np.ndarray
+    seen: _Observations, step: np.ndarray, weights: np.ndarray, places: np.ndarray, cover: Cover
 ) -> tuple[np.ndarray, np.ndarray]:
     """The (6,) variances of the pose along (6, 6) orthonormal motions.
 
@@ -238,12 +261,13 @@ def _uncertainty(
     spreads, directions = np.linalg.eigh(sums.T @ sums)
     # The motions are scaled so that the weighted Hessian is the identity among them.
     hessian = (seen.jacobians.T * weights) @ seen.jacobians
-    root = hessian @ motions * real @ directions / np.sqrt(np.maximum(spreads, OVERLAPPING))
-    strengths, axes = np.linalg.eigh(root @ root.T)
-    return 1 / np.maximum(strengths, max(_UNKNOWN**-2, 1e-13 * strengths[-1])), axes
+    root = hessian @ motions * real @ directions / np.sqrt(np.maximum(spreads, cover.depth))
+    axes, strengths, _ = np.linalg.svd(np.c_[root, np.zeros((6, 6))])
+    return strengths.clip(1 / _UNKNOWN, 1 / _CERTAIN) ** -2, axes
 
 
 def _rms(patches: Patches, rows: np.ndarray, target: FullScan, pose: np.ndarray, max_distance: float) -> float:
+    rows = rows[smoothest(patches.planes.select(rows))]
     points = move(pose, patches.centres[rows])
     distances, nearest = target.nearest(points, max_distance)
     squares = dot(nearest - points, patches.planes.normals[rows] @ pose[:3, :3].T)[np.isfinite(distances)] ** 2
