@@ -45,7 +45,7 @@ def read_las(path: Path, rows: slice | None = None) -> PointCloud:
         check_limit("points", count, path)
         source: Any = contextlib.nullcontext(file.readinto)
         if header.block["format"] & las.COMPRESSED_BIT and count:
-            source = decompressing(path, file, header, start)
+            source = decompressing(path, file, header, start, stop)
         else:
             file.seek(int(header.block["points_at"]) + start * int(header.block["point_size"]))
         with source as fill, np.errstate(over="ignore", invalid="ignore"):

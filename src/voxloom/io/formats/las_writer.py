@@ -125,7 +125,9 @@ def _write(
     summary = _Summary({name: each for name, (each, _) in first.placed.extra.items()})
     with path.open("wb+") as file:
         block["points_at"] = file.write(_head(source, block, summary.described_in(records)))
-        sink: Any = compressing(file, codec) if compress else contextlib.nullcontext(file.write)
+        sink: Any = contextlib.nullcontext(file.write)
+        if compress:
+            sink = compressing(file, codec, first.placed.point_format, first.cloud.name)
         with sink as write:
             for part in itertools.chain([first], parts):
                 if part.point_type != kind or part.placed.extra.keys() != summary.dimensions.keys():

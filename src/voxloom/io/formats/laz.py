@@ -12,6 +12,7 @@ import lazrs
 import numpy as np
 
 from voxloom.errors import InputError
+from voxloom.io.columns import blocks
 from voxloom.io.formats.las_header import LASZIP, LasHeader
 from voxloom.io.text.numbers import CUT_SHORT, damaged
 
@@ -19,6 +20,10 @@ _WITHOUT_CHUNKS, _IN_CHUNKS = 1, 2
 _LARGEST_PARALLEL_CHUNK = 1_000_000
 _BEST_RATIO = 1000
 """Points in a compressed byte."""
+_WAVEFORM_BYTES = {9: slice(30, 59), 10: slice(38, 67)}
+"""By point format, where a point with a scanner channel refers to its waveform."""
+_FLAGS_BYTE, _CHANNEL_BITS = 15, 0b110000
+_USUAL_CHUNK, _SMALLEST_MEAN_CHUNK, _FEW_CHUNKS = 50_000, 20, 1000
 _FIRST_PROCESS = os.getpid()
 """The codec's threads do not survive a fork, so a data loader's worker would wait for them for ever."""
 
@@ -27,8 +32,8 @@ Transfer = Callable[[np.ndarray], None]
 
 
 @contextlib.contextmanager
-def decompressing(path: Path, file: BinaryIO, header: LasHeader, start: int) -> Iterator[Transfer]:
-    """A function that fills an array with the next points, from the point `start` on."""
+def decompressing(path: Path, file: BinaryIO, header: LasHeader, start: int, stop: int) -> Iterator[Transfer]:
+    """A function that fills an array with the next points, from the point `start` to before `stop`."""
     record = next(iter(header.data_of(LASZIP)), b"")
     is_old = record[:1] == bytes([_WITHOUT_CHUNKS])
     try:
@@ -39,7 +44,14 @@ def decompressing(path: Path, file: BinaryIO, header: LasHeader, start: int) -> 
         else:
             parallel = _has_small_chunks(path, file, header, record) and os.getpid() == _FIRST_PROCESS
             file.seek(int(header.block["points_at"]))
-            decompressor = (lazrs.ParLasZipDecompressor if parallel else lazrs.LasZipDecompressor)(file, record)
+            kind = lazrs.ParLasZipDecompressor if parallel else lazrs.LasZipDecompressor
+            if start and lazrs.LazVlr(record).uses_variable_size_chunks():
+                stream, skipped = _chunks_of(file, record, start, stop)
+                decompressor, start = kind(stream, record), 0
+                for rows in blocks(skipped):
+                    decompressor.decompress_many(bytearray((rows.stop - rows.start) * int(header.block["point_size"])))
+            else:
+                decompressor = kind(file, record)
         if start:
             decompressor.seek(start)
         yield decompressor.decompress_many
@@ -62,11 +74,30 @@ def _as_one_chunk(path: Path, file: BinaryIO, header: LasHeader, record: bytes) 
     if header.point_count > min(_BEST_RATIO * len(points), 2**32 - 2):
         raise damaged(path, "header", f"{header.point_count} points cannot fit in {len(points)} bytes", CUT_SHORT)
     record = struct.pack("<H", _IN_CHUNKS) + record[2:12] + struct.pack("<I", header.point_count) + record[16:]
+    return _as_stream(points, [(header.point_count, len(points))], record), record
+
+
+def _chunks_of(file: BinaryIO, record: bytes, start: int, stop: int) -> tuple[BinaryIO, int]:
+    """The chunks that hold a run of points, and how many of theirs come before it. The file is at its first point.
+
+    lazrs seeks to the wrong point among chunks of unequal sizes, such as COPC's.
+    """
+    chunks_at = file.tell() + 8
+    chunks = lazrs.read_chunk_table(file, lazrs.LazVlr(record))
+    counts, offsets = np.cumsum([(0, 0), *chunks], axis=0).T
+    first, end = int(np.searchsorted(counts, start, "right")) - 1, int(np.searchsorted(counts, stop))
+    file.seek(chunks_at + int(offsets[first]))
+    data = file.read(int(offsets[end] - offsets[first]))
+    return _as_stream(data, chunks[first:end], record), start - int(counts[first])
+
+
+def _as_stream(data: bytes, chunks: list[tuple[int, int]], record: bytes) -> BinaryIO:
+    """Compressed points with their table, which gives the points and the bytes of each chunk."""
     stream = io.BytesIO()
-    stream.writelines([struct.pack("<q", 8 + len(points)), points])
-    lazrs.write_chunk_table(stream, [(header.point_count, len(points))], lazrs.LazVlr(record))
+    stream.writelines([struct.pack("<q", 8 + len(data)), data])
+    lazrs.write_chunk_table(stream, chunks, lazrs.LazVlr(record))
     stream.seek(0)
-    return stream, record
+    return stream
 
 
 def _has_small_chunks(path: Path, file: BinaryIO, header: LasHeader, record: bytes) -> bool:
@@ -95,21 +126,40 @@ def _has_small_chunks(path: Path, file: BinaryIO, header: LasHeader, record: byt
 
 def check_chunks(path: Path, file: BinaryIO, header: LasHeader) -> None:
     """Refuse a file whose table of chunks is cut off or does not fit its header."""
-    with decompressing(path, file, header, 0):
+    with decompressing(path, file, header, 0, 0):
         pass
 
 
 def compression_record(point_format: int, extra_bytes: int) -> bytes:
-    return bytes(lazrs.LazVlr.new_for_compression(point_format, extra_bytes).record_data())
+    chunks_vary = point_format in _WAVEFORM_BYTES
+    return bytes(lazrs.LazVlr.new_for_compression(point_format, extra_bytes, chunks_vary).record_data())
 
 
 @contextlib.contextmanager
-def compressing(file: BinaryIO, record: bytes) -> Iterator[Transfer]:
-    """A function that writes the next points."""
+def compressing(file: BinaryIO, record: bytes, point_format: int, name: str) -> Iterator[Transfer]:
+    """A function that writes the next points of the cloud that messages call `name`."""
     kind = lazrs.ParLasZipCompressor if os.getpid() == _FIRST_PROCESS else lazrs.LasZipCompressor
     try:
         compressor = kind(file, lazrs.LazVlr(record))
-        yield compressor.compress_many
+        if point_format in _WAVEFORM_BYTES:
+            size = lazrs.LazVlr(record).item_size()
+            yield lambda data: compressor.compress_chunks(_by_channel(data.reshape(-1, size), point_format, name))
+        else:
+            yield compressor.compress_many
         compressor.done()
     except lazrs.LazrsError as error:  # It hides a failed write inside an error of its own.
         raise OSError(f"the disk refused the compressed points ({error})") from None
+
+
+def _by_channel(points: np.ndarray, point_format: int, name: str) -> list[np.ndarray]:
+    """The bytes of chunks, from (N, size) bytes. lazrs garbles waveform fields if the channel changes within one."""
+    starts = np.arange(_USUAL_CHUNK, len(points), _USUAL_CHUNK)
+    if points[:, _WAVEFORM_BYTES[point_format]].any():
+        changes = np.flatnonzero(np.diff(points[:, _FLAGS_BYTE] & _CHANNEL_BITS)) + 1
+        if len(changes) > max(_FEW_CHUNKS, len(points) // _SMALLEST_MEAN_CHUNK):
+            raise InputError(
+                f"{name} has waveforms, and its scanner channel changes every few points, "
+                "which the LAZ compressor would garble. Write a .las file."
+            )
+        starts = np.union1d(starts, changes)
+    return [chunk.ravel() for chunk in np.split(points, starts)]
