@@ -50,7 +50,7 @@ def targets():
     packed = (
         b"FIELDS x y z\nPOINTS 2\nDATA binary_compressed\n" + struct.pack("<II", 8, 24) + b"\3\0\0\x80\x3f\xe0\x0b\3"
     )
-    obj = b"o a\nv 0 0 0\nv 2 0 0\nv .5 .5 0\nv 0 2 0\nvt 0 1\nvn 0 0 1\nf 2/1/1 3/1/1 -1/1/1 \\\n 1/1/1\n"
+    obj = b"o a\ng b c\nv 0 0 0\nv 2 0 0\nv .5 .5 0\nv 0 2 0\nvt 0 1\nvn 0 0 1\nf 2/1/1 3/1/1 -1/1/1 \\\n 1/1/1\n"
     ptx = b"1\n2\n0 0 0\n1 0 0\n0 1 0\n0 0 1\n0 1 0 0\n-1 0 0 0\n0 0 1 0\n1 2 3 1\n1 2 3 1 9 9 9\n0 0 0 0.5\n"
     tables = [b"# Units: mm\nPoint;Northing;Easting;Z [ft]\nP1;2.000,25;1,5;-3\n", b"2\n1 2 3 4 5 6 7\n7 6 5 4 3 2 1\n"]
     tables += [b'lat,lon,alt,unit\ndeg,deg,m,-\n60.5,"1,000.5",3,"a\nb"\n', written("a.csv", plain)]
@@ -63,6 +63,8 @@ def targets():
     binary += struct.pack("<QI7dI", 1, 1, 1, *np.zeros(6), 7) + b"a.png\0" + bytes(8) + b"|||"
     binary += struct.pack("<QQ3d3BdQ2I", 1, 9, 1, 2, 3, 0, 0, 0, 0.5, 1, 0, 0)
     plies = [polygon + rows + b"4 1 2 3 0 4 0 1 2 3\n", strips, written("a.ply", noted), written("a.ply", cube())]
+    named = b'comment voxloom 1 face_name ["group", "a"]\nelement face 1\nproperty list uchar int vertex_indices\n'
+    plies.append(ply + named + b"property int group\n" + rows + b"3 0 1 2 0\n")
     return {
         "ply": Target("a.ply", read_geometry, plies),
         "pcd": Target("a.pcd", read_geometry, [packed, written("a.pcd", noted), written("a.pcd", plain)]),

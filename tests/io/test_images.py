@@ -3,6 +3,7 @@ import zlib
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from voxloom import InputError
@@ -66,12 +67,29 @@ def test_depth_in_a_png_of_several_deep_channels(tmp_path, kind, channels):
     assert read_depth_image(tmp_path / "a.png").tolist() == DEPTH.tolist()
 
 
-@pytest.mark.parametrize("options", [{}, {"byteorder": ">"}, {"compression": "zlib"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"byteorder": ">"}, {"compression": "zlib"}, {"compression": "zlib", "byteorder": ">"}]
+)
 def test_depth_in_a_tiff(tmp_path, options):
-    tifffile = pytest.importorskip("tifffile")
-    for pixels in (DEPTH, np.dstack([DEPTH] * 3), DEPTH.astype("i4")):
+    floats = [DEPTH.astype("f4"), DEPTH.astype("f8"), np.dstack([DEPTH] * 3).astype("f4")]
+    for pixels in (DEPTH, np.dstack([DEPTH] * 3), DEPTH.astype("i4"), DEPTH.astype("u4"), DEPTH.astype("i8"), *floats):
         tifffile.imwrite(tmp_path / "a.tif", pixels, photometric="rgb" if pixels.ndim > 2 else None, **options)
-        assert read_depth_image(tmp_path / "a.tif").tolist() == DEPTH.tolist()
+        assert read_depth_image(tmp_path / "a.tif").tolist() == DEPTH.tolist(), pixels.dtype
+        assert image_size(tmp_path / "a.tif") == (3, 2)
+
+
+@pytest.mark.parametrize("kind", ["f2", "f8"])
+def test_a_float_tiff_has_gaps_and_limits_and_can_be_cut(tmp_path, monkeypatch, kind):
+    tifffile.imwrite(tmp_path / "a.tif", np.array([[0.1, np.nan], [np.inf, -1]], kind))
+    assert read_depth_image(tmp_path / "a.tif").tolist() == [[np.array(0.1, kind).item(), 0], [0, 0]]
+    whole = (tmp_path / "a.tif").read_bytes()
+    for end in (6, 30, -3):
+        (tmp_path / "cut.tif").write_bytes(whole[:end])
+        with pytest.raises(InputError, match=r"cut\.tif is damaged"):
+            read_depth_image(tmp_path / "cut.tif")
+    monkeypatch.setenv("VOXLOOM_MAX_IMAGE_PIXELS", "3")
+    with pytest.raises(InputError, match="VOXLOOM_MAX_IMAGE_PIXELS"):
+        read_depth_image(tmp_path / "a.tif")
 
 
 @pytest.mark.parametrize("top", [50000, 65535])

@@ -138,6 +138,54 @@ def test_e57_metadata_goes_out(tmp_path):
     assert (scan["about"]["name"], scan["viewpoint"]) == ("Station 1", (*UTM, 0, 0, 0, 1))
 
 
+def test_the_images_of_an_e57_file_are_named_as_left_out(tmp_path, caplog):
+    pye57 = pytest.importorskip("pye57")
+    with pye57.E57(str(tmp_path / "a.e57"), mode="w") as file:
+        file.write_scan_raw(dict(zip(("cartesianX", "cartesianY", "cartesianZ"), np.eye(3), strict=True)))
+        file.root["images2D"].append(pye57.libe57.StructureNode(file.image_file))
+    voxloom.write_points(tmp_path / "a.laz", voxloom.read_points(tmp_path / "a.e57"))
+    assert caplog.text.endswith("a.laz lacks them: 1 image.\n")
+
+
+@pytest.mark.parametrize("spare", [0, 1000])
+def test_objects_and_groups_go_through_obj_and_ply_and_are_named_elsewhere(tmp_path, caplog, spare):
+    vertices = "v 0 0 0\nv 1 0 0\nv 1 1 0\nv 0 1 0\n" + "v 5 5 5\n" * spare
+    faces = "f 1 2 3\no Tür\ng unused\ng leaf front\nf 1 2 3 4\ng knob\nf 2 3 4\no wall\ng leaf front\nf 1 2 4\ng\n"
+    (tmp_path / "a.obj").write_text(vertices + faces + "f 1 3 4\ng last\n", "utf-8")
+    for source, out in itertools.pairwise(["a.obj", "b.obj", "c.ply", "d.obj"]):
+        write_geometry(tmp_path / out, read_geometry(tmp_path / source))
+    written = (tmp_path / "d.obj").read_text("utf-8").partition("\nf ")[2]
+    assert written == (
+        "1 2 3\no Tür\ng leaf front\nf 1 2 3\nf 1 3 4\ng knob\nf 2 3 4\no wall\ng leaf front\nf 1 2 4\ng\nf 1 3 4\n"
+    )
+    assert read_elements(tmp_path / "c.ply")[0]["face"]["group"].tolist() == [0, 1, 1, 2, 1, 0] and not caplog.text
+    for suffix in (".glb", ".off", ".stl", ".las"):
+        caplog.clear()
+        write_geometry(tmp_path / f"e{suffix}", read_geometry(tmp_path / "a.obj"))
+        assert "names of the objects" in caplog.text and "names of the groups" in caplog.text
+
+
+def test_a_ply_file_opens_with_notes_on_thousands_of_scans(tmp_path, caplog):
+    scans = [{"viewpoint": (k, 0, 0, 1, 0, 0, 0), "about": {"name": "x" * 700}} for k in range(1500)]
+    voxloom.write_points(tmp_path / "a.ply", PointCloud(CUBE, metadata={"scans": scans}))
+    assert voxloom.read_points(tmp_path / "a.ply").metadata["scans"] == scans and not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("a.obj", "v 0 0 0 1 1 1\nv 1 0 0\n", "after each position"),
+        ("a.obj", "v 0 0 0 1 1 1 0.5\n", "after each colour"),
+        ("a.off", "OFF 1 0 0\n0 0 0 9 9 9\n", "does not announce"),
+        ("a.off", "COFF 2 0 0\n0 0 0 9 9 9 255\n1 0 0 9 9 9 7\n", "opacity"),
+    ],
+)
+def test_values_of_a_vertex_that_are_not_read_are_named(tmp_path, caplog, name, text, words):
+    (tmp_path / name).write_text(text)
+    write_geometry(tmp_path / "b.ply", read_geometry(tmp_path / name))
+    assert words in caplog.text
+
+
 PAST_THE_LIMIT = {
     "a.ply": b"ply\nformat binary_little_endian 1.0\nelement vertex 1000000\nproperty float x\nend_header\n",
     "text.ply": b"ply\nformat ascii 1.0\nelement vertex 1000000\nproperty float x\nend_header\n",

@@ -29,6 +29,22 @@ def test_directions_turn_under_any_usual_name(form):
     assert_allclose(move_fields([form.format(axis) for axis in "xyz"], VECTORS), VECTORS @ TURN.T)
 
 
+@pytest.mark.parametrize(
+    "names",
+    ["I J K", "Normal_I Normal_J Normal_K", "Normal_1 Normal_2 Normal_3", "raw_normal_x raw_normal_y raw_normal_z"],
+)
+def test_normals_turn_under_other_letters(names):
+    normals = VECTORS / np.linalg.norm(VECTORS, axis=1, keepdims=True)
+    assert_allclose(move_fields(names.split(), normals), normals @ TURN.T)
+
+
+def test_a_fourth_part_stays_and_so_do_the_indices_of_a_grid():
+    tangents = move_fields([f"tangent_{axis}" for axis in "xyzw"], np.c_[VECTORS, -np.ones(9)])
+    assert_allclose(tangents, np.c_[VECTORS @ TURN.T, -np.ones(9)])
+    indices = np.arange(27).reshape(9, 3)
+    assert_allclose(move_fields("ijk", indices), indices)
+
+
 def test_vectors_positions_and_other_fields():
     cloud = moved(PointCloud(VECTORS, fields={"normals": VECTORS, "covariance": VECTORS}), POSE, TURN)
     assert_allclose([cloud.fields["normals"], cloud.fields["covariance"]], [VECTORS @ TURN.T, VECTORS])

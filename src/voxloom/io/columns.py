@@ -202,7 +202,7 @@ def _guess_names(path: Path, columns: Sequence[np.ndarray]) -> list[str]:
     """x, y, z come first. Three columns of unit length are normals, three in a colour's range are colours."""
     names: list[str | None] = [*"xyz", *[None] * (len(columns) - 3)]
     sample = [column[:: len(column) // 5000 + 1] for column in columns]
-    for triple, test in ((NORMALS, _are_normals), (RGB, _are_colors)):
+    for triple, test in ((NORMALS, are_normals), (RGB, _are_colors)):
         starts = [at for at in range(3, len(names) - 2) if not any(names[at : at + 3])]
         starts = [at for at in starts if all(each.dtype.kind in "iuf" for each in sample[at : at + 3])]
         starts = [at for at in starts if test(stack(sample[at : at + 3], np.float64))]
@@ -222,7 +222,8 @@ def _guess_names(path: Path, columns: Sequence[np.ndarray]) -> list[str]:
     return [name or f"column_{index + 1}" for index, name in enumerate(names)]
 
 
-def _are_normals(rows: np.ndarray) -> bool:
+def are_normals(rows: np.ndarray) -> bool:
+    """Whether (N, 3) rows have unit length, but for those that are zero or NaN."""
     lengths = np.linalg.norm(np.nan_to_num(rows).clip(-9, 9), axis=1)
     lengths = lengths[lengths > 0]
     return len(lengths) > 0 and bool((np.abs(lengths - 1) < 0.005).all())

@@ -47,6 +47,29 @@ def fine_colors_note(names: Iterable[str]) -> str:
     return f"{_PREFIX}fine_colors {json.dumps(list(names))}"
 
 
+def face_name_notes(names: Mapping[str, list[str]]) -> list[str]:
+    """A note for each name that a property of faces counts, in their order. One that is too long is cut."""
+    notes = []
+    for key, listed in names.items():
+        for name in listed:
+            while len(note := f"{_PREFIX}face_name {json.dumps([key, name])}") > _LONGEST and name:
+                name = name[: len(name) // 2]
+            notes.append(note)
+    return notes
+
+
+def read_face_names(comments: Iterable[str]) -> dict[str, list[str]]:
+    """The names in such notes, by property."""
+    names: dict[str, list[str]] = {}
+    for comment in comments:
+        before, _, text = comment.partition(f"{_PREFIX}face_name ")
+        if not before:
+            with contextlib.suppress(ValueError, TypeError, RecursionError):
+                key, name = json.loads(text)
+                names.setdefault(str(key), []).append(" ".join(str(name).split()))
+    return names
+
+
 def is_organised(metadata: Mapping[str, Any], count: int) -> bool:
     """Whether so many rows are still the image that their PCD file made of them."""
     points, height = metadata.get("pcd_rows", (0, 1))

@@ -14,6 +14,7 @@ from voxloom.errors import InputError
 from voxloom.io.files import PathLike, atomic_path, existing_file
 from voxloom.io.formats.exr import exr_size, read_exr_depth
 from voxloom.io.formats.npy import map_array
+from voxloom.io.formats.tiff import is_beyond_pillow, is_tiff, read_tiff, tiff_size
 from voxloom.io.limits import check_limit
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
@@ -51,6 +52,8 @@ def image_size(path: PathLike) -> tuple[int, int]:
         return width, height
     if Path(path).suffix.lower() == ".exr":
         return exr_size(existing_file(path))
+    if _is_deep_tiff(path):
+        return tiff_size(Path(path))
     with open_image(path) as image:
         return image.size
 
@@ -89,6 +92,8 @@ def read_depth_image(path: PathLike) -> np.ndarray:
         depth = np.array(_read_array(path))
     elif Path(path).suffix.lower() == ".exr":
         depth = read_exr_depth(existing_file(path))
+    elif _is_deep_tiff(path):
+        depth = _one_channel(read_tiff(Path(path)), path, "depth")
     else:
         with open_image(path) as image:
             depth = _one_channel(_stored_values(path, image), path, "16-bit or floating-point depth")
@@ -100,6 +105,10 @@ def read_depth_image(path: PathLike) -> np.ndarray:
     missing = ~(np.isfinite(depth) & (depth > 0)) if depth.dtype.kind == "f" else (depth == 65535) | (depth < 0)
     depth[missing] = 0
     return depth
+
+
+def _is_deep_tiff(path: PathLike) -> bool:
+    return is_tiff(existing_file(path)) and is_beyond_pillow(Path(path))
 
 
 def _stored_values(path: PathLike, image: Any) -> np.ndarray:
@@ -142,7 +151,7 @@ def _read_array(path: PathLike) -> np.ndarray:
 def _one_channel(pixels: np.ndarray, path: PathLike, content: str) -> np.ndarray:
     if pixels.ndim == 2:
         return pixels
-    if pixels.shape[2] > 2 and (pixels[..., :3] != pixels[..., :1]).any():
+    if pixels.shape[2] > 2 and not all(np.array_equal(pixels[..., 0], pixels[..., k], equal_nan=True) for k in (1, 2)):
         raise InputError(f"{path} is a colour picture. Export one channel of {content}.")
     return pixels[..., 0]
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from voxloom.geometry.mesh import Mesh, with_faces
 from voxloom.io.columns import quantise
 from voxloom.io.files import atomic_path
 from voxloom.io.formats import las_header as las
+from voxloom.io.formats.ply import PlyElements
+from voxloom.io.formats.ply_elements import Table
 from voxloom.io.header_metadata import AT_THE_ORIGIN, is_organised
 
 _log = logging.getLogger(__name__)
@@ -37,6 +40,7 @@ _COMPARED_APART = {
 }
 _COMPARED_APART |= {"las_header", "ply_elements", "pcd_rows", "viewpoint"}
 _WORDS = {"comments": "the comments in the header", "scans": "the poses and descriptions of the scans"}
+_LAS_WORDS = {"time_offset": "the offset of the GPS times", "source_id": "the file source ID", "guid": "the project ID"}
 
 
 def write_and_compare(
@@ -76,7 +80,10 @@ def _vertices(geometry: Geometry) -> PointCloud:
 
 def _sample(geometry: Geometry) -> Geometry:
     cloud = _vertices(geometry)
-    if len(cloud) <= _SAMPLE or "ply_elements" in cloud.metadata or is_organised(cloud.metadata, len(cloud)):
+    if len(cloud) <= _SAMPLE or is_organised(cloud.metadata, len(cloud)):
+        return geometry
+    elements = cloud.metadata.get("ply_elements")
+    if elements and not (isinstance(geometry, Mesh) and elements.fit(geometry) and _are_only_names(elements)):
         return geometry
     located = np.flatnonzero(cloud.located) if not cloud.located.all() else None
     arrays = [*cloud.xyz.T, *cloud.fields.values(), *([] if cloud.colors is None else [cloud.colors])]
@@ -90,7 +97,15 @@ def _sample(geometry: Geometry) -> Geometry:
     if not isinstance(geometry, Mesh):
         return part
     triangles = (np.arange(len(part) if len(geometry.faces) else 0)[:, None] + np.arange(3)) % max(len(part), 1)
+    if elements:
+        faces = np.linspace(0, len(geometry.faces) - 1, len(triangles)).astype(np.int64)
+        table: Table = {key: np.asarray(values)[faces] for key, values in elements.tables["face"].items()}
+        part.metadata["ply_elements"] = replace(elements, tables={"face": table}, vertices=len(part), faces=triangles)
     return with_faces(part, triangles)
+
+
+def _are_only_names(elements: PlyElements) -> bool:
+    return elements.tables.keys() == {"face"} and elements.tables["face"].keys() == elements.names.keys()
 
 
 def _differences(old: PointCloud, new: PointCloud) -> Iterator[str]:
@@ -149,6 +164,9 @@ def _contents(cloud: PointCloud, fields: list[str]) -> dict[Any, tuple[str, Any]
     if "ply_elements" in metadata and metadata["ply_elements"].vertices == len(cloud):
         for element, table in metadata["ply_elements"].tables.items():
             found |= {(element, name): (f"'{name}' of each {element}", values) for name, values in table.items()}
+        for key, names in metadata["ply_elements"].names.items():
+            numbers = found["face", key][1]
+            found["face", key] = f"the names of the {key}s of faces", [names[each] for each in numbers.tolist()]
     return found | (_las_contents(metadata["las_header"], fields) if "las_header" in metadata else {})
 
 
@@ -160,8 +178,9 @@ def _las_contents(header: las.LasHeader, fields: list[str]) -> dict[Any, tuple[s
     for name, dimension in header.dimensions.items():
         if name in fields and any(dimension.meaning):
             found["dimension", name] = f"the description, no-data value or scale of '{name}'", dimension.meaning
-    if header.block["time_offset"]:
-        found["time_offset"] = "the offset of the GPS times", header.block["time_offset"]
+    for key, words in _LAS_WORDS.items():
+        if any(header.block[key].tobytes()):
+            found[key] = words, header.block[key].tobytes()
     return found
 
 

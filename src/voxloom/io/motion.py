@@ -10,10 +10,10 @@ from scipy.spatial.transform import Rotation
 
 from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.poses import move, pose_of, viewpoint_of
-from voxloom.io.columns import Columns, plain_name, vectors
+from voxloom.io.columns import Columns, are_normals, plain_name, vectors
 
 _DIRECTION = re.compile(
-    r"n|nor|norm|(vertex|face|surface|point)?normals?|nornormal|tangents?|bitangent|binormal|principalcurvature"
+    r"n|nv|vn|nor|nrm|norms?|\w*normals?(vec|vector|dir|direction)?|tangents?|bitangent|principalcurvature"
     r"|(ray|beam|view|scan)?(d|dir|directions?)|v|vel|velocity|(scene)?flow|displacement|gradient|t|[xyz]axis"
 )
 """Without its axis, the plain name of a vector that turns. `x_t` is LAS's direction of a waveform."""
@@ -84,11 +84,21 @@ def _groups(fields: Columns) -> Iterator[tuple[str, list[str], np.ndarray]]:
         # A name that starts with its axis is as in `x_normal` and `x_t`. A `t` before the axis is a translation.
         if (stem == "t") != (axis_first and len(stem) < 2) or (axis_first and stem.startswith("axis")):
             continue
-        for axes in ("wxyz", "xyz", *(["0123"] if stem == "rot" else ["012"] if len(stem) > 1 else [])):
-            if set(axes) <= named.keys():
-                names = [named[axis] for axis in axes]
-                yield stem, names, np.column_stack([fields[name] for name in names]).astype(np.float64)
-                break
+        axes = next((each for each in _axis_names(stem) if set(each) <= named.keys()), None)
+        if axes is not None:
+            names = [named[axis] for axis in axes]
+            yield stem, names, np.column_stack([fields[name] for name in names]).astype(np.float64)
+    # Metrology programs call normals i, j and k, but so are the indices of a grid.
+    names = [name for axis in "ijk" for name in fields if plain_name(name) == axis]
+    if len(names) == 3 and (found := vectors(fields, names)) is not None and are_normals(found):
+        yield "normal", names, found
+
+
+def _axis_names(stem: str) -> tuple[str, ...]:
+    """The last letters that the fields of one vector or quaternion may have."""
+    if _ORIENTATION.fullmatch(stem):
+        return ("wxyz", "0123") if stem in ("rot", "q") else ("wxyz",)
+    return ("xyz", "012", "123", "ijk") if len(stem) > 1 else ("xyz",)
 
 
 def _like(old: np.ndarray, new: np.ndarray) -> np.ndarray:

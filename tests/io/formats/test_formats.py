@@ -198,3 +198,9 @@ def test_obj_normals_are_fields_only_where_each_vertex_has_one(tmp_path):
     assert voxloom.read_mesh(written(tmp_path, "a.obj", start)).fields["nz"].tolist() == [0, 1, 1]
     creased = voxloom.read_mesh(written(tmp_path, "a.obj", f"{start}f 1//1 3//1 2//1\n"))
     assert (creased.fields, creased.metadata["unread"]) == ({}, ["normals"])
+
+
+def test_a_packed_colour_in_text_is_a_float_if_it_is_spelled_as_one(tmp_path):
+    for word, color in (("4.2108e+06", [128, 128, 224]), ("4210800", [64, 64, 112])):
+        (tmp_path / "a.pcd").write_text(f"FIELDS x y z rgb\nPOINTS 1\nDATA ascii\n1 2 3 {word}\n")
+        assert (voxloom.read_points(tmp_path / "a.pcd").colors * 255).round().tolist() == [color]

@@ -101,6 +101,26 @@ def test_morph_targets_instances_and_skins(tmp_path):
     np.testing.assert_array_equal(mesh.xyz, 2 * SQUARE + (0, 0, 4))
 
 
+def test_morphed_tangents_and_what_else_is_left_out(tmp_path):
+    primitive = {"attributes": {"POSITION": 0, "TANGENT": 1}, "targets": [{"POSITION": 0, "TANGENT": 0}]}
+    mesh = read(
+        tmp_path, [SQUARE, np.ones((4, 4), "<f4")], primitive, {"weights": [1]}, lambda d: d["meshes"].append({})
+    )
+    np.testing.assert_array_equal(mesh.xyz, 2 * SQUARE)
+    assert all(word in " ".join(mesh.metadata["unread"]) for word in ("tangents", "morph", "default scene"))
+
+
+def test_a_sparse_morph_target_of_a_large_mesh_in_another_file(tmp_path):
+    def change(document):
+        document["buffers"][0] = {"uri": "large.bin"}
+        document["accessors"].append({"componentType": 5126, "count": len(xyz), "type": "VEC3"})
+
+    xyz = np.tile(SQUARE, (25_000, 1))
+    xyz.tofile(tmp_path / "large.bin")
+    mesh = read(tmp_path, [xyz], {"mode": 0, "targets": [{"POSITION": 1}]}, {"weights": [1]}, change)
+    np.testing.assert_array_equal(mesh.xyz, xyz)
+
+
 def test_what_breaks_the_rules_is_refused(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="two parents"):
         read(tmp_path, [SQUARE], node={"children": [0]}, scenes=[{"nodes": [0]}])

@@ -58,13 +58,30 @@ def patch(path, old, new):
 )
 def test_every_point_format_keeps_every_bit(tmp_path, caplog, version, number, suffix):
     old = new_las(version, number)
-    if number > 8:  # The compressor expects waveforms that follow one another.
-        old.wavepacket_offset, old.wavepacket_size, old.scanner_channel = np.arange(COUNT), [1] * COUNT, [0] * COUNT
     new = laspy.read(convert(tmp_path, old, suffix))
     assert new.points.array.tobytes() == old.points.array.tobytes()
     assert (str(new.header.version), new.header.file_source_id, caplog.text) == (version, 17, "")
     np.testing.assert_array_equal([new.header.mins, new.header.maxs], [old.xyz.min(axis=0), old.xyz.max(axis=0)])
     assert new.header.number_of_points_by_return[0] == np.count_nonzero(old.return_number == 1)
+
+
+@pytest.mark.parametrize("number", [9, 10])
+def test_laz_keeps_the_waveforms_of_several_channels_or_refuses(tmp_path, number):
+    new_las(point_format=number).write(tmp_path / "a.las")
+    cloud = voxloom.read_points(tmp_path / "a.las").select(np.arange(3000) % COUNT)
+    lines = cloud.with_fields(scanner_channel=np.arange(3000, dtype="u1") // 64)
+    parts = (lines.select(np.arange(start, start + 1000)) for start in range(0, 3000, 1000))
+    write_las_parts(tmp_path / "b.laz", parts, compress=True)
+    for rows in (slice(None), slice(1500, 1700), slice(1000, 1001), slice(70, None)):
+        back = read_las(tmp_path / "b.laz", rows)
+        for name, values in lines.fields.items():
+            np.testing.assert_array_equal(back.fields[name], values[rows], err_msg=name)
+    with pytest.raises(InputError, match=r"a\.las has waveforms.*Write a \.las file"):
+        voxloom.write_points(tmp_path / "c.laz", cloud)
+    assert not (tmp_path / "c.laz").exists()
+    unused = [name for name in cloud.fields if "wave" in name or name.endswith("_t")]
+    voxloom.write_points(tmp_path / "c.laz", cloud.with_fields(**dict.fromkeys(unused, np.zeros(3000, "u1"))))
+    np.testing.assert_array_equal(laspy.read(tmp_path / "c.laz").scanner_channel, cloud.fields["scanner_channel"])
 
 
 def test_extra_dimensions_keep_their_names_types_and_meaning(tmp_path, caplog):
@@ -113,7 +130,7 @@ def test_records_keep_their_bytes_and_other_formats_name_them(tmp_path, caplog):
     assert after[375:] == before[375:] and not caplog.text
     assert after[np.frombuffer(after, BLOCK, 1)["waveforms_at"][0] + 60 :] == b"w"
     convert(tmp_path, suffix=".ply")
-    assert "record 7 of 'Künde'" in caplog.text and "record 65535" in caplog.text
+    assert "record 7 of 'Künde'" in caplog.text and "record 65535" in caplog.text and "file source ID" in caplog.text
 
 
 def test_bytes_that_no_record_describes_stay_last(tmp_path):

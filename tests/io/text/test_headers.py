@@ -64,6 +64,9 @@ def test_any_dialect_gives_the_clean_cloud_or_a_refusal(
         ("X (chains),Y (chains),Z (chains)\n1.5,2.5,3.5\n", "chains.*--columns"),
         ("x,y,z\nrods,rods,rods\n1.5,2.5,3.5\n", "rods.*--columns"),
         ("# Units: cubits\nx,y,z\n1.5,2.5,3.5\n", "cubits.*--columns"),
+        ("# Units: feet across, metres up\nx,y,z\n1.5,2.5,3.5\n", "feet across.*--columns"),
+        ("# Units: m\n# Units: ft\nx,y,z\n1.5,2.5,3.5\n", "Units: ft.*--columns"),
+        ("".join(f"{k + 1} {k % 4} {k // 4} 1.5\n" for k in range(12)), "point names.*--columns"),
         ("x,y,z,unit\n1.5,2.5,3.5,m\n1.5,2.5,3.5,ft\n", "differ between rows"),
         ("7,10.5,20.5,3\n2,11.5,20.5,3\n5,12.5,20.5,3\n", "point names.*--columns"),
         ("1.000e+00 5400010 500020 101\n", "point names.*--columns"),
@@ -73,6 +76,35 @@ def test_any_dialect_gives_the_clean_cloud_or_a_refusal(
 def test_what_is_ambiguous_is_named_with_its_flag(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text)
+
+
+FOOT, US_FOOT = 0.3048, 1200 / 3937
+
+
+@pytest.mark.parametrize(
+    ("above", "units"),
+    [
+        ("# Horizontal units: metres\n# Vertical units: feet\nx,y,z", [1, 1, FOOT]),
+        ("# Vertical unit: m; horizontal unit: US survey feet\nx,y,z", [US_FOOT, US_FOOT, 1]),
+        ("# XY in metres and Z in feet\nx,y,z", [1, 1, FOOT]),
+        ("# Coordinates in metres, heights in feet\nx,y,z", [1, 1, FOOT]),
+        ("# Units: m\nx,y,z (ft)", [1, 1, FOOT]),
+        ("# x, y and z in mm\nx,y,z", [0.001] * 3),
+        ("All dimensions in millimetres\nx,y,z", [0.001] * 3),
+        ("# Angle units: gon\n# Distance units: ft\nx,y,z", [FOOT] * 3),
+        ("# Units: m, to within 5 mm\n# Antenna height in cm\nx,y,z", [1] * 3),
+        ("# Coordinates in NM State Plane\nx,y,z", [1] * 3),
+        ("x (Foot_US),y (feet US),z (U.S. survey feet)", [US_FOOT] * 3),
+    ],
+)
+def test_each_axis_gets_the_unit_that_is_stated_for_it(tmp_path, above, units):
+    assert read(tmp_path, f"{above}\n1.5,2.5,3.5\n").unit_lengths.tolist() == units
+
+
+@pytest.mark.parametrize("first", [",,,5", "NA,NA,NA,NA", "1.5,,,", "NA,NA,NA,5"])
+def test_a_first_row_with_gaps_keeps_its_place(tmp_path, first):
+    assert read(tmp_path, f"x,y,z,label\n{first}\n1.5,2.5,3.5,1\n").valid.tolist() == [False, True]
+    assert len(read(tmp_path, "//X,Y,Z\n1,,\n1.5,2.5,3.5\n")) == 1
 
 
 def test_the_flag_settles_order_and_unit(tmp_path):

@@ -62,7 +62,7 @@ def read_e57(path: Path) -> PointCloud:
 def _with_file_metadata(cloud: PointCloud, file: Any, headers: list[Any]) -> PointCloud:
     root, unread = file.root, []
     if root.isDefined("images2D") and (images := len(root["images2D"])):
-        unread.append(f"{images} images")
+        unread.append("1 image" if images == 1 else f"{images} images")
     numeric = {*_CARTESIAN, *_SPHERICAL, *_COLORS, *_NAMES, *_STATES, *cloud.fields}
     unread += sorted({f"the field '{name}'" for each in headers for name in each.point_fields if name not in numeric})
     definition = root["coordinateMetadata"].value().strip() if root.isDefined("coordinateMetadata") else ""

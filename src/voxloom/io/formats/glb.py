@@ -30,6 +30,9 @@ _COMPRESSIONS = {"KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_m
 _MOST_ITEMS_IN_A_BYTE = 100
 """A sparse accessor holds more items than it has bytes."""
 
+_MORPHED = {"POSITION", "NORMAL", "TEXCOORD_0", "COLOR_0"}
+_UNREAD = {"TANGENT": "tangents", "TEXCOORD_1": "further texture coordinates", "COLOR_1": "further sets of colours"}
+
 Entry = dict[str, Any]
 
 
@@ -80,13 +83,24 @@ class _Asset:
         starts = np.cumsum([0, *(len(vertices) for vertices, _ in parts)])
         shifted = [faces + start for (_, faces), start in zip(parts, starts, strict=False)]
         cloud = concatenate([vertices for vertices, _ in parts] or [PointCloud(np.empty((0, 3)))], plain_color=1)
-        unread = [key for key in ("materials", "textures", "animations") if document.get(key)]
-        primitives = (each for node, _ in placed for each in document["meshes"][node["mesh"]]["primitives"])
-        unread += ["lines"] if any(POINTS < each.get("mode", TRIANGLES) < TRIANGLES for each in primitives) else []
-        cloud.metadata.update({"unread": unread, "up": (0.0, 1.0, 0.0)})
+        cloud.metadata.update({"unread": self._unread({node["mesh"] for node, _ in placed}), "up": (0.0, 1.0, 0.0)})
         extras = document.get("asset", {}).get("extras")
         notes = extras.get("voxloom", ()) if isinstance(extras, dict) else ()
         return with_faces(apply_notes(cloud, notes), np.concatenate([np.empty((0, 3), np.int64), *shifted]))
+
+    def _unread(self, placed: set[int]) -> list[str]:
+        """Words for what is left out when only some meshes are placed."""
+        meshes = self.document.get("meshes", ())
+        primitives = [each for index in placed for each in meshes[index]["primitives"]]
+        unread = [key for key in ("materials", "textures", "animations", "cameras") if self.document.get(key)]
+        unread += [words for name, words in _UNREAD.items() if any(name in each["attributes"] for each in primitives)]
+        if any(POINTS < each.get("mode", TRIANGLES) < TRIANGLES for each in primitives):
+            unread.append("lines")
+        if any(each.get("targets") for each in primitives):
+            unread.append("the other shapes of morph targets")
+        if len(placed) < len(meshes):
+            unread.append("the meshes outside the default scene")
+        return unread
 
     def _world_from_nodes(self) -> dict[int, np.ndarray]:
         """The (4, 4) transform of each node of the default scene, parents first."""
@@ -134,7 +148,8 @@ class _Asset:
         for attributes, primitives in self._groups(node):
             arrays = {name: self.array(index) for name, index in attributes.items()}
             for weight, target in zip(weights, primitives[0].get("targets", ()), strict=False):
-                arrays |= {name: arrays[name] + weight * self.array(target[name]) for name in target.keys() & arrays}
+                for name in target.keys() & arrays.keys() & _MORPHED if weight else ():
+                    arrays[name] = arrays[name] + weight * self.array(target[name], len(arrays[name]))
             faces = np.concatenate([self._triangles(each, len(arrays["POSITION"])) for each in primitives])
             for matrix in [self._skinning(node, arrays, world)] if "skin" in node else self._instances(node, pose):
                 mirrors = matrix.ndim == 2 and np.linalg.det(matrix[:3, :3]) < 0
@@ -169,14 +184,14 @@ class _Asset:
             return corners[np.stack([at + 1, at + 2, 0 * at], axis=1)]
         return corners[: len(corners) // 3 * 3 if mode == TRIANGLES else 0].reshape(-1, 3)
 
-    def array(self, index: int) -> np.ndarray:
-        """(N, width) the values of an accessor."""
+    def array(self, index: int, expected: int = 0) -> np.ndarray:
+        """(N, width) the values of an accessor. So many as `expected` need no bytes in the file to be believed."""
         accessor = self.document["accessors"][index]
         kind, count = np.dtype(COMPONENT_TYPES[accessor["componentType"]]), accessor["count"]
         shape = count, WIDTHS[accessor["type"]]
         if "bufferView" in accessor:
             values = self._view(accessor, kind, shape)
-        elif count <= _MOST_ITEMS_IN_A_BYTE * self.size:
+        elif count <= max(_MOST_ITEMS_IN_A_BYTE * self.size, expected):
             values = np.zeros(shape, kind)
         else:
             raise damaged(self.path, f"accessor {index}", f"{count} items cannot fit in {self.size} bytes")

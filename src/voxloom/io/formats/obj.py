@@ -1,6 +1,7 @@
 """Wavefront OBJ meshes. Vertices keep their order: they are not split where textures or normals differ."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +11,8 @@ import numpy as np
 from voxloom.errors import InputError
 from voxloom.geometry.mesh import Mesh, with_faces
 from voxloom.io import columns as table
+from voxloom.io.formats.ply import PlyElements
+from voxloom.io.formats.ply_elements import Table
 from voxloom.io.formats.polygons import triangulate
 from voxloom.io.header_metadata import apply_notes, write_notes
 from voxloom.io.limits import check_limit, limit
@@ -20,6 +23,7 @@ _NOTE = "# voxloom "
 _LISTS = ("v", "vt", "vn")
 """In the order in which a face's corner refers to them."""
 _ATTRIBUTES = {"vt": (table.TEXTURE, "texture coordinates"), "vn": (table.NORMALS, "normals")}
+_PARTS = {"o": "object", "g": "group"}
 _UNREAD = {"mtllib": "materials", "l": "lines", "surf": "curved surfaces", "curv": "curves"}
 
 
@@ -30,7 +34,8 @@ class _Statements:
     words: dict[str, list[list[str]]] = field(default_factory=lambda: {key: [] for key in (*_LISTS, "f")})
     lines: dict[str, list[int]] = field(default_factory=lambda: {key: [] for key in (*_LISTS, "f")})
     others: set[str] = field(default_factory=set)
-    parts: set[str] = field(default_factory=set)
+    parts: dict[str, dict[int, str]] = field(default_factory=lambda: {key: {} for key in _PARTS})
+    """The name of each object and group, by its first polygon."""
     notes: list[str] = field(default_factory=list)
     is_ours: bool = False
 
@@ -47,7 +52,8 @@ def read_obj(path: Path) -> Mesh:
     corners = _corners(path, found, sizes)
     faces = triangulate(path, table.stack([columns[axis] for axis in "xyz"], np.float64), sizes, corners[:, 0])
     unread = [words for keyword, words in _UNREAD.items() if keyword in found.others]
-    unread += ["the names of objects and groups"] if len(found.parts) > 1 else []
+    if max(map(len, vertices), default=0) > max(len(names), 4):
+        unread.append("the values after each colour" if "red" in columns else "the values after each position")
     for keyword, (names, words) in _ATTRIBUTES.items():
         values = _by_vertex(path, found, keyword, corners) if found.words[keyword] else None
         if values is not None:
@@ -55,7 +61,24 @@ def read_obj(path: Path) -> Mesh:
         elif found.words[keyword]:
             unread.append(words)
     up = {} if found.is_ours else {"up": (0.0, 1.0, 0.0)}  # Modelling programs put y up.
-    return with_faces(apply_notes(table.to_cloud(path, columns, {"unread": unread, **up}), found.notes), faces)
+    cloud = apply_notes(table.to_cloud(path, columns, {"unread": unread, **up}), found.notes)
+    properties, part_names = _parts_of_triangles(found, sizes)
+    if properties:
+        cloud.metadata["ply_elements"] = PlyElements({"face": properties}, len(cloud), faces, part_names)
+    return with_faces(cloud, faces)
+
+
+def _parts_of_triangles(found: _Statements, sizes: np.ndarray) -> tuple[Table, dict[str, list[str]]]:
+    """(F,) the number of each triangle's object and of its group, and the names of those, if any has one."""
+    properties: Table = {}
+    names = {}
+    for keyword, key in _PARTS.items():
+        runs = {first: name for first, name in ({0: ""} | found.parts[keyword]).items() if first < len(sizes)}
+        if any(runs.values()):
+            numbers = {name: number for number, name in enumerate(dict.fromkeys(runs.values()))}
+            of_polygons = np.repeat([numbers[name] for name in runs.values()], np.diff([*runs, len(sizes)]))
+            properties[key], names[key] = np.repeat(of_polygons, sizes - 2).astype(np.int32), list(numbers)
+    return properties, names
 
 
 def _read_statements(path: Path) -> _Statements:
@@ -70,7 +93,8 @@ def _read_statements(path: Path) -> _Statements:
             rows, carried = found.words.get(keyword), ""
             if rows is None:
                 found.others.add(keyword)
-                found.parts.update([" ".join(words)] if keyword in ("o", "g") else ())
+                if keyword in _PARTS:
+                    found.parts[keyword][len(found.words["f"])] = " ".join(words)
             elif words and words[-1].endswith("\\"):
                 carried = " ".join([keyword, *words])[:-1] + " "
             elif len(words) < 3 and keyword in ("v", "f"):
@@ -137,11 +161,11 @@ def _by_vertex(path: Path, found: _Statements, keyword: str, corners: np.ndarray
 
 
 def write_obj(path: Path, mesh: Mesh) -> None:
-    """Write vertices with their colours, texture coordinates and normals, and faces."""
+    """Write vertices with their colours, texture coordinates and normals, and faces in their objects and groups."""
     vertex = "v %r %r %r" + ("\n" if mesh.colors is None else " %.6f %.6f %.6f\n")
     rows = mesh.xyz if mesh.colors is None else np.column_stack([mesh.xyz, mesh.colors.clip(0, 1)])
     corner = "%d"
-    with path.open("w", newline="\n") as file:
+    with path.open("w", encoding="utf-8", errors="replace", newline="\n") as file:
         file.writelines([_SIGNATURE, *(f"# {note}\n" for note in write_notes(mesh.vertices(), {}))])
         file.writelines(table.format_rows(vertex, rows))
         for keyword, (names, _) in _ATTRIBUTES.items():
@@ -150,4 +174,21 @@ def write_obj(path: Path, mesh: Mesh) -> None:
             file.writelines(() if values is None else table.format_rows(f"{keyword}{' %r' * len(names)}\n", values))
         corner = corner.rstrip("/")
         indices = np.repeat(mesh.faces + 1, corner.count("%"), axis=1)
-        file.writelines(table.format_rows(f"f {corner} {corner} {corner}\n", indices))
+        headings = _headings(mesh)
+        for start, end in itertools.pairwise(sorted({0, *headings, len(indices)})):
+            file.write(headings.get(start, ""))
+            file.writelines(table.format_rows(f"f {corner} {corner} {corner}\n", indices[start:end]))
+
+
+def _headings(mesh: Mesh) -> dict[int, str]:
+    """The lines that start an object or a group, by the face that follows them."""
+    elements = mesh.metadata.get("ply_elements")
+    headings: dict[int, str] = {}
+    for keyword, key in _PARTS.items():
+        if elements and key in elements.names and elements.fit(mesh):
+            numbers = np.asarray(elements.tables["face"][key], np.int64)
+            for start in np.flatnonzero(np.diff(numbers, prepend=-1)).tolist():
+                name = elements.names[key][numbers[start]]
+                if name or start:
+                    headings[start] = headings.get(start, "") + f"{keyword} {name}".rstrip() + "\n"
+    return headings

@@ -36,6 +36,12 @@ def read_off(path: Path) -> Mesh:
     sizes, corners, colored = _polygons(path, lines[vertices:])
     columns = _vertex_columns(path, lines[:vertices], variant)
     unread = [*(["face colours"] if colored else []), *(["texture coordinates"] if "ST" in variant else [])]
+    width = len(columns) + ("C" in variant) + 2 * ("ST" in variant)
+    if any(len(words) > width for _, words in lines[:vertices]):
+        unread.append("the values of each vertex that the file's keyword does not announce")
+    if "C" in variant and "ST" not in variant:
+        alphas = {words[width - 1] for _, words in lines[:vertices] if len(words) >= width}
+        unread += ["the opacity of each vertex"] if len(alphas) > 1 else []
     cloud = table.to_cloud(path, columns, {"unread": unread})
     return with_faces(cloud, triangulate(path, cloud.xyz, sizes, corners))
 

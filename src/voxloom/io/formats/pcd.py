@@ -21,6 +21,7 @@ _NORMALS = {"nx": "normal_x", "ny": "normal_y", "nz": "normal_z"}
 _PADDING = "_"
 _WIDEST = 2**16
 _WIDEST_ROW = 2**24
+_EXAMPLES = 1000
 
 
 @dataclass(frozen=True)
@@ -115,16 +116,20 @@ def _read_text(path: Path, file: BinaryIO, header: _Header) -> table.Columns:
     # A double cannot hold a timestamp in nanoseconds.
     exact = np.dtype([(n, header.record[n] if header.record[n].base in ("i8", "u8") else as_doubles[n]) for n in names])
     parts = [np.empty(0, exact)]
+    examples: list[list[str]] = []
     while block := file.readlines(2**24):
         lines = decode(b"".join(block).strip(b"\0")).splitlines()
         parts.append(parse_records(path, lines, line, exact))
         line += len(lines)
+        examples = examples or [words for words in map(str.split, lines[:_EXAMPLES]) if words]
     rows = np.concatenate(parts)
     if len(rows) != header.points:
         fix = CUT_SHORT if len(rows) < header.points else "Correct the header, or export it again."
         raise InputError(f"{path} promises {header.points} points, but holds {len(rows)}. {fix}")
-    # Some writers print the bits of a packed colour as a whole number.
+    # Some writers print the bits of a packed colour as a whole number. PCL's 4.2108e+06 is the float with those bits.
     packed = [name for name in names if name.lower() in ("rgb", "rgba") and table.holds("u4", rows[name])]
+    places = {name: (exact.fields or {})[name][1] // 8 for name in packed}
+    packed = [name for name in packed if not any("e" in words[places[name]].lower() for words in examples)]
     return {n: table.as_declared(n, rows[n], np.dtype("u4") if n in packed else header.record[n].base) for n in names}
 
 

@@ -1,6 +1,6 @@
 """PLY clouds and meshes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,14 @@ from voxloom.geometry.mesh import Mesh, with_faces
 from voxloom.io import columns as table
 from voxloom.io.formats.ply_elements import Ragged, Table, read_elements, write_elements
 from voxloom.io.formats.polygons import triangle_corners, triangulate
-from voxloom.io.header_metadata import apply_notes, fine_colors_note, own_comments, write_notes
+from voxloom.io.header_metadata import (
+    apply_notes,
+    face_name_notes,
+    fine_colors_note,
+    own_comments,
+    read_face_names,
+    write_notes,
+)
 from voxloom.io.limits import check_limit
 
 _NORMALS = {"normal_x": "nx", "normal_y": "ny", "normal_z": "nz"}
@@ -21,13 +28,19 @@ _FINE_COLORS = ("red_16", "green_16", "blue_16")
 
 @dataclass(frozen=True)
 class PlyElements:
-    """What a PLY file holds besides the columns of its vertices and the corners of its faces."""
+    """What a PLY file holds besides the columns of its vertices and the corners of its faces; or an OBJ's groups."""
 
     tables: dict[str, Table]
     """By element. That of `face` has a row for each triangle."""
     vertices: int
     faces: np.ndarray
     """(F, 3) those triangles. With the count of vertices, they tell whether the tables still fit a mesh."""
+    names: dict[str, list[str]] = field(default_factory=dict)
+    """For the properties of faces that are numbers for names, such as `group`, those names."""
+
+    def fit(self, mesh: Mesh) -> bool:
+        """Whether the table of faces is that of a mesh's triangles."""
+        return self.vertices == len(mesh.xyz) and np.array_equal(self.faces, mesh.faces)
 
 
 def read_ply(path: Path) -> PointCloud | Mesh:
@@ -43,8 +56,18 @@ def read_ply(path: Path) -> PointCloud | Mesh:
     filled = {name: each for name, each in tables.items() if any(map(_is_filled, each.values()))}
     if filled:  # They are copied, since a view would keep the whole file in memory.
         copies = {element: {name: _copy(each) for name, each in rest.items()} for element, rest in filled.items()}
-        cloud.metadata["ply_elements"] = PlyElements(copies, len(cloud), faces)
+        cloud.metadata["ply_elements"] = PlyElements(copies, len(cloud), faces, _face_names(copies, comments))
     return with_faces(cloud, faces) if len(faces) else cloud
+
+
+def _face_names(tables: dict[str, Table], comments: list[str]) -> dict[str, list[str]]:
+    """The names in the notes, for each property of the faces all of whose numbers still have one."""
+    found = {}
+    for key, names in read_face_names(comments).items():
+        values = tables.get("face", {}).get(key)
+        if isinstance(values, np.ndarray) and values.dtype.kind in "iu" and np.isin(values, range(len(names))).all():
+            found[key] = names
+    return found
 
 
 def _is_filled(values: np.ndarray | Ragged) -> bool:
@@ -130,6 +153,8 @@ def write_ply(path: Path, geometry: PointCloud | Mesh) -> None:
         for element, properties in others.tables.items():
             if element != "face" or np.array_equal(others.faces, faces):
                 tables[element] = tables.get(element, {}) | properties
+        if isinstance(geometry, Mesh) and others.fit(geometry):
+            notes += face_name_notes(others.names)
     notes += write_notes(cloud, layout.renamed, held=["comments"])
     write_elements(path, tables, [*own_comments(cloud), *notes], dict.fromkeys("xyz", precision))
 

@@ -23,7 +23,8 @@ _TYPES |= {"float": "f4", "double": "f8"}
 _TYPE_NAMES = {code: name for name, code in _TYPES.items()}
 _ALL_TYPES = _TYPES | {np.dtype(code).name: code for code in (*_TYPES.values(), "i8", "u8", "f2")}
 _ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
-_LONGEST_HEADER = 2**20
+_USUAL_HEADER, _LONGEST_HEADER = 2**20, 2**26
+"""The notes on thousands of scans or groups take megabytes."""
 
 
 class Ragged(NamedTuple):
@@ -60,7 +61,10 @@ class _Mismatch(Exception):
 def read_elements(path: Path) -> tuple[dict[str, Table], list[str]]:
     """Every table of a PLY file by its name, and the comments."""
     with path.open("rb") as file:
-        header = _read_header(path, file.read(_LONGEST_HEADER))
+        start = file.read(_USUAL_HEADER)
+        if b"end_header" not in start[:-16]:
+            start += file.read(_LONGEST_HEADER)
+        header = _read_header(path, start)
         for element in header.elements:
             if element.count <= path.stat().st_size:  # A larger count is damage, and is reported as that.
                 check_limit("points", element.count, path)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from voxloom.errors import InputError
 from voxloom.io.text.header import find_axes, is_qualifier, unit_in
-from voxloom.io.text.numbers import damaged, excerpt, normalize_number, typed_number
+from voxloom.io.text.numbers import MISSING, damaged, excerpt, normalize_number, typed_number
 
 _SEPARATORS = (";", "\t", ",", "|", None)
 _QUOTED = re.compile(r'(?<![^,;\t|\n])"(?:[^"]|"")*+"(?![^,;\t|\n])')
@@ -77,7 +77,7 @@ def sniff(path: Path, lines: Sequence[str]) -> Dialect:
     width = Counter(map(len, data)).most_common(1)[0][0] if data else len(headers[-1][1])
     best = [(index, cells) for index, cells in headers if all(find_axes(cells))] or headers
     after, header = best[-1] if best else (-1, None)
-    start = next((i for i in range(after + 1, len(rows)) if _is_data(rows[i], width, header is not None)), len(rows))
+    start = next((i for i in range(after + 1, len(rows)) if _is_data(rows[i], width, header)), len(rows))
     start += header is None and separator == "," and _numbers_its_columns(rows[start:])
     above = [(line, header_cells(line, separator)) for line in lines[:start]]
     remarks = [cells for _, cells in above if len(cells) == width and sum(bool(unit_in(each)) for each in cells) > 1]
@@ -170,12 +170,22 @@ def header_cells(line: str, separator: str | None) -> list[str]:
     return re.split(r"[,;\s]+", cells[0]) if len(cells) == 1 else cells  # numpy.savetxt leaves the header as typed.
 
 
-def _is_data(row: list[str], width: int, after_header: bool) -> bool:
+def _is_data(row: list[str], width: int, header: list[str] | None) -> bool:
     """A faulty first row must count as data and be refused, not be passed over as a title."""
     numbers, filled = _numbers_in(row), sum(map(bool, row))
-    if numbers >= 2 and (after_header or numbers == filled):
+    if numbers >= 2 and (header is not None or numbers == filled):
+        return True
+    if header is not None and len(row) == width and _is_row_with_gaps(row, header):
         return True
     return len(row) == width and numbers >= 2 and (numbers >= 3 or numbers >= filled - 1)
+
+
+def _is_row_with_gaps(row: list[str], header: list[str]) -> bool:
+    """Whether a row is a point that lacks values. CloudCompare's count of points, padded by a spreadsheet, is not."""
+    if header and header[0] == "X" and row[0].isdecimal() and not any(row[1:]):
+        return False
+    filled = [cell for cell in row if cell not in ("", "-")]
+    return bool(filled) and all(cell.lower() in MISSING or typed_number(cell) is not None for cell in filled)
 
 
 def decimal_mark(path: Path, rows: list[list[str]], start: int, separator: str | None) -> str:

@@ -24,15 +24,16 @@ _AXES = (
 )
 _RANKS = [{name: rank for rank, name in enumerate(names.split())} for names in _AXES]
 _SPELLINGS = {
-    1.0: "m metre metres meter meters",
+    1.0: "m metre metres meter meters mètre mètres metro metros metri",
     0.001: "mm millimetre millimetres millimeter millimeters",
     0.01: "cm centimetre centimetres centimeter centimeters",
     0.1: "dm decimetre decimetres decimeter decimeters",
     1000.0: "km kilometre kilometres kilometer kilometers",
     1e-6: "um \u00b5m \u03bcm micron microns micrometre micrometres micrometer micrometers",
     1e-9: "nm nanometre nanometres nanometer nanometers",
-    FOOT: "ft feet foot ift intlft internationalfeet internationalfoot",
-    SURVEY_FOOT: "usft ftus sft usfeet usfoot ussurveyfeet ussurveyfoot ussurveyft surveyfeet surveyfoot surveyft",
+    FOOT: "ft feet foot ift intft intlft intfeet intlfeet internationalft internationalfeet internationalfoot",
+    SURVEY_FOOT: "usft ftus sft usfeet usfoot ussurveyfeet ussurveyfoot ussurveyft surveyfeet surveyfoot surveyft "
+    "feetus footus ussft ftsurvey feetsurvey footsurvey",
     0.0254: "in inch inches zoll",
     0.9144: "yd yard yards",
     1609.344: "mi mile miles",
@@ -47,8 +48,19 @@ _QUALIFIER = re.compile(
     r"|float|double|real|number|numeric|\d+"
 )
 """Words that go with the name of an axis without changing which it is, or its unit."""
+_SCOPES = ("xy", "xy", "z")
+_ALL_AXES = r"coordinates?|coords|values|xyz|dimensions|measurements|distances|lengths|positions|points|data"
+_ACROSS = r"xy|x|y|eastings?|northings?|horizontal"
+_UP = r"z|heights?|elevations?|altitudes?|levels|vertical"
 _STATED_UNIT = re.compile(
-    r"(?:\bunits?\b(?: of length)?\W*(?:is |are |in )?|\b(?:coordinates?|values|xyz|z)\b[\w ]*?\bin )(\w[\w .]*)", re.I
+    rf"(?:\bunits?\b(?: of (?:length|measure|measurement))?\W*(?:is |are |in )?"
+    rf"|\b(?:{_ALL_AXES}|{_ACROSS}|{_UP})\b[\w ]*?\bin )"
+    r"(?!(?-i:NM|MI) [A-Z])(?=(\w[\w .]*))",  # Those two are states, as in `NM State Plane`.
+    re.IGNORECASE,
+)
+_OTHER_QUANTITY = re.compile(
+    r"\b(angles?|angular|time|intensity|temperature|pressure|speed|velocity|range|accuracy|errors?|antenna|instrument)\b",
+    re.IGNORECASE,
 )
 
 
@@ -67,7 +79,7 @@ class Name(NamedTuple):
 def parse_name(cell: str) -> Name:
     main, bracketed = [*re.split(r"[(\[{]", cell[:200].translate(_SIGNS), maxsplit=1), ""][:2]
     words, unit = _words(main), unit_in(bracketed)
-    for count in (3, 2, 1) if unit is None else ():
+    for count in (4, 3, 2, 1) if unit is None else ():
         if len(words) > count and "".join(words[-count:]) in _UNITS:
             return Name(words[:-count], _UNITS["".join(words[-count:])], _words(bracketed))
     return Name(words, unit, () if unit else _words(bracketed))
@@ -84,7 +96,7 @@ def unit_in(text: str) -> float | None:
     words = _words(text[factor.end() :] if factor else text.translate(_SIGNS))
     while len(words) > 1 and _QUALIFIER.fullmatch(words[0]):
         words = words[1:]
-    unit = next((_UNITS[name] for count in (3, 2, 1) if (name := "".join(words[:count])) in _UNITS), None)
+    unit = next((_UNITS[name] for count in (4, 3, 2, 1) if (name := "".join(words[:count])) in _UNITS), None)
     if unit is None or factor is None:
         return unit
     return unit * float(factor[1]) if 0 < unit * float(factor[1]) < math.inf else None
@@ -173,9 +185,48 @@ def find_units(
             if strict and not is_header and unit is None and not is_qualifier(cell):
                 raise _unclear(path, cell)
         units = [old or new for old, new in zip(units, found, strict=True)]
+    units[:2] = units[0] or units[1], units[1] or units[0]
+    if not all(units):
+        stated = _units_in_sentences(path, text, strict=strict)
+        units = [unit or stated.get(scope, stated.get("xyz")) for unit, scope in zip(units, _SCOPES, strict=True)]
     lengths = [unit for unit in units if unit and unit != DEGREES]
-    for stated in filter(None, map(_STATED_UNIT.search, () if lengths else (line[:500] for line in text))):
-        if (unit := unit_in(stated[1])) is None and strict and re.match(r"(?i)units? *[:=]", stated[0]):
-            raise _unclear(path, stated[0])
-        lengths += [unit] if unit and unit != DEGREES else []
     return [unit or next(iter(lengths), 1.0) for unit in units]
+
+
+def _units_in_sentences(path: Path, text: Sequence[str], *, strict: bool) -> dict[str, float]:
+    """The metres in the units that some lines state, for `xy`, for `z`, and for `xyz`."""
+    found: dict[str, float] = {}
+    for line in (each[:500] for each in text):
+        start, lengths = 0, []
+        for stated in _STATED_UNIT.finditer(line):
+            subject, start = line[start : stated.end()], stated.end()
+            unit = unit_in(stated[1])
+            if _OTHER_QUANTITY.search(re.split(r"[,;.]\s", subject)[-1]) or unit == DEGREES:
+                continue
+            if unit is None:
+                if strict and re.match(r"(?i)units? *[:=]", stated[0]):
+                    raise _unclear(path, line)
+                continue
+            lengths.append(unit)
+            if found.setdefault(_scope(subject), unit) != unit and strict:
+                raise _unclear(path, line)
+        if strict and lengths and _names_another_unit(line, lengths):
+            raise _unclear(path, line)
+    return found
+
+
+def _scope(subject: str) -> str:
+    """The axes that some words speak of."""
+    across, up = (bool(re.search(rf"\b({names})\b", subject, re.IGNORECASE)) for names in (_ACROSS, _UP))
+    if across == up:
+        return "xyz"
+    return "xy" if across else "z"
+
+
+def _names_another_unit(line: str, lengths: list[float]) -> bool:
+    """As `Units: feet across, metres up` does. A measurement, such as `5 mm`, names none. Both feet count as one."""
+    if _OTHER_QUANTITY.search(line):
+        return False
+    words = re.findall(r"[^\W\d_]+", re.sub(r"\d ?[^\W\d_]+|\b(NM|MI|M)\b", "", line).lower())
+    named = {_UNITS[word] for word in words if word in _UNITS and word != "in"} - {DEGREES}
+    return any(not any(math.isclose(unit, each, rel_tol=1e-5) for each in lengths) for unit in named)

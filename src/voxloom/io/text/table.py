@@ -25,6 +25,8 @@ from voxloom.io.text.numbers import CUT_SHORT, MISSING, damaged, excerpt, normal
 
 _SNIFFED_LINES = 300
 _BLOCK_BYTES = 2**22
+_SURE_COUNT = 10
+"""A first column that counts up for so many rows is no coordinate."""
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NAME_COLUMNS = ("id", "name", "code")
 _PTS_COLUMNS = (*"xyz", "intensity", *table.RGB)
@@ -104,6 +106,8 @@ def _starts_with_point_names(values: list[np.ndarray]) -> bool:
     first, *axes = (each[:5000].astype(np.float64) for each in values[:3])
     if (first != first.round()).any() or 2 * len(np.unique(first)) <= len(first):
         return False
+    if len(first) >= _SURE_COUNT and first[0] >= 1 and (np.diff(first) == 1).all():
+        return True
     measured = len(first) > 2 and all((each != each.round()).any() for each in axes)
     return measured or all((np.abs(each) > 100 + 10 * np.median(np.abs(first))).all() for each in axes)
 
