@@ -88,6 +88,7 @@ FOOT, US_FOOT = 0.3048, 1200 / 3937
         ("# Vertical unit: m; horizontal unit: US survey feet\nx,y,z", [US_FOOT, US_FOOT, 1]),
         ("# XY in metres and Z in feet\nx,y,z", [1, 1, FOOT]),
         ("# Coordinates in metres, heights in feet\nx,y,z", [1, 1, FOOT]),
+        ("# Heights\u00a0in\u00a0feet\nx (m),y (m),z", [1, 1, FOOT]),
         ("# Units: m\nx,y,z (ft)", [1, 1, FOOT]),
         ("# x, y and z in mm\nx,y,z", [0.001] * 3),
         ("All dimensions in millimetres\nx,y,z", [0.001] * 3),

@@ -14,6 +14,7 @@ SAME_CLOUD = {
     "bare": "1.5 2000.25 -3\n4 5.125 6",
     "german": "\ufeffX;Y;Z\r\n1,5;2.000,25;-3\r\n4;5,125;6\r\n",
     "tabs and commas": "1,5\t2000,25\t-3\n4\t5,125\t6\n",
+    "tabs and groups": "1,5\t2\u00a0000,25\t-3\n4\t5,125\t6\n",
     "blanks and commas": "  1,5   2000,25 -3\n4 5,125 6\n",
     "quoted": '"x","y","z"\n"1,5","2 000,25","\u22123"\n"4","5,125","6"\n',
     "grouped": 'x,y,z\n1.5,"2,000.25",-3\n4,5.125,6\n',
@@ -62,6 +63,10 @@ def test_typed_tables_give_the_clean_cloud(tmp_path, name):
 def test_faulty_and_ambiguous_tables_are_refused(tmp_path, text):
     with pytest.raises(InputError, match=rf"a\.csv.*{REFUSED[text]}"):
         read(tmp_path, text)
+
+
+def test_blanks_that_group_thousands_in_every_row_are_no_separators(tmp_path):
+    assert read(tmp_path, "512 345,25\t5 403 210,5\t310\n" * 3).xyz.tolist() == [[512345.25, 5403210.5, 310]] * 3
 
 
 def test_columns_can_be_named(tmp_path):

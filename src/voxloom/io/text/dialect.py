@@ -154,12 +154,15 @@ def _score(lines: Sequence[str], separator: str | None) -> tuple[bool, int, int]
     # A code such as `MH 12` is one cell, and must not count for less than it would as two.
     codes = (cell.split() for row, _ in data for cell in row if " " in cell and typed_number(cell) is None)
     in_codes = sum(_numbers_in(words) for words in codes if _numbers_in(words) < len(words))
+    # Nor must a number with grouped thousands, such as `5 403 210,5`.
+    spaced = (cell for row, _ in data for cell in row if separator != "," and typed_number(cell) is not None)
+    in_groups = sum(len(cell.split()) - 1 for cell in spaced)
     above = itertools.takewhile(lambda line: is_comment(line) or _numbers_in(split(line, separator)) < 3, lines[:30])
     headers = [
         (sum(map(bool, find_axes(cells))), len(cells)) for cells in (header_cells(line, separator) for line in above)
     ]
     fits = separator is not None and any((3, len(row)) in headers for row, _ in data[:1])
-    return fits, sum(count for _, count in data) + in_codes, max(headers, default=(0, 0))[0]
+    return fits, sum(count for _, count in data) + in_codes + in_groups, max(headers, default=(0, 0))[0]
 
 
 def header_cells(line: str, separator: str | None) -> list[str]:

@@ -196,7 +196,7 @@ def find_units(
 def _units_in_sentences(path: Path, text: Sequence[str], *, strict: bool) -> dict[str, float]:
     """The metres in the units that some lines state, for `xy`, for `z`, and for `xyz`."""
     found: dict[str, float] = {}
-    for line in (each[:500] for each in text):
+    for line in (" ".join(each[:500].split()) for each in text):
         start, lengths = 0, []
         for stated in _STATED_UNIT.finditer(line):
             subject, start = line[start : stated.end()], stated.end()
