@@ -1,5 +1,7 @@
 """E57 files, through the optional pye57."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +36,28 @@ _NAMES = {"nor:normalX": "nx", "nor:normalY": "ny", "nor:normalZ": "nz"}
 
 def read_e57(path: Path) -> PointCloud:
     """All the scans of a file, each moved by its pose. Rows that the file marks as invalid become NaN."""
+    with _opened(path) as (file, headers):
+        check_limit("points", sum(header.point_count for header in headers), path)
+        cloud = join_scans([_read_scan(path, file, each) for each in headers], list(map(_scan_header, headers)))
+        return _with_file_metadata(cloud, file, headers)
+
+
+def read_e57_headers(path: Path) -> list[ScanHeader]:
+    """Those of a file's scans, without their points."""
+    with _opened(path) as (_, headers):
+        return list(map(_scan_header, headers))
+
+
+def read_e57_scan(path: Path, index: int) -> PointCloud:
+    """One scan, in its scanner's frame."""
+    with _opened(path) as (file, headers):
+        check_limit("points", headers[index].point_count, path)
+        return _with_file_metadata(_read_scan(path, file, headers[index], posed=False), file, [headers[index]])
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, list[Any]]]:
+    """A file, and the header of each of its scans."""
     try:
         import pye57
     except ImportError:
@@ -51,9 +75,7 @@ def read_e57(path: Path) -> PointCloud:
             count = sum(header.point_count for header in headers)
             if count > 8 * size:
                 raise damaged(path, "header", f"{count} points cannot fit in {size} bytes")
-            check_limit("points", count, path)
-            cloud = join_scans([_read_scan(path, file, each) for each in headers], list(map(_scan_header, headers)))
-            return _with_file_metadata(cloud, file, headers)
+            yield file, headers
     except pye57.libe57.E57Exception as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"{path} is a damaged E57 file ({cause}). Copy or export it again.") from None
@@ -87,7 +109,7 @@ def _is_defined(node: Any, name: str) -> bool:
     return node.isDefined(group) and (not rest or node[group].isDefined(rest))
 
 
-def _read_scan(path: Path, file: Any, header: Any) -> PointCloud:
+def _read_scan(path: Path, file: Any, header: Any, *, posed: bool = True) -> PointCloud:
     from scipy.spatial.transform import Rotation
 
     columns = _read_columns(path, file, header)
@@ -101,7 +123,7 @@ def _read_scan(path: Path, file: Any, header: Any) -> PointCloud:
         raise InputError(f"{path} has a scan without coordinates; it has {', '.join(columns)}. Export it again.")
     if state in columns:
         xyz[columns.pop(state) != 0] = np.nan
-    if header.has_pose():
+    if posed and header.has_pose():
         xyz[~PointCloud(xyz).valid] = np.nan  # A pose would move the (0, 0, 0) of a missing return.
         turn, shift = _numbers(header, "pose/rotation", "wxyz"), _numbers(header, "pose/translation", "xyz")
         if any(turn):
