@@ -55,7 +55,8 @@ def test_a_motion_that_nothing_resists_is_not_made_and_is_reported(noise):
     source, target = (FullScan(box(rng, (12, 2, 3), axes=(1, 2), density=150, noise=noise)) for _ in range(2))
     fit = polish(source, target, pose_of(np.eye(3), [0.05, 0.02, -0.02]), 0.2)
     assert (np.abs(fit.target_from_source[:3, 3] - [0.05, 0, 0]) < [1e-3, 3e-4, 3e-4]).all()
-    assert fit.deviations[3] > 10 and fit.deviations[:3].max() < 0.01
+    held = fit.information.diagonal() ** -0.5
+    assert fit.deviations[3] > 10 and np.delete(held, 3).max() < 2e-4
 
 
 def test_one_small_surface_is_enough_to_hold_a_motion():
