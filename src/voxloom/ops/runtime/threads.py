@@ -24,10 +24,22 @@ _FIRST_PROCESS = os.getpid()
 
 
 def thread_budget() -> int:
-    """How many threads a kernel that starts here may use."""
+    """How many threads a kernel that starts here may use. Asking does not import torch, which takes seconds."""
+    if "torch" not in sys.modules:
+        return THREAD_LIMIT.get() or _default_threads()
     import torch
 
     return THREAD_LIMIT.get() or torch.get_num_threads()
+
+
+@functools.cache
+def _default_threads() -> int:
+    """About what torch would start with: OMP_NUM_THREADS, or else the cores that this process may use."""
+    import psutil
+
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(allowed, (asked.isdecimal() and int(asked)) or psutil.cpu_count(logical=False) or allowed)
 
 
 def parallel_for(body: Callable[..., Any], count: int, *args: Any, grain: int = 1) -> None:
@@ -59,7 +71,7 @@ def _run_on_threads(work: Callable[..., None], threads: int) -> None:
     # torch's idle OpenMP threads spin for a while after each of its operations, so a second pool would compete with
     # them for cores. Borrow them where that is allowed and possible. They do not survive a fork.
     allowed = os.environ.get("VOXLOOM_SHARE_OPENMP") != "0" and os.getpid() == _FIRST_PROCESS
-    if allowed and (team := _torch_team()):
+    if allowed and "torch" in sys.modules and (team := _torch_team()):
         team(_TeamBody(work), None, thread_budget(), 0)
         return
     workers = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
