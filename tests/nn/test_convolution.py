@@ -15,7 +15,7 @@ import voxloom
 from voxloom import SparseVoxels, nn
 from voxloom.ops.kernel_map import build, gpu, reference
 from voxloom.ops.kernel_map.window import Window
-from voxloom.ops.runtime.simd import register_block
+from voxloom.ops.runtime.processor import register_block
 
 SIDE = 12
 """Test grids span -6 to 5, which starts on a multiple of every stride used here."""

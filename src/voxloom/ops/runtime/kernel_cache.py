@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import logging
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +13,9 @@ import numba
 from numba.core import caching
 
 from voxloom.cache import cache_folder
+
+_log = logging.getLogger(__name__)
+_announced: set[str] = set()
 
 _OPS = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^from voxloom\.ops([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
@@ -28,6 +32,14 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     with contextlib.suppress(RuntimeError):
         dispatcher._cache = _Cache(function)
     return dispatcher
+
+
+def announce_compiling(subject: str) -> None:
+    """Say what the wait is for, once for each subject."""
+    if subject not in _announced:
+        reason = "" if _announced else ". This happens once; `voxloom doctor` does it ahead of time."
+        _announced.add(subject)
+        _log.info("Compiling the kernels of %s%s", subject, reason)
 
 
 def included_source(file: Path) -> dict[Path, str]:
@@ -87,12 +99,16 @@ class _Cache(caching.FunctionCache):
     _impl_class = _Storage
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        compiled = None
         try:
-            return super().load_overload(signature, context)
+            compiled = super().load_overload(signature, context)
         except Exception:  # A file that a crash cut short can make pickle raise nearly anything.
             with contextlib.suppress(OSError):
                 self.flush()
-            return None
+        if compiled is None:
+            op = self._py_func.__module__.removeprefix("voxloom.ops.").removeprefix("spatial.").partition(".")[0]
+            announce_compiling(op)
+        return compiled
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with contextlib.suppress(Exception):  # The disk is full, or a damaged index could not be replaced.

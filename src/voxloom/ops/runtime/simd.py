@@ -17,31 +17,17 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, codegen, config
+from numba.core import cgutils
 from numba.extending import intrinsic
+
+from voxloom.ops.runtime.processor import cpu_features, int8_product, register_block
 
 _FLOAT, _INT32, _INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 
-
-def cpu_features() -> frozenset[str]:
-    """The features that numba compiles for: the host's, unless NUMBA_CPU_FEATURES overrides them."""
-    listed = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-    return frozenset(name[1:] for name in listed.split(",") if name.startswith("+"))
-
-
-def register_block(features: frozenset[str]) -> tuple[int, int, int]:
-    """Floats in a vector, then the rows and vectors of the largest accumulator block that stays in registers."""
-    if "avx512f" in features:
-        return 16, 8, 2
-    if "avx" in features:
-        return 8, 6, 2
-    if "neon" in features:
-        return 4, 6, 4
-    return 4, 6, 2
-
-
-LANES, BLOCK_ROWS, BLOCK_VECTORS = register_block(cpu_features())
-NATIVE_BFLOAT16 = "avx512bf16" in cpu_features()
+FEATURES = cpu_features()
+LANES, BLOCK_ROWS, BLOCK_VECTORS = register_block(FEATURES)
+NATIVE_BFLOAT16 = "avx512bf16" in FEATURES
+INT8_PRODUCT = int8_product(FEATURES)
 
 
 @dataclass(frozen=True)
@@ -96,34 +82,51 @@ class Pointer:
         return self.builder.shuffle_vector(first, first, ir.VectorType(_INT32, lanes)(None))
 
     def store(self, vector: Any) -> None:
-        self.builder.store(vector, self._to(vector.type), align=4)
+        self.builder.store(vector, self._to(vector.type), align=1)
+
+    def load_as(self, kind: Any) -> Any:
+        """What lies here, as any of LLVM's types."""
+        return self.builder.load(self._to(kind), align=1)
+
+    def counting(self, kind: Any) -> "Pointer":
+        """The same address, as that of an element of another of LLVM's types."""
+        return replace(self, value=self._to(kind), dtype=None)
 
     def _to(self, kind: Any) -> Any:
         return self.builder.bitcast(self.value, kind.as_pointer())
 
 
-class Accumulator:
-    """A block of float32 sums, `rows` by `vectors * LANES`, that starts at zero and stays in registers."""
+def multiply_add(builder: Any, left: Any, right: Any, total: Any) -> Any:
+    """`left * right + total` in float32. `products` has those of narrow types."""
+    return call_intrinsic(builder, f"llvm.fmuladd.v{total.type.count}f32", total.type, left, right, total)
 
-    def __init__(self, builder: Any, rows: int, vectors: int) -> None:
-        self._builder = builder
+
+class Accumulator:
+    """A block of 32-bit sums, `rows` by `vectors * LANES`, that starts at zero and stays in registers."""
+
+    def __init__(self, builder: Any, rows: int, vectors: int, product: Callable[..., Any] = multiply_add) -> None:
+        self._builder, self._product = builder, product
         self._columns = range(0, vectors * LANES, LANES)
-        self._sums = [[cgutils.alloca_once_value(builder, _vector()(None)) for _ in self._columns] for _ in range(rows)]
+        zero = ir.VectorType(_FLOAT, LANES)(None)
+        self._sums = [[cgutils.alloca_once_value(builder, zero) for _ in self._columns] for _ in range(rows)]
 
     def add_outer_product(self, left: Sequence[Pointer], right: Pointer) -> None:
-        """Emit `sums[r, :] += left[r][0] * right[:]`. In int32 arrays, each element is a pair of bfloat16."""
+        """Emit `sums[r, :] += left[r][0] * right[:]`."""
         builder = self._builder
-        multiply_add = _multiply_add_pairs if right.dtype == types.int32 else _multiply_add
         factors = [(right + column).load(LANES) for column in self._columns]
         for element, row_sums in zip(left, self._sums, strict=True):
             scalar = element.broadcast(LANES)
             for factor, total in zip(factors, row_sums, strict=True):
-                builder.store(multiply_add(builder, scalar, factor, builder.load(total)), total)
+                builder.store(self._product(builder, scalar, factor, builder.load(total)), total)
+
+    def values(self) -> list[list[Any]]:
+        """The vectors of each row."""
+        return [[self._builder.load(total) for total in row_sums] for row_sums in self._sums]
 
     def write(self, rows: Sequence[Pointer], *, add: bool) -> None:
         """Emit `rows[r][:] = sums[r, :]`, or `+=`. Every load comes before any store, so a row may be named twice."""
         places = [row + column for row in rows for column in self._columns]
-        values = [self._builder.load(total) for row_sums in self._sums for total in row_sums]
+        values = [value for row in self.values() for value in row]
         if add:
             values = [self._builder.fadd(value, place.load(LANES)) for value, place in zip(values, places, strict=True)]
         for value, place in zip(values, places, strict=True):
@@ -150,43 +153,38 @@ def generated(emit: Callable[..., None]) -> Any:
 
 
 @contextlib.contextmanager
-def loop(count: Index) -> Iterator[Index]:
-    """Emit `for i in range(count)` around the code that the block emits."""
-    with cgutils.for_range(count.builder, count.value) as counter:
-        yield Index(count.builder, counter.index)
+def loop(count: Index, *, plain: bool = False, unroll: int = 1) -> Iterator[Index]:
+    """Emit `for i in range(count)` around the code that the block emits.
+
+    LLVM unrolls a `plain` loop just `unroll` times, and does not vectorise it. Left to itself, it makes short loops
+    slower, and slow to compile.
+    """
+    builder = count.builder
+    with cgutils.for_range(builder, count.value) as counter:
+        yield Index(builder, counter.index)
+        last_block = builder.block
+    if plain:
+        module = builder.module
+        hints = [("llvm.loop.unroll.count", _INT32(unroll)), ("llvm.loop.isvectorized", _INT32(1))]
+        # A loop's node must be its own first operand, and `add_metadata` shares equal nodes.
+        operands = [module.add_metadata(list(hint)) for hint in hints]
+        node = ir.MDValue(module, operands, name=str(len(module.metadata)))
+        node.operands = (node, *operands)
+        last_block.terminator.set_metadata("llvm.loop", node)
 
 
 @generated
 def prefetch_line(values: Pointer, offset: Index) -> None:
     """Ask for the cache line of `values[offset]`, to be read. An offset beyond the array is harmless."""
     address = values.builder.bitcast((values + offset).value, cgutils.voidptr_t)
-    _call(values.builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(2), _INT32(1))
+    call_intrinsic(values.builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(2), _INT32(1))
 
 
-def _vector() -> Any:
-    return ir.VectorType(_FLOAT, LANES)
-
-
-def _int64(value: Index | int) -> Any:
-    return _INT64(value) if isinstance(value, int) else value.value
-
-
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def call_intrinsic(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """Emit a call to one of LLVM's own functions."""
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
-def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    return _call(builder, f"llvm.fmuladd.v{LANES}f32", _vector(), a, b, c)
-
-
-def _multiply_add_pairs(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    """Like `_multiply_add`, where each lane of `a` and `b` holds two bfloat16 and both products are added."""
-    words = ir.VectorType(_INT32, LANES)
-    pairs = [builder.bitcast(vector, words) for vector in (a, b)]
-    if NATIVE_BFLOAT16 and LANES == 16:
-        return _call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", _vector(), c, *pairs)
-    # The instruction, spelled out, so that the code around it can be tested on any processor.
-    a_high, b_high = (builder.bitcast(builder.and_(pair, words([-(2**16)] * LANES)), _vector()) for pair in pairs)
-    a_low, b_low = (builder.bitcast(builder.shl(pair, words([16] * LANES)), _vector()) for pair in pairs)
-    return _multiply_add(builder, a_low, b_low, _multiply_add(builder, a_high, b_high, c))
+def _int64(value: Index | int) -> Any:
+    return _INT64(value) if isinstance(value, int) else value.value

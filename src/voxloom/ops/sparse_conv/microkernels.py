@@ -8,7 +8,9 @@ explains the notation. An argument `x_at` is an offset into the flat array `x`.
 from collections.abc import Iterator
 from functools import partial
 
-from voxloom.ops.runtime import Accumulator, Index, Pointer, generated, loop, simd
+from numba import types
+
+from voxloom.ops.runtime import Accumulator, Index, Pointer, generated, loop, products, simd
 
 PANEL = simd.LANES * simd.BLOCK_VECTORS
 BLOCK_ROWS, TAIL_ROWS = simd.BLOCK_ROWS, 4
@@ -42,7 +44,8 @@ def _gather_gemm(
     input_rows = [features + (sources + pair).load_index() * channels for pair in pairs]
     output_rows = [sums + (sums_at + (targets + pair).load_index() * PANEL) for pair in pairs]
     # The block meets `sums` only at the end, so the multipliers never wait for those rows to reach the cache.
-    block = Accumulator(sums.builder, rows, simd.BLOCK_VECTORS)
+    product = products.bfloat16_pairs if weights.dtype == types.int32 else simd.multiply_add
+    block = Accumulator(sums.builder, rows, simd.BLOCK_VECTORS, product)
     with loop(channels) as channel:
         block.add_outer_product([row + channel for row in input_rows], weights + (weights_at + channel * PANEL))
     block.write(output_rows, add=True)
