@@ -1,6 +1,7 @@
 """Scoring a segmenter on the original points of held-out scans."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from voxloom.config import update
+from voxloom.config import require, update
 from voxloom.datasets.labelled import IGNORED, DatasetSettings, LabelledCloud, Scan, translation
 from voxloom.datasets.segmentation.layouts import open_segmentation
 from voxloom.datasets.segmentation.record import unseen_parts
@@ -31,6 +32,14 @@ _log = logging.getLogger(__name__)
 class EvaluateSettings(Stated):
     dataset: dict[str, Any] = field(default_factory=dict)
     """Changes to how a folder of your own clouds was read in training."""
+    views: int = 1
+    """How many turned and scaled views of each scan are averaged."""
+    batch_size: int = 1
+    """Scans in one forward pass."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.views >= 1 and self.batch_size >= 1, "views and batch_size must be at least 1.")
 
 
 def evaluate(model: Segmenter, card: Mapping[str, Any], data: str, settings: EvaluateSettings) -> dict[str, Any]:
@@ -40,6 +49,11 @@ def evaluate(model: Segmenter, card: Mapping[str, Any], data: str, settings: Eva
         reading = replace(reading, label_field=None)
     reading = update(reading, settings.dataset, prefix="dataset.")
     dataset = open_segmentation(data, reading)
+    if "imported" in card and dataset.name == card["imported"]["trained_on"] and not dataset.official_split:
+        raise InputError(
+            f"{data} has no list of {dataset.name}'s validation scans, and this model's authors trained it on all the "
+            "others. Add that list from the download."
+        )
     scans = dataset.unseen_by(trained_on(card, "fingerprints"))
     own_split = dataset.published and dataset.name == card["training_data"]["name"]
     sketches = card["training_data"].get("earlier", {}).get("sketches") if own_split else trained_on(card, "sketches")
@@ -62,7 +76,7 @@ def evaluate(model: Segmenter, card: Mapping[str, Any], data: str, settings: Eva
         raise InputError(f"{data} has the classes {theirs}, and the model {ours}. Use data that matches.")
     if strips := [scan.name for scan in scans if scan.whole]:
         _log.info("The rest trained the model, so only this is scored: %s.", "; ".join(strips))
-    confusion = score(model, scans, Cursor(), table, settings)
+    confusion = score(model, scans, Cursor(), table, settings, views=settings.views, batch_size=settings.batch_size)
     if not confusion.any():
         raise InputError(
             f"The held-out scans of {data} have no labelled points. Check the label field and the classes."
@@ -80,6 +94,9 @@ def score(
     cursor: Cursor,
     table: np.ndarray | None = None,
     stated: Stated | None = None,
+    *,
+    views: int = 1,
+    batch_size: int = 1,
 ) -> Tensor:
     """The confusion matrix over the valid, labelled points of some scans.
 
@@ -89,16 +106,21 @@ def score(
         cursor: Spreads the work over a run's ranks.
         table: The model's label for each of the scans' own.
         stated: What is known of scans from another source. Without it, they are of the model's own dataset.
+        views: How many of each scan are averaged.
+        batch_size: Scans in one forward pass.
     """
     classes = len(model.classes)
 
-    def one(index: int) -> np.ndarray:
-        scan = scans[index].read()
-        truth = np.where(scan.cloud.valid, scan.labels if table is None else table[scan.labels], IGNORED)
-        predicted = model.predict_as_given(model.conform(scan.cloud, stated) if stated else scan.cloud)
+    def of_batch(index: int) -> np.ndarray:
+        batch = [scan.read() for scan in scans[index * batch_size : (index + 1) * batch_size]]
+        clouds = [model.conform(scan.cloud, stated) if stated else scan.cloud for scan in batch]
+        predicted = np.concatenate(model.predict_together(clouds, views=views))
+        truth = np.concatenate([np.where(scan.cloud.valid, scan.labels, IGNORED) for scan in batch])
+        truth = truth if table is None else table[truth]
         return confusion_matrix(torch.from_numpy(truth), torch.from_numpy(predicted), classes).numpy()
 
-    return torch.from_numpy(sum(cursor.map(one, len(scans)), np.zeros((classes, classes + 1), np.int64)))
+    counts = cursor.map(of_batch, math.ceil(len(scans) / batch_size))
+    return torch.from_numpy(sum(counts, np.zeros((classes, classes + 1), np.int64)))
 
 
 def prediction_scene(model: Segmenter, scan: LabelledCloud, name: str, caption: str) -> Scene:

@@ -14,13 +14,15 @@ from voxloom.io.fields import find_field
 from voxloom.ops.point_voxel import points_to_voxels
 from voxloom.ops.spatial import Voxelization, voxel_size_holding, voxelize, without_strays
 from voxloom.segment import terrain
-from voxloom.segment.backbones.minkunet import STAGES
+from voxloom.segment.normals import normals_of
 
-TERRAIN, ECHOES, RELATIVE_INTENSITY = "terrain_heights", "echoes", "relative_intensity"
+TERRAIN, ECHOES, RELATIVE_INTENSITY, NORMALS = "terrain_heights", "echoes", "relative_intensity", "normals"
 GEOMETRIC = ("xyz", "z", "range", "height", TERRAIN)
 DISPENSABLE = (ECHOES, RELATIVE_INTENSITY)
 """Features that training sometimes blanks, so that a file may lack them."""
-_WIDTHS = {"xyz": 3, "colors": 3, TERRAIN: terrain.CHANNELS, ECHOES: 2}
+COMPUTED = (*GEOMETRIC, *DISPENSABLE, NORMALS)
+"""Features that need no field of their name."""
+_WIDTHS = {"xyz": 3, "colors": 3, NORMALS: 3, TERRAIN: terrain.CHANNELS, ECHOES: 2}
 _COARSEST = 3.0
 """A sparse survey has voxels of up to this many times the usual size."""
 _GROUND_CELL = 32
@@ -44,10 +46,13 @@ class Preprocessing:
     voxel_size: float = 0.05
     """In metres."""
     features: tuple[str, ...] = ()
-    """`xyz`, `z` and `range` (from a scanner at the origin), `height` (above the ground), `colors`, or a field; and for
-    surveys `terrain_heights`, `echoes` (whether a pulse went on, and whether it split) and `relative_intensity`."""
+    """`xyz`, `z` and `range` (from a scanner at the origin), `height` (above the ground), `colors`, `normals`, or a
+    field; and for surveys `terrain_heights`, `echoes` (whether a pulse went on, and whether it split) and
+    `relative_intensity`."""
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
+    per_point: bool = False
+    """Whether each point gets a label of its own, as it does in a survey anyway."""
 
     @property
     def channels(self) -> int:
@@ -56,8 +61,18 @@ class Preprocessing:
 
     @property
     def for_surveys(self) -> bool:
-        """Whether voxels follow the terrain and the density, and each point gets a label of its own."""
+        """Whether voxels follow the terrain and the density."""
         return TERRAIN in self.features
+
+    @property
+    def labels_points(self) -> bool:
+        """Whether the network labels each point, and not each voxel."""
+        return self.per_point or self.for_surveys
+
+    @property
+    def indoor(self) -> bool:
+        """Whether it is known to be for rooms."""
+        return False
 
     def columns(self) -> dict[str, slice]:
         """Where each feature lies in `Points.values`."""
@@ -68,7 +83,7 @@ class Preprocessing:
         """The features of a cloud's valid points. They are made in blocks, so that a huge cloud is never copied."""
         fields, spans = self.fields_of(cloud), self.columns()
         xyz, units, valid = cloud.xyz, cloud.unit_lengths, np.flatnonzero(cloud.valid)
-        block = self.voxel_size * max(2**STAGES, _GROUND_CELL)
+        block = self.voxel_size * _GROUND_CELL
         # A survey's labels depend on the origin, which must not then depend on the order of its points.
         sample = valid if self.for_surveys else valid[:: len(valid) // 1000 + 1]
         middle = np.array([np.median(axis[sample]) if len(valid) else 0 for axis in xyz.T]) * units
@@ -84,11 +99,13 @@ class Preprocessing:
                     f"{cloud.name} has points too far apart for voxels of {self.voxel_size} m. Check its units."
                 )
             local[part] = offsets
-            for name in spans.keys() - {"height", TERRAIN, *DISPENSABLE}:
+            for name in spans.keys() - {"height", TERRAIN, NORMALS, *DISPENSABLE}:
                 feature = position_feature(name, metres) if name in GEOMETRIC else fields[name].take(rows, axis=0)
                 values[part, spans[name]] = feature.reshape(len(rows), -1)
         if "height" in spans:
             values[:, spans["height"].start] = height_above_ground(local, _GROUND_CELL * self.voxel_size)
+        if NORMALS in spans:
+            values[:, spans[NORMALS]] = normals_of(cloud, self.voxel_size)
         if ECHOES in spans:
             values[:, spans[ECHOES]] = echoes(cloud, valid)
         on_ground = np.ones(len(local), bool)
@@ -102,10 +119,19 @@ class Preprocessing:
             values[:, spans[RELATIVE_INTENSITY].start] = relative_intensity(cloud, valid, on_ground)
         return Points(local, values)
 
+    def viewed(self, points: Points, matrix: np.ndarray) -> Points:
+        """The points turned and scaled by a (3, 3) matrix, with those features that training would move too."""
+        values, spans = points.values.copy(), self.columns()
+        rotation = matrix / np.cbrt(np.linalg.det(matrix))
+        for name, own in (("xyz", matrix), (NORMALS, rotation)):
+            if name in spans:
+                values[:, spans[name]] = np.einsum("nj,ij->ni", values[:, spans[name]], own.astype(np.float32))
+        return Points(np.einsum("nj,ij->ni", points.xyz, matrix.astype(np.float32)), values)
+
     def fields_of(self, cloud: PointCloud) -> dict[str, np.ndarray]:
         """The colours and fields that the model reads, or an error if the cloud lacks one."""
         fields = {}
-        for name in (each for each in self.features if each not in (*GEOMETRIC, *DISPENSABLE)):
+        for name in (each for each in self.features if each not in COMPUTED):
             if (values := find_field(cloud, name)) is None:
                 present = ", ".join([*cloud.fields, *(["colors"] if cloud.colors is not None else [])])
                 raise InputError(

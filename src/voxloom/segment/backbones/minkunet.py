@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -11,17 +11,20 @@ from voxloom.config import require
 from voxloom.geometry.voxels import SparseVoxels
 from voxloom.nn.convolution import StridedConv3d, SubmanifoldConv3d, TransposedConv3d
 from voxloom.nn.fused import ConvBlock
+from voxloom.nn.linear import Linear
 from voxloom.nn.pointwise import RowNorm
 from voxloom.ops.concatenate import concatenate
 from voxloom.ops.kernel_map import coarsen
 from voxloom.ops.point_voxel import points_to_voxels, voxels_to_points
+from voxloom.segment.backbones.base import Backbone, BackboneSettings, Output  # noqa: F401
 
-STAGES = 4
-_POINTS_IN_CACHE = 4096
+TORCHSPARSE = "torchsparse-1"
+"""The released SPVCNN, in which a voxel's features sit at its lowest corner, not at its centre."""
+CONTEXT_PER_BLOCK = 32
 
 
 @dataclass(frozen=True, kw_only=True)
-class NetworkSettings:
+class NetworkSettings(BackboneSettings):
     """The defaults are the published size."""
 
     architecture: Literal["minkunet", "spvcnn"] = "minkunet"
@@ -38,42 +41,6 @@ class NetworkSettings:
         require(0 <= self.dropout < 1, f"dropout must lie in [0, 1), not {self.dropout}.")
 
 
-class Output(NamedTuple):
-    logits: Tensor
-    """(N, classes), for the input's voxels, or for its points where the network labels those."""
-    features: Tensor
-    """(N, C): what the classifier reads."""
-    bottleneck: SparseVoxels
-
-
-class PointInput(NamedTuple):
-    features: Tensor
-    """(N, C), as for the voxels."""
-    voxels: Tensor
-    """(N,) the row of each point's voxel."""
-
-
-class PointHead(nn.Module):
-    """Corrects a voxel's features for each point in it, since ground and grass share voxels."""
-
-    def __init__(self, inputs: int, width: int) -> None:
-        super().__init__()
-        self.context, self.own = nn.Linear(width + inputs, width), nn.Linear(inputs, width, bias=False)
-        self.mix = nn.Sequential(nn.ReLU(inplace=True), nn.Linear(width, width), nn.ReLU(inplace=True))
-
-    def forward(self, features: Tensor, x: SparseVoxels, points: PointInput) -> Tensor:
-        context = self.context(torch.cat([features, x.features.to(features.dtype)], dim=1))
-        if torch.is_grad_enabled():
-            return self._corrected(features, context, *points)
-        corrected = features.new_empty(len(points.voxels), features.shape[1])
-        for own, voxels, out in zip(*(each.split(_POINTS_IN_CACHE) for each in (*points, corrected)), strict=True):
-            out.copy_(self._corrected(features, context, own, voxels))
-        return corrected
-
-    def _corrected(self, features: Tensor, context: Tensor, own: Tensor, voxels: Tensor) -> Tensor:
-        return features.index_select(0, voxels) + self.mix(context.index_select(0, voxels) + self.own(own))
-
-
 class Residual(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -87,21 +54,21 @@ class Residual(nn.Module):
         return self.second(self.first(x), residual=self.shortcut(x))
 
 
-def _blocks(inputs: int, outputs: int, count: int) -> list[nn.Module]:
+def residual_blocks(inputs: int, outputs: int, count: int) -> list[nn.Module]:
     return [Residual(outputs if index else inputs, outputs) for index in range(count)]
 
 
-class _Up(nn.Module):
+class Up(nn.Module):
     def __init__(self, inputs: int, skipped: int, outputs: int, blocks: int) -> None:
         super().__init__()
         self.rise = ConvBlock(TransposedConv3d(inputs, outputs, bias=False))
-        self.blocks = nn.Sequential(*_blocks(outputs + skipped, outputs, blocks))
+        self.blocks = nn.Sequential(*residual_blocks(outputs + skipped, outputs, blocks))
 
     def forward(self, x: SparseVoxels, skip: SparseVoxels) -> SparseVoxels:
         return self.blocks(skip.with_features(concatenate(self.rise(x).features, skip.features)))
 
 
-class MinkUNet(nn.Module):
+class MinkUNet(Backbone):
     """A sparse residual U-Net with four stages."""
 
     def __init__(self, settings: NetworkSettings, inputs: int, classes: int, per_point: bool = False) -> None:
@@ -112,16 +79,15 @@ class MinkUNet(nn.Module):
             ConvBlock(SubmanifoldConv3d(widths[0], widths[0], bias=False)),
         )
         self.encoder = nn.ModuleList(
-            nn.Sequential(ConvBlock(StridedConv3d(a, a, bias=False)), *_blocks(a, b, settings.blocks))
+            nn.Sequential(ConvBlock(StridedConv3d(a, a, bias=False)), *residual_blocks(a, b, settings.blocks))
             for a, b in zip(widths, settings.encoder, strict=False)
         )
         self.decoder = nn.ModuleList(
-            _Up(*sizes, settings.blocks)
+            Up(*sizes, settings.blocks)
             for sizes in zip((widths[-1], *settings.decoder), widths[-2::-1], settings.decoder, strict=False)
         )
-        self.dropout = nn.Dropout(settings.dropout)
-        self.classifier = nn.Linear(settings.decoder[-1], classes)
-        self.point_head = PointHead(inputs, settings.decoder[-1]) if per_point else None
+        self.add_head(inputs, settings.decoder[-1], classes, per_point, settings.dropout)
+        self.context = CONTEXT_PER_BLOCK * settings.blocks
 
     def encode(self, x: SparseVoxels) -> list[SparseVoxels]:
         """The outputs of the stem and of each encoder stage."""
@@ -140,37 +106,35 @@ class MinkUNet(nn.Module):
     def decode(self, x: SparseVoxels, bottleneck: SparseVoxels, skips: list[SparseVoxels]) -> Tensor:
         return self.decode_two(self.decode_two(bottleneck, 0, skips), 2, skips).features
 
-    def forward(self, x: SparseVoxels, points: PointInput | None = None) -> Output:
+    def embed(self, x: SparseVoxels) -> tuple[Tensor, SparseVoxels]:
         *skips, bottleneck = self.encode(x)
-        features = self.decode(x, bottleneck, skips)
-        if self.point_head is not None:
-            features = self.point_head(
-                features, x, points or PointInput(x.features, torch.arange(len(x)).to(features.device))
-            )
-        return Output(self.classifier(features), features, bottleneck)
+        return self.decode(x, bottleneck, skips), bottleneck
 
 
 class SPVCNN(MinkUNet):
     """MinkUNet with a branch that keeps a feature for each point. The points are the centres of the input's voxels."""
 
+    variants = (TORCHSPARSE,)
+
     def __init__(self, settings: NetworkSettings, inputs: int, classes: int, per_point: bool = False) -> None:
         super().__init__(settings, inputs, classes, per_point)
         widths = (settings.stem, settings.encoder[-1], settings.decoder[1], settings.decoder[3])
         self.point_branch = nn.ModuleList(
-            nn.Sequential(nn.Linear(a, b, bias=False), RowNorm(b), nn.ReLU(inplace=True)) for a, b in pairwise(widths)
+            nn.Sequential(Linear(a, b, bias=False), RowNorm(b), nn.ReLU(inplace=True)) for a, b in pairwise(widths)
         )
 
     def decode(self, x: SparseVoxels, bottleneck: SparseVoxels, skips: list[SparseVoxels]) -> Tensor:
         points, voxels = skips[0].features, bottleneck
         for exchange in range(2):
-            points = _interpolate(voxels, x) + self.point_branch[exchange](points)
+            points = self._interpolate(voxels, x) + self.point_branch[exchange](points)
             voxels = self.decode_two(_average(points, voxels, x), 2 * exchange, skips)
         return voxels.features + self.point_branch[2](points)  # At a voxel's centre, interpolation is the identity.
 
-
-def _interpolate(coarse: SparseVoxels, fine: SparseVoxels) -> Tensor:
-    stride = 2 ** (len(coarse.levels) - len(fine.levels))
-    return voxels_to_points(coarse, (fine.coords[:, 1:].double() + 0.5) / stride, batch=fine.coords[:, 0])
+    def _interpolate(self, coarse: SparseVoxels, fine: SparseVoxels) -> Tensor:
+        stride = 2 ** (len(coarse.levels) - len(fine.levels))
+        cells = fine.coords[:, 1:].to(torch.float32 if fine.coords.is_mps else torch.float64)  # MPS has no float64.
+        positions = cells / stride + 0.5 if self.variant == TORCHSPARSE else (cells + 0.5) / stride
+        return voxels_to_points(coarse, positions, batch=fine.coords[:, 0])
 
 
 def _average(points: Tensor, coarse: SparseVoxels, fine: SparseVoxels) -> SparseVoxels:

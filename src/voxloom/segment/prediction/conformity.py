@@ -11,9 +11,11 @@ import numpy as np
 from voxloom.config import require
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
+from voxloom.io import columns as table
 from voxloom.io.crs import FOOT
 from voxloom.io.fields import find_field
 from voxloom.ops.spatial import point_spacing, without_strays
+from voxloom.segment.normals import stored_normals
 from voxloom.segment.prediction.suitability import (
     check_airborne,
     check_not_degrees,
@@ -21,7 +23,8 @@ from voxloom.segment.prediction.suitability import (
     is_unclassified_water,
     stature,
 )
-from voxloom.segment.preprocessing import DISPENSABLE, GEOMETRIC, Preprocessing, position_feature
+from voxloom.segment.preprocessing import COMPUTED, NORMALS, Preprocessing, position_feature
+from voxloom.segment.published import PublishedPreprocessing, full_scale
 from voxloom.segment.terrain import ground_spacing
 
 _log = logging.getLogger(__name__)
@@ -130,14 +133,14 @@ def conform(cloud: PointCloud, preprocessing: Preprocessing, trained: Profile, s
     seen = _profile(xyz)
     up = stated.up or _find_up(cloud, seen, trained, preprocessing)
     if up != "z":
-        cloud, xyz = _upright(cloud, up), xyz[:, _TURNS[up][0]] * _TURNS[up][1]
+        cloud, xyz = _upright(cloud, up, NORMALS in preprocessing.features), xyz[:, _TURNS[up][0]] * _TURNS[up][1]
         seen = _profile(xyz)
     if trained.ground_spacings:
         _check_survey(cloud, xyz, trained, stated)
     elif stated.metres_per_unit is None:
         _check_unit(cloud, seen, trained, preprocessing.voxel_size)
     if stated.scanner is None:
-        _check_origin(cloud.name, xyz[:: len(xyz) // _SAMPLE + 1], preprocessing)
+        check_origin(cloud.name, xyz, preprocessing)
     return _with_usual_fields(cloud, preprocessing)
 
 
@@ -165,8 +168,10 @@ def _placed(cloud: PointCloud, unit: float | tuple[float, float] | None, scanner
     return cloud
 
 
-def _upright(cloud: PointCloud, up: str) -> PointCloud:
+def _upright(cloud: PointCloud, up: str, with_normals: bool) -> PointCloud:
     columns, signs = _TURNS[up]
+    if with_normals and (normals := stored_normals(cloud)) is not None:
+        cloud = cloud.with_fields(**dict(zip(table.NORMALS, (normals[:, columns] * signs).T, strict=True)))
     units = tuple(cloud.unit_lengths[list(columns)].tolist())
     return replace(cloud, xyz=cloud.xyz[:, columns] * signs, metadata={**cloud.metadata, "unit_lengths": units})
 
@@ -235,10 +240,11 @@ def _check_survey(cloud: PointCloud, xyz: np.ndarray, trained: Profile, stated: 
         _log.warning(told, cloud.name, height, tallest)
 
 
-def _check_origin(name: str, sample: np.ndarray, preprocessing: Preprocessing) -> None:
-    spans = preprocessing.columns()
+def check_origin(name: str, xyz: np.ndarray, preprocessing: Preprocessing) -> None:
+    """Refuse (N, 3) points in metres that lie far from the scanner, if the model reads where they are."""
+    spans, sample = preprocessing.columns(), xyz[:: len(xyz) // _SAMPLE + 1]
     for feature in ("range", "z", "xyz"):
-        if feature in spans:
+        if feature in spans and len(sample):
             typical = np.atleast_1d(np.median(position_feature(feature, sample), axis=0))
             mean, std = np.array(preprocessing.mean[spans[feature]]), np.array(preprocessing.std[spans[feature]])
             if (np.abs(typical - mean) > _DEVIATIONS * std).any():
@@ -254,7 +260,7 @@ def _with_usual_fields(cloud: PointCloud, preprocessing: Preprocessing) -> Point
     rows = np.flatnonzero(cloud.valid)
     rows = rows[:: len(rows) // _SAMPLE + 1]
     for name, span in preprocessing.columns().items():
-        values = None if name in (*GEOMETRIC, *DISPENSABLE, "colors") else find_field(cloud, name)
+        values = None if name in (*COMPUTED, "colors") else find_field(cloud, name)
         if values is None:
             continue
         sample = np.nan_to_num(values[rows].astype(np.float64), posinf=0, neginf=0)
@@ -263,18 +269,24 @@ def _with_usual_fields(cloud: PointCloud, preprocessing: Preprocessing) -> Point
         if name == "intensity" and mean > 0 and not sample.any():
             _log.warning("%s has no intensities but zeros, so it is labelled by its other features.", cloud.name)
             cloud = cloud.with_fields(intensity=np.full(len(cloud), mean, np.float32))
+        elif name == "intensity" and isinstance(preprocessing, PublishedPreprocessing) and sample.min() >= 0:
+            gain = preprocessing.divisor[span.start] / full_scale(values[cloud.valid])
+            cloud = cloud if gain == 1 else _brightened(cloud, values, gain)
         elif (
             name == "intensity"
             and mean > 0
             and sample.min() >= 0
             and not 1 / OTHER_SCALE < typical / mean < OTHER_SCALE
         ):
-            gain = _likely_gain(mean / typical)
-            _log.info("%s has intensities on another scale, which are multiplied by %.3g.", cloud.name, gain)
-            cloud = cloud.with_fields(intensity=values.astype(np.float32) * np.float32(gain))
+            cloud = _brightened(cloud, values, _likely_gain(mean / typical))
         elif abs(typical - mean) > _DEVIATIONS * std:
             _log.warning("%s: '%s' is around %.4g, but was around %.4g in training.", cloud.name, name, typical, mean)
     return cloud
+
+
+def _brightened(cloud: PointCloud, intensity: np.ndarray, gain: float) -> PointCloud:
+    _log.info("%s has intensities on another scale, which are multiplied by %.3g.", cloud.name, gain)
+    return cloud.with_fields(intensity=intensity.astype(np.float32) * np.float32(gain))
 
 
 def _likely_gain(ratio: float) -> float:

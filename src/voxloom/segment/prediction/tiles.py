@@ -12,9 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voxloom.io.columns import blocks
-from voxloom.segment.backbones.minkunet import STAGES
 
-_STRIDE = 2**STAGES
 _SAMPLED_PER_TILE = 4000
 _PRIMES = np.array([0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], np.uint64)
 
@@ -33,6 +31,7 @@ class _Cutter:
     size: float
     """The sampled voxels in one tile."""
     margin: int
+    stride: int
 
     def cut(self, tile: Tile, sample: np.ndarray, own: np.ndarray, parts: int) -> Iterator[Tile]:
         """Split a tile into about `parts` of equal cost. `sample` has cells from it, and `own` is for those."""
@@ -53,17 +52,19 @@ class _Cutter:
 
     def _plane(self, cells: np.ndarray, share: float) -> tuple[int, int] | None:
         """An axis and a place on the coarsest grid, with about `share` of the cells below it."""
-        if not len(cells) or np.ptp(cells, axis=0).max() < 2 * _STRIDE:
+        if not len(cells) or np.ptp(cells, axis=0).max() < 2 * self.stride:
             return None
         low, high = np.quantile(cells, [0.05, 0.95], axis=0)
-        axis = int((high - low if (high - low).max() >= 2 * _STRIDE else np.ptp(cells, axis=0)).argmax())
+        axis = int((high - low if (high - low).max() >= 2 * self.stride else np.ptp(cells, axis=0)).argmax())
         along = cells[:, axis]
-        at = np.clip(round(np.quantile(along, share) / _STRIDE), along.min() // _STRIDE + 1, along.max() // _STRIDE)
-        return axis, int(at) * _STRIDE
+        at = np.clip(
+            round(np.quantile(along, share) / self.stride), along.min() // self.stride + 1, along.max() // self.stride
+        )
+        return axis, int(at) * self.stride
 
 
 def cut_into_tiles(
-    xyz: np.ndarray, voxel_size: float, voxels: int, margin: int, points_per_voxel: int = 16
+    xyz: np.ndarray, voxel_size: float, voxels: int, margin: int, points_per_voxel: int = 16, stride: int = 16
 ) -> Iterator[Tile]:
     """Tiles of about `voxels` occupied voxels, or the whole of (N, 3) points if they have at most twice as many.
 
@@ -73,6 +74,7 @@ def cut_into_tiles(
         voxels: The size of a tile, without its margin.
         margin: In voxels.
         points_per_voxel: How many points cost the memory of one voxel.
+        stride: The voxels along the edge of the network's coarsest, between which tiles are cut.
     """
     whole = Tile(np.arange(len(xyz), dtype=np.int32 if len(xyz) < 2**31 else np.int64), np.ones(len(xyz), bool))
     if len(xyz) <= 2 * voxels:
@@ -80,7 +82,7 @@ def cut_into_tiles(
     step = max(1, voxels // _SAMPLED_PER_TILE)
     sample = _sample_cost(xyz, voxel_size, step, points_per_voxel)
     parts = math.ceil(len(sample) * step / voxels)
-    cutter = _Cutter(xyz, voxel_size, voxels / step, margin)
+    cutter = _Cutter(xyz, voxel_size, voxels / step, margin, stride)
     return cutter.cut(whole, sample, np.ones(len(sample), bool), parts if parts > 2 else 1)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from voxloom.datasets.labelled import IGNORED, Scan
 from voxloom.datasets.segmentation.augment import AugmentSettings, jitter_colors, move_points, resurveyed
 from voxloom.datasets.store import Store
-from voxloom.segment.preprocessing import DISPENSABLE, ECHOES, GEOMETRIC, Points, Preprocessing
+from voxloom.segment.preprocessing import COMPUTED, DISPENSABLE, NORMALS, RELATIVE_INTENSITY, Points, Preprocessing
 from voxloom.segment.training.crops import Cutter, Piece
 
 _CACHE_BYTES = 2**30
@@ -20,6 +20,7 @@ _FLIGHTS = 4
 """The versions of each survey: itself, and others as if over hills or with other sensors."""
 _BLANKED = 0.25
 _POINTS_PER_VOXEL = 1.5
+_NORMAL_LENGTH = 0.01
 
 
 class Batch(NamedTuple):
@@ -109,12 +110,21 @@ class Sampler:
             return piece
         some = piece.xyz[:: len(piece.xyz) // 500 + 1]
         foot = np.array([*np.median(some[:, :2], axis=0), np.quantile(some[:, 2], 0.15)], np.float32)
-        xyz, values, span = piece.xyz - foot, piece.values.copy(), self.preprocessing.columns().get("xyz")
-        if span is not None:  # The feature must turn with the points.
-            xyz = np.concatenate([xyz, values[:, span]])
-        xyz = move_points(xyz, self.augment, self.indoor, rng).astype(np.float32)
-        if span is not None:
-            xyz, values[:, span] = np.split(xyz, 2)
+        xyz, values, spans = piece.xyz - foot, piece.values.copy(), self.preprocessing.columns()
+        # These features must move with the points. A normal moves as a short arrow does.
+        moving = {"points": xyz}
+        if "xyz" in spans:
+            moving["xyz"] = values[:, spans["xyz"]]
+        if NORMALS in spans:
+            moving["tips"] = xyz + _NORMAL_LENGTH * values[:, spans[NORMALS]]
+        joined = move_points(np.concatenate(list(moving.values())), self.augment, self.indoor, rng)
+        moved = dict(zip(moving, np.split(joined.astype(np.float32), len(moving)), strict=True))
+        xyz = moved["points"]
+        if "xyz" in spans:
+            values[:, spans["xyz"]] = moved["xyz"]
+        if NORMALS in spans:
+            arrows = moved["tips"] - xyz
+            values[:, spans[NORMALS]] = arrows / np.linalg.norm(arrows, axis=1, keepdims=True).clip(min=1e-12)
         return Piece(xyz, self._vary(values, rng), piece.labels)
 
     def _voxels(self, piece: Piece, rng: np.random.Generator) -> Batch:
@@ -122,7 +132,7 @@ class Sampler:
         shift = rng.uniform(0, 16 * self.preprocessing.voxel_size, 3).astype(np.float32)
         cells, features, own = self.preprocessing.voxels(Points(piece.xyz + shift, piece.values))
         known = np.flatnonzero(piece.labels != IGNORED)
-        if self.preprocessing.for_surveys:
+        if self.preprocessing.labels_points:
             known = known[rng.random(len(known)) * len(known) < _POINTS_PER_VOXEL * len(features)]
             labels = piece.labels[known].astype(np.int64)
         else:
@@ -139,7 +149,7 @@ class Sampler:
                 values[:, span] = np.nan
             elif name == "colors" and self.augment.color:
                 values[:, span] = jitter_colors(values[:, span], rng)
-            elif name not in (*GEOMETRIC, ECHOES, "colors") and self.augment.field_noise:
+            elif (name == RELATIVE_INTENSITY or name not in (*COMPUTED, "colors")) and self.augment.field_noise:
                 mean, std = self.preprocessing.mean[span.start], self.preprocessing.std[span.start]
                 gain, offset = rng.normal(0, self.augment.field_noise, 2)
                 noise = rng.standard_normal((len(values), 1), np.float32) * (self.augment.field_noise / 2)

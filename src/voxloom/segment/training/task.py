@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from voxloom.config import require, update
+from voxloom.config import require
 from voxloom.datasets.labelled import IGNORED, Classes, DatasetSettings, LabelledCloud, Scan, sides_by_cloud
 from voxloom.datasets.segmentation.augment import AugmentSettings
 from voxloom.datasets.segmentation.layouts import open_segmentation
@@ -28,12 +28,14 @@ from voxloom.geometry.voxels import SparseVoxels
 from voxloom.metrics.confusion import class_metrics
 from voxloom.report.plan_view import plan_view
 from voxloom.report.sections import Section, Text
-from voxloom.segment.backbones.minkunet import MinkUNet, NetworkSettings, PointInput
+from voxloom.segment.backbones.base import Backbone, BackboneSettings, PointInput
+from voxloom.segment.backbones.minkunet import NetworkSettings
 from voxloom.segment.evaluation import class_sections, prediction_scene, score
-from voxloom.segment.prediction.conformity import OTHER_SCALE, profile_of
+from voxloom.segment.prediction.conformity import OTHER_SCALE, check_origin, profile_of
 from voxloom.segment.prediction.segmenter import Segmenter, describe, network_for
 from voxloom.segment.prediction.suitability import is_survey
 from voxloom.segment.preprocessing import Preprocessing, choose_features, choose_voxel_size, fit_preprocessing
+from voxloom.segment.published import PublishedPreprocessing, full_scale, preprocessing_from
 from voxloom.segment.training import losses
 from voxloom.segment.training.samples import Batch, Sampler, collate
 
@@ -46,15 +48,17 @@ _SURVEYED_POINTS = 20_000_000
 
 @dataclass(frozen=True, kw_only=True)
 class SegmentSettings(TrainSettings):
-    model: NetworkSettings = field(default_factory=NetworkSettings)
+    model: BackboneSettings = field(default_factory=NetworkSettings)
     dataset: DatasetSettings = field(default_factory=DatasetSettings)
     augment: AugmentSettings = field(default_factory=AugmentSettings)
     voxel_size: float | None = None
     """In metres. By default `coarsening` times the dataset's customary size, or times one that suits its density."""
     coarsening: float = 1.0
     features: tuple[str, ...] | None = None
-    """Any of xyz, z, range, height, terrain_heights, echoes, relative_intensity, colors and the clouds' fields. By
-    default, chosen from the data."""
+    """Any of xyz, z, range, height, terrain_heights, echoes, relative_intensity, colors, normals and the clouds'
+    fields. By default, chosen from the data."""
+    per_point: bool = False
+    """Whether a small head gives each point a label of its own, and not its voxel's. Surveys always have one."""
     crop: int = 150_000
     """The most voxels in one sample."""
     patch_sizes: tuple[int, int] | None = None
@@ -63,12 +67,15 @@ class SegmentSettings(TrainSettings):
     """Outside patches, a class weighs its share of the points to the power of minus this: 0 is plain cross-entropy."""
     lovasz: float = 0.0
     """The weight of the Lovász term, which optimises IoU directly."""
+    validation_batch_size: int = 1
+    """Whole scans in one forward pass of validation."""
     best: Best = field(default=Best(metric="miou"))
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.voxel_size is None or 0 < self.voxel_size < math.inf, "voxel_size must be positive.")
         require(self.coarsening > 0 and self.crop > 0, "coarsening and crop must be positive.")
+        require(self.validation_batch_size >= 1, "validation_batch_size must be at least 1.")
         fewest, most = self.patch_sizes or (1, 1)
         require(0 < fewest <= most, "patch_sizes are the fewest and the most voxels, such as 150,3000.")
         require(self.balance >= 0 and self.lovasz >= 0, "balance and lovasz cannot be negative.")
@@ -78,7 +85,7 @@ class SegmentTask(Task):
     defaults = SegmentSettings()
     heads = ("classifier.",)
     settings: SegmentSettings
-    model: MinkUNet
+    model: Backbone
 
     def __init__(self, settings: SegmentSettings) -> None:
         super().__init__(settings)
@@ -102,14 +109,20 @@ class SegmentTask(Task):
         outdoors = not (self.data.sensor_frame or self.data.indoor) and size >= _FINEST_SURVEY_VOXEL
         surveys = outdoors and 2 * sum(map(is_survey, self._clouds)) >= len(self._clouds)
         names = settings.features or choose_features(self._clouds, self.data.sensor_frame, surveys)
-        self._build(fit_preprocessing(self._clouds, size, names))
+        self._imported: Mapping[str, Any] = {}
+        """The source, licence and credit of weights that were trained elsewhere."""
+        self._build(self._fit(size, names))
         if self._record and not self.data.published:
             self._keep_unseen(self._record.sketches)
 
-    def _build(self, preprocessing: Preprocessing) -> None:
-        earlier: Segmenter | None = getattr(self, "segmenter", None)
-        if earlier is None or earlier.preprocessing.features != preprocessing.features:
-            self.model = network_for(self.settings.model, preprocessing, self.data.classes)
+    def _fit(self, voxel_size: float, features: Sequence[str]) -> Preprocessing:
+        return replace(fit_preprocessing(self._clouds, voxel_size, features), per_point=self.settings.per_point)
+
+    def _build(self, preprocessing: Preprocessing, variant: str = "") -> None:
+        inputs = preprocessing.features, preprocessing.channels, preprocessing.labels_points, variant
+        if inputs != getattr(self, "_inputs", None):
+            self._inputs = inputs
+            self.model = network_for(self.settings.model, preprocessing, self.data.classes, variant)
         profile = profile_of(self._clouds, preprocessing.for_surveys)
         self.segmenter = Segmenter(self.model, preprocessing, self.data.classes, profile)
 
@@ -119,18 +132,22 @@ class SegmentTask(Task):
         self.data = replace(self.data, validation=unseen_parts(scans, sketches) if sketches else scans)
 
     def inherit(self, card: Mapping[str, Any], *, continuing: bool) -> None:
-        """The weights keep their voxels, features and scaling, but for what this run's settings state."""
-        settings, stored = self.settings, update(Preprocessing(), card["preprocessing"])
+        """The weights keep their voxels, features, scaling and arithmetic, but for what this run's settings state."""
+        settings, stored = self.settings, preprocessing_from(card["preprocessing"])
         preprocessing = replace(stored, voxel_size=settings.voxel_size or stored.voxel_size)
         if settings.features not in (None, stored.features):
-            preprocessing = fit_preprocessing(self._clouds, preprocessing.voxel_size, settings.features or ())
+            preprocessing = self._fit(preprocessing.voxel_size, settings.features or ())
+            preprocessing = replace(preprocessing, per_point=stored.per_point)
         for cloud in self._clouds:
             preprocessing.fields_of(cloud)
+        if isinstance(preprocessing, PublishedPreprocessing) and not continuing:
+            _check_frames(self._clouds, preprocessing)
         if continuing and "digest" not in card["training_data"] and not self.data.simulated:
             self._as_trained(card)
         if not continuing:
             preprocessing = _rescaled(preprocessing, self._clouds)
-        self._build(preprocessing)
+        self._imported = card.get("imported", {})
+        self._build(preprocessing, card.get("variant", ""))
         self._keep_unseen(self.earlier_data.get("sketches", ()), self.earlier_data.get("fingerprints", ()))
 
     def _as_trained(self, card: Mapping[str, Any]) -> None:
@@ -152,7 +169,7 @@ class SegmentTask(Task):
             warn_no_validation(self.settings.data, "scans")
         elif self.data.validation[0].whole:
             _log.info("No whole file can be spared, so part of one is held out: %s.", self.data.validation[0].name)
-        return [Objective("segment", self.model, self.loss, self.settings.optimizer)]
+        return [Objective("segment", self.model, self.loss, self.settings.optimizer, self.model.rates)]
 
     def batches(self, cursor: Cursor) -> Samples:
         return self.samples_of(self.data.train)
@@ -174,7 +191,7 @@ class SegmentTask(Task):
         return terms
 
     def evaluate(self, cursor: Cursor) -> Mapping[str, float]:
-        confusion = score(self.segmenter, self.data.validation, cursor)
+        confusion = score(self.segmenter, self.data.validation, cursor, batch_size=self.settings.validation_batch_size)
         self.state.setdefault("confusions", {})[cursor.step] = confusion
         return class_metrics(confusion, self.data.classes.names)
 
@@ -196,7 +213,8 @@ class SegmentTask(Task):
         }
         if self._record:
             training |= {"held_out": self._held_out, **self._record._asdict()}
-        card = describe(self.settings.model, self.segmenter.preprocessing, self.data.classes)
+        card = describe(self.settings.model, self.segmenter.preprocessing, self.data.classes, self.model.variant)
+        card |= {"imported": self._imported} if self._imported else {}
         return {**card, "profile": self.segmenter.profile, "training_data": training}
 
     def report(self, cursor: Cursor) -> list[Section]:
@@ -215,13 +233,32 @@ def _rescaled(preprocessing: Preprocessing, clouds: Sequence[PointCloud]) -> Pre
     if "intensity" not in preprocessing.features:
         return preprocessing
     column = preprocessing.columns()["intensity"].start
-    here = fit_preprocessing(clouds, preprocessing.voxel_size, ["intensity"]).mean[0]
-    gain = here / preprocessing.mean[column] if preprocessing.mean[column] > 0 else 0.0
-    if gain <= 0 or 1 / OTHER_SCALE < gain < OTHER_SCALE:
-        return preprocessing
-    mean, std = list(preprocessing.mean), list(preprocessing.std)
-    mean[column], std[column] = gain * mean[column], gain * std[column]
-    return replace(preprocessing, mean=tuple(mean), std=tuple(std))
+
+    def scaled(values: tuple[float, ...]) -> tuple[float, ...]:
+        return (*values[:column], gain * values[column], *values[column + 1 :])
+
+    if isinstance(preprocessing, PublishedPreprocessing):
+        tops = [full_scale(preprocessing.fields_of(cloud)["intensity"]) for cloud in clouds]
+        gain = max(tops) / preprocessing.divisor[column]
+        preprocessing = replace(preprocessing, divisor=scaled(preprocessing.divisor))
+    else:
+        here = fit_preprocessing(clouds, preprocessing.voxel_size, ["intensity"]).mean[0]
+        gain = here / preprocessing.mean[column] if preprocessing.mean[column] > 0 else 0.0
+        if gain <= 0 or 1 / OTHER_SCALE < gain < OTHER_SCALE:
+            return preprocessing
+    return replace(preprocessing, mean=scaled(preprocessing.mean), std=scaled(preprocessing.std))
+
+
+def _check_frames(clouds: Sequence[PointCloud], preprocessing: Preprocessing) -> None:
+    """Published weights read coordinates as they are, so georeferenced ones would swamp them."""
+    for cloud in clouds:
+        try:
+            check_origin(cloud.name, cloud.valid_metres(), preprocessing)
+        except InputError:
+            raise InputError(
+                f"The --init model reads positions from a scanner at the origin, and {cloud.name} lies elsewhere. "
+                "Train on single sweeps in the scanner's frame, or leave out --init."
+            ) from None
 
 
 def _survey(scans: Sequence[Scan]) -> list[LabelledCloud]:
