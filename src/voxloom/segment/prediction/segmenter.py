@@ -47,6 +47,8 @@ class Segmenter:
         """What the user has said of all the scans that it will get."""
         self.views = 1
         """How many turned and scaled views of a scan are averaged, where a call does not say."""
+        self.backbone: Any = None
+        """The class of a user's own network, or its place, as the caller gave it."""
 
     @cached_property
     def checksum(self) -> str:
@@ -262,7 +264,9 @@ def restore(
     classes = Classes.from_card(card)
     network = network_for(settings, preprocessing, classes, card.get("variant", ""))
     network.load_state_dict(weights)
-    return Segmenter(network.to(device).eval(), preprocessing, classes, update(Profile(), card.get("profile", {})))
+    model = Segmenter(network.to(device).eval(), preprocessing, classes, update(Profile(), card.get("profile", {})))
+    model.backbone = backbone
+    return model
 
 
 def _supplied_class(backbone: Any, name: str) -> type[torch.nn.Module]:

@@ -1,0 +1,1 @@
+"""Turning the checkpoints that other projects have released into model files."""
