@@ -2,6 +2,7 @@
 
 import itertools
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -211,3 +212,8 @@ def test_the_limit_is_checked_before_the_file_is_read(tmp_path, monkeypatch, nam
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 5e6
+
+
+def test_a_stored_ply_file_keeps_the_names_of_its_groups(tmp_path):
+    write_geometry(tmp_path / "a.obj", read_geometry(Path(__file__).parents[1] / "stored/face-names-1/mesh.ply"))
+    assert (tmp_path / "a.obj").read_text("utf-8").endswith("o Tür\ng leaf\nf 1 2 3\ng knob\nf 1 3 4\n")

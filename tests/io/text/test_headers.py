@@ -67,6 +67,16 @@ def test_any_dialect_gives_the_clean_cloud_or_a_refusal(
         ("# Units: feet across, metres up\nx,y,z\n1.5,2.5,3.5\n", "feet across.*--columns"),
         ("# Units: m\n# Units: ft\nx,y,z\n1.5,2.5,3.5\n", "Units: ft.*--columns"),
         ("".join(f"{k + 1} {k % 4} {k // 4} 1.5\n" for k in range(12)), "point names.*--columns"),
+        ("x,y,z\n1.5 m,2.5 m,3.5 m\n", "line 2.*'1.5 m' is not a number"),
+        ("x,y,z\n1.5mm,2.5mm,3.5mm\n1.5,2.5,3.5\n", "line 2.*'1.5mm' is not a number"),
+        ("# PNEZD\n7,1.5,2.5,3.5\n", "PNEZD.*--columns"),
+        ("YXZ\n1.5 2.5 3.5\n", "YXZ.*--columns"),
+        ("# Northings come first here\n1.5 2.5 3.5\n", "Northings.*--columns"),
+        ("x,y,z\n1.5,2.5,3.5\n# y,x,z\n1.5,2.5,3.5\n", "line 3.*other columns"),
+        ("# x,y,z\n1.5,2.5,3.5\n# x (ft),y (ft),z (ft)\n1.5,2.5,3.5\n", "line 3.*other columns"),
+        ("X,Y,Z\nNorthing,Easting,Height\n1.5,2.5,3.5\n", "X or Northing.*--columns"),
+        ("x (10^-3 m),y,z\n1.5,2.5,3.5\n", "not understood.*--columns"),
+        ("x,y,z\nm*1000,m*1000,m*1000\n1.5,2.5,3.5\n", "not understood.*--columns"),
         ("x,y,z,unit\n1.5,2.5,3.5,m\n1.5,2.5,3.5,ft\n", "differ between rows"),
         ("7,10.5,20.5,3\n2,11.5,20.5,3\n5,12.5,20.5,3\n", "point names.*--columns"),
         ("1.000e+00 5400010 500020 101\n", "point names.*--columns"),
@@ -89,6 +99,14 @@ FOOT, US_FOOT = 0.3048, 1200 / 3937
         ("# XY in metres and Z in feet\nx,y,z", [1, 1, FOOT]),
         ("# Coordinates in metres, heights in feet\nx,y,z", [1, 1, FOOT]),
         ("# Heights\u00a0in\u00a0feet\nx (m),y (m),z", [1, 1, FOOT]),
+        ("Survey of the yard (feet)\nx,y,z", [FOOT] * 3),
+        ("# Coordinates in feet\nx,y,z", [FOOT] * 3),
+        ("Yard\nPoints in Mile End, heights in 5 cm steps\nx,y,z", [1] * 3),
+        ("x ('),y ('),z (')", [FOOT] * 3),
+        ("# mm", [0.001] * 3),
+        ("Einheit: mm\nx,y,z", [0.001] * 3),
+        ("x,y,z\n1,2,3\n# Units: feet", [FOOT] * 3),
+        ("# Santa Fe (NM)\n# Grid spacing (cm): 5\n# False northing: 0\n# Scale: 1:500", [1] * 3),
         ("# Units: m\nx,y,z (ft)", [1, 1, FOOT]),
         ("# x, y and z in mm\nx,y,z", [0.001] * 3),
         ("All dimensions in millimetres\nx,y,z", [0.001] * 3),
@@ -106,6 +124,15 @@ def test_each_axis_gets_the_unit_that_is_stated_for_it(tmp_path, above, units):
 def test_a_first_row_with_gaps_keeps_its_place(tmp_path, first):
     assert read(tmp_path, f"x,y,z,label\n{first}\n1.5,2.5,3.5,1\n").valid.tolist() == [False, True]
     assert len(read(tmp_path, "//X,Y,Z\n1,,\n1.5,2.5,3.5\n")) == 1
+
+
+@pytest.mark.parametrize("above", ["Coordinates in feet", "# Units in feet", "# Coordinates in feet\nx y z"])
+def test_a_sentence_of_three_words_is_no_row_of_units(tmp_path, above):
+    assert read(tmp_path, f"{above}\n1.5 2.5 3.5\n").unit_lengths.tolist() == [FOOT] * 3
+
+
+def test_the_unit_of_another_column_is_not_that_of_the_axes(tmp_path):
+    assert read(tmp_path, "x,y,z,crack (mm)\n1.5,2.5,3.5,4\n").metres_per_unit == 1
 
 
 def test_the_flag_settles_order_and_unit(tmp_path):

@@ -18,6 +18,7 @@ _BREAK = "\r"
 """Which no line holds, since files are read with their line endings translated."""
 _GRID_KEY = re.compile(r"\s*(xll(corner|center)\s|cellsize\s|east:\s*\S+\s*$|DSAA\s*$)", re.IGNORECASE)
 """From the headers of ESRI's, GRASS's and Surfer's grids."""
+_MEASUREMENT = re.compile(r"[-+\u2212]?\d[\d.,]* ?([kcm]?m|ft|in|['\"°])")
 _THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -80,6 +81,7 @@ def sniff(path: Path, lines: Sequence[str]) -> Dialect:
     start = next((i for i in range(after + 1, len(rows)) if _is_data(rows[i], width, header)), len(rows))
     start += header is None and separator == "," and _numbers_its_columns(rows[start:])
     above = [(line, header_cells(line, separator)) for line in lines[:start]]
+    above = [(line, [] if _is_sentence(cells) else cells) for line, cells in above]
     remarks = [cells for _, cells in above if len(cells) == width and sum(bool(unit_in(each)) for each in cells) > 1]
     if header is None:
         # Taking the first three columns under unknown names would be a guess, so `name_header` gets to refuse them.
@@ -97,8 +99,24 @@ def sniff(path: Path, lines: Sequence[str]) -> Dialect:
                 remarks.append(cells)
         if any(header[width:]) or (len(header) < width and not is_comment(lines[after])):
             width = len(header)
+    rival = next((cells for _, cells in best if header and _contradict(cells, header)), None)
+    if header and rival:  # Joined, the names fit no axis, so `name_header` gets to refuse them.
+        remarks += [header, rival]
+        header = [f"{first} or {second}" for first, second in zip(rival, header, strict=True)]
     remarks = [cells for cells in remarks if cells != header]
     return Dialect(separator, decimal_mark(path, rows, start, separator), start, width, header, remarks)
+
+
+def _is_sentence(cells: list[str]) -> bool:
+    """Whether some words are like `Coordinates in feet`, and so no row of units with inches among them."""
+    if sum(map(bool, find_axes(cells))) > 1 or any(map(unit_in, cells[:1])):
+        return False
+    return cells.count("in") == 1 and unit_in(" ".join(cells[cells.index("in") + 1 :])) is not None
+
+
+def _contradict(first: list[str], second: list[str]) -> bool:
+    """Whether two headers of one table put x and y into different columns."""
+    return len(first) == len(second) and find_axes(first)[:2] == find_axes(second)[1::-1]
 
 
 def _is_header(line: str, cells: list[str], width: int, separator: str | None) -> bool:
@@ -177,6 +195,8 @@ def _is_data(row: list[str], width: int, header: list[str] | None) -> bool:
     """A faulty first row must count as data and be refused, not be passed over as a title."""
     numbers, filled = _numbers_in(row), sum(map(bool, row))
     if numbers >= 2 and (header is not None or numbers == filled):
+        return True
+    if sum(bool(_MEASUREMENT.fullmatch(cell)) for cell in row) >= 2:  # `1.5 m` is a value here, and not a unit.
         return True
     if header is not None and len(row) == width and _is_row_with_gaps(row, header):
         return True

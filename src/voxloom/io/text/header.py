@@ -24,7 +24,7 @@ _AXES = (
 )
 _RANKS = [{name: rank for rank, name in enumerate(names.split())} for names in _AXES]
 _SPELLINGS = {
-    1.0: "m metre metres meter meters mètre mètres metro metros metri",
+    1.0: "m metre metres meter meters mètre mètres metros metri",
     0.001: "mm millimetre millimetres millimeter millimeters",
     0.01: "cm centimetre centimetres centimeter centimeters",
     0.1: "dm decimetre decimetres decimeter decimeters",
@@ -49,17 +49,26 @@ _QUALIFIER = re.compile(
 )
 """Words that go with the name of an axis without changing which it is, or its unit."""
 _SCOPES = ("xy", "xy", "z")
-_ALL_AXES = r"coordinates?|coords|values|xyz|dimensions|measurements|distances|lengths|positions|points|data"
+_ALL_AXES = r"coordinates?|coords|values|xyz|dimensions|measurements|distances|lengths|positions"
 _ACROSS = r"xy|x|y|eastings?|northings?|horizontal"
 _UP = r"z|heights?|elevations?|altitudes?|levels|vertical"
+_PLAIN_UNITS = r"(?:[mc]m|ft|feet|inches|(?:milli|centi)?met(?:re|er)s)"
+"""Those that no title has in another sense, as it may have `yard` or `foot`."""
+_SCALED = re.compile(r"\W*(\d+ ?[*/^\u00d7]|[^\W\d]+ ?[*/\u00d7] ?\d|ft\W?in\b)")
+_MARKS = {"'": FOOT, '"': 0.0254}
 _STATED_UNIT = re.compile(
-    rf"(?:\bunits?\b(?: of (?:length|measure|measurement))?\W*(?:is |are |in )?"
-    rf"|\b(?:{_ALL_AXES}|{_ACROSS}|{_UP})\b[\w ]*?\bin )"
-    r"(?!(?-i:NM|MI) [A-Z])(?=(\w[\w .]*))",  # Those two are states, as in `NM State Plane`.
+    r"(?:\b(?:units?|einheit(?:en)?|unités?|unidad(?:es)?)\b(?: of (?:length|measure\w*))?\W*(?:is |are |in )?"
+    rf"|\b(?:{_ALL_AXES}|{_ACROSS}|{_UP})\b[\w ]*?\bin (?!\d[\d.]* ?[a-z]+ [a-z])"  # Not `heights in 5 cm steps`.
+    rf"|\b(?:points|data)\b[\w ]*?\bin (?={_PLAIN_UNITS}\b)"
+    rf"|(?:^\W*(?:in )?|[(\[](?:in )?)(?={_PLAIN_UNITS}\W*$)"  # As in `# mm` and `Survey (feet)`.
+    r")(?!(?-i:NM|MI)\b)(?=(\w[\w .]*))",  # Those two are states, as in `NM State Plane`.
     re.IGNORECASE,
 )
+_OTHER_ORDER = re.compile(r"\b(?:P?(?:NE[ZHU]|YXZ|XZY|ZYX)|P(?:EN[ZH]|XYZ))[CD]?\b|\b(?:yxz|xzy|zyx|pnezd?|penzd?)\b")
+"""Surveyors' short names for an order of columns, such as PNEZD: point, northing, easting, height, description."""
 _OTHER_QUANTITY = re.compile(
-    r"\b(angles?|angular|time|intensity|temperature|pressure|speed|velocity|range|accuracy|errors?|antenna|instrument)\b",
+    r"\b(angles?|angular|time|intensity|temperature|pressure|speed|velocity|range|accuracy|precision|errors?"
+    r"|resolution|size|spacing|width|diameter|antenna|instrument)\b",
     re.IGNORECASE,
 )
 
@@ -92,6 +101,10 @@ def _words(text: str) -> tuple[str, ...]:
 
 def unit_in(text: str) -> float | None:
     """The metres in the unit that some text starts with, as in `ft`, `m above sea level`, `in mm` and `0.5 m`."""
+    if _SCALED.match(text):  # `m * 1000` may be millimetres or kilometres.
+        return None
+    if mark := _MARKS.get(text.strip("()[]{} ")):
+        return mark
     factor = re.match(r"\W*?(\d+(?:\.\d+)?(?:e-?\d+)?) ?(?=[^\W\d])", text)
     words = _words(text[factor.end() :] if factor else text.translate(_SIGNS))
     while len(words) > 1 and _QUALIFIER.fullmatch(words[0]):
@@ -152,6 +165,17 @@ def name_header(path: Path, header: Sequence[str], width: int) -> list[str]:
         names.append(name)
         taken.add(name)
     return names
+
+
+def check_titles(path: Path, text: Sequence[str]) -> None:
+    """Refuse a table without a header whose lines of text give its columns another order than x, y, z."""
+    for line in (each[:500] for each in text):
+        first = re.search(r"\b(northings?|latitudes?|eastings?|longitudes?)\b(?!\W*\d)", line, re.IGNORECASE)
+        if _OTHER_ORDER.search(line) or (first and first[0].lower().startswith(("north", "lat"))):
+            raise InputError(
+                f"{path}, header: {excerpt(line)} may say that the columns do not start with x, y and z. "
+                "Name them with --columns, as in --columns id,y,x,z."
+            )
 
 
 def _unclear(path: Path, cell: str) -> InputError:
@@ -227,6 +251,5 @@ def _names_another_unit(line: str, lengths: list[float]) -> bool:
     """As `Units: feet across, metres up` does. A measurement, such as `5 mm`, names none. Both feet count as one."""
     if _OTHER_QUANTITY.search(line):
         return False
-    words = re.findall(r"[^\W\d_]+", re.sub(r"\d ?[^\W\d_]+|\b(NM|MI|M)\b", "", line).lower())
-    named = {_UNITS[word] for word in words if word in _UNITS and word != "in"} - {DEGREES}
+    named = [unit_in(word) or 1.0 for word in re.findall(rf"(?<!\d )\b(?:m|(?i:{_PLAIN_UNITS}))\b", line)]
     return any(not any(math.isclose(unit, each, rel_tol=1e-5) for each in lengths) for unit in named)

@@ -19,12 +19,22 @@ from voxloom.io.crs import Crs
 from voxloom.io.fields import field_named
 from voxloom.io.files import write_atomically
 from voxloom.io.limits import check_limit
-from voxloom.io.text.dialect import Dialect, is_comment, join_broken_cells, sniff, split
-from voxloom.io.text.header import DEGREES, find_axes, find_units, name_header, unit_in, with_unit
+from voxloom.io.text.dialect import Dialect, header_cells, is_comment, join_broken_cells, sniff, split
+from voxloom.io.text.header import (
+    DEGREES,
+    check_titles,
+    find_axes,
+    find_units,
+    name_header,
+    parse_name,
+    unit_in,
+    with_unit,
+)
 from voxloom.io.text.numbers import CUT_SHORT, MISSING, damaged, excerpt, normalize_number, open_text
 
 _SNIFFED_LINES = 300
 _BLOCK_BYTES = 2**22
+_MOST_COMMENTS = 1000
 _SURE_COUNT = 10
 """A first column that counts up for so many rows is no coordinate."""
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -45,13 +55,18 @@ def read_table(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
         names: Sequence[str] | None = name_header(path, header, dialect.width) if header else None
         axes = [names.index(axis) for axis in "xyz"] if names else [0, 1, 2]
         above = [columns or (), dialect.header or (), *dialect.remarks]
-        units = find_units(path, axes, above, first[: dialect.start], strict=columns is None)
+        titles = [line for line in first[: dialect.start] if not _is_row(line, dialect)]
+        units = find_units(path, axes, above, titles, strict=columns is None)
+        if names is None:
+            check_titles(path, titles)
         parser = _Parser(path, dialect, first, names)
         block, line = first[dialect.start :], dialect.start + 1
         while block or (block := join_broken_cells(file.readlines(_BLOCK_BYTES))):
             parser.add(block, line)
             line, block = line + len(block), []
     values = parser.finish()
+    if parser.comments:
+        units = find_units(path, axes, above, [*titles, *parser.comments], strict=columns is None)
     if names is None:
         values, names = _without_header(path, values)
     named = table.name_columns(path, values, names)
@@ -60,6 +75,11 @@ def read_table(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
     if names is None:
         cloud.metadata["headerless"] = True
     return _in_units(path, cloud, units)
+
+
+def _is_row(line: str, dialect: Dialect) -> bool:
+    """Whether a line above the data is the header or another row with a cell for each column."""
+    return header_cells(line, dialect.separator) in (dialect.header, *dialect.remarks)
 
 
 def _in_units(path: Path, cloud: PointCloud, units: list[float]) -> PointCloud:
@@ -120,6 +140,7 @@ class _Parser:
         self.is_pts = path.suffix.lower() == ".pts"
         self.counts = [int(line) for line in first[: dialect.start] if self.is_pts and _is_count(line)]
         self.rows = 0
+        self.comments: list[str] = []
         self.blocks: list[list[np.ndarray]] = []
         rows = [cells for line in first[dialect.start :] if (cells := self._cells(line))]
         seen = [[row[index] for row in rows if index < len(row)] for index in range(dialect.width)]
@@ -196,6 +217,8 @@ class _Parser:
             cells = self._cells(line)
             if cells is None:
                 self.counts += [int(line)] if self.is_pts and _is_count(line) else []
+                if is_comment(line):
+                    self._take_comment(line, number)
                 continue
             if any(cells[width:]) or len(cells) < fewest:
                 cause = f"{excerpt(line)} has {len(cells)} values, where the table has {width} columns"
@@ -204,6 +227,18 @@ class _Parser:
                 column.append(_unguard(cell) if kind == "U" else self._number(cell, number))
         arrays = [np.array(each, "U" if kind == "U" else None) for each, kind in zip(columns, self.kinds, strict=True)]
         return [each.astype(np.float64) if each.dtype.hasobject else each for each in arrays]
+
+    def _take_comment(self, line: str, number: int) -> None:
+        """A comment among the rows may state the unit, or be the header of another table that was appended."""
+        cells, header = header_cells(line, self.dialect.separator), self.dialect.header
+        if cells == header or len(self.comments) >= _MOST_COMMENTS:
+            return
+        axes = find_axes(cells) if len(cells) == self.dialect.width else [[]]
+        own = [[(self.names or "xyz").index(axis)] for axis in "xyz"]
+        if all(axes) and (axes != own or _units_of(cells) != _units_of(header or cells)):
+            cause = f"{excerpt(line)} names other columns than those of the rows above it"
+            raise damaged(self.path, f"line {number}", cause, "Put each table into a file of its own.")
+        self.comments.append(line)
 
     def _fewest_cells(self) -> int:
         """Text and unnamed columns at the end of a row may be left out."""
@@ -226,6 +261,10 @@ class _Parser:
             fix = CUT_SHORT if sum(self.counts) > len(columns[0]) else "Correct the count, or export it again."
             raise InputError(f"{self.path} promises {sum(self.counts)} points, but holds {len(columns[0])}. {fix}")
         return [c.astype(np.int32) if c.dtype.kind == "i" and table.holds("i4", c) else c for c in columns]
+
+
+def _units_of(cells: Sequence[str]) -> list[float | None]:
+    return [parse_name(cell).unit for cell in cells]
 
 
 def _is_count(line: str) -> bool:
