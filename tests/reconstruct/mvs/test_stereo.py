@@ -13,7 +13,7 @@ from voxloom.geometry.camera import look_at, pinhole
 from voxloom.metrics.surface import match_points
 from voxloom.reconstruct import fuse, stereo_mesh
 from voxloom.reconstruct.mvs.bundle_adjustment import adjust_poses
-from voxloom.reconstruct.mvs.planes import complete_planes
+from voxloom.reconstruct.mvs.planes import complete_planes, find_planes
 
 
 def assert_is_the_room(xyz, room):
@@ -65,11 +65,10 @@ def test_a_large_plane_confirms_the_rough_depths_that_follow_it():
     floor = (-1.5 / camera.rays()[..., 2]).float()
     confirmed, rough = floor * (torch.arange(100) < 50), floor * 1.03
     rough[:, 75:] *= 0.8
-    (completed,) = complete_planes([camera], [confirmed], [rough])
+    completed = complete_planes(camera, confirmed, rough, find_planes([camera], [confirmed]))
     assert_close(completed[:, :73], floor[:, :73], atol=1e-4, rtol=0)
     assert not completed[:, 77:].any()
-    (bumpy,) = complete_planes([camera], [confirmed * (1 + torch.rand(80, 100))], [rough])
-    assert not bumpy[:, 50:].any()
+    assert not find_planes([camera], [confirmed * (1 + torch.rand(80, 100))])
 
 
 def test_no_match_is_no_result(room):

@@ -1,174 +1,158 @@
-"""Plane sweeping and semi-global matching on the CPU. Every inner loop runs along a row, and is vectorised."""
+"""Plane sweeping on the CPU. The lanes of a vector are eight planes, so a window's sums are running sums."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
+from scipy.ndimage import uniform_filter
 from torch import Tensor
 
-from voxloom.ops.plane_sweep.reference import DOUBT, NOISE, RADIUS, Planes, window_mean
-from voxloom.ops.runtime import kernel, parallel_for
+from voxloom.ops.plane_sweep.reference import DOUBT, MIDDLE, NOISE, RADIUS, Planes
+from voxloom.ops.plane_sweep.sampling import locate, packed, read_limits, sample
+from voxloom.ops.plane_sweep.vectors import LANES, Variable, broadcast, load
+from voxloom.ops.runtime import Index, Pointer, empty_floats, generated, kernel, loop, parallel_for
 
 _SIDE = 2 * RADIUS + 1
-_ZERO, _ONE, _SHARE, _NOISE, _DOUBT, _FAR = np.array([0, 1, _SIDE**-2, NOISE, DOUBT, 1e30], np.float32)
+_AREA = _SIDE**2
+_WIDEST_STRIP = 128
+"""In pixels. The last rows of a strip of every source then stay in the cache."""
 
 
 def sweep(image: Tensor, sources: Sequence[Tensor], warps: Tensor, planes: Planes) -> Tensor:
     """See `reference.sweep`."""
-    sizes = np.array([source.shape for source in sources], np.int32)
-    stacked = np.zeros((len(sources), *sizes.max(axis=0) + 1), np.float32)
-    for place, source in zip(stacked, sources, strict=True):
-        place[: source.shape[0], : source.shape[1]] = source.numpy()
-    mean = window_mean(image)
-    variance = window_mean(image * image) - mean * mean + NOISE
-    costs = np.empty((mean.shape[0], len(planes.steps), mean.shape[1]), np.float32)
-    arrays = (
-        each.float().contiguous().numpy()
-        for each in (image, mean, variance, warps, planes.base, planes.gain, planes.steps)
-    )
-    parallel_for(_sweep, len(planes.steps), *arrays, stacked, sizes, costs)
-    return torch.from_numpy(costs)
+    centred = image.numpy().astype(np.float32) - np.float32(MIDDLE)
+    mean, squares = (uniform_filter(each, _SIDE)[RADIUS:-RADIUS, RADIUS:-RADIUS] for each in (centred, centred**2))
+    moments = np.stack([mean, _AREA * (squares - mean * mean + NOISE)], axis=-1)
+    # Rows of zeros stand above the image, for the running sums to drop.
+    padded = np.pad(centred, ((_SIDE, 0), (0, 0)))
+    costs = empty_floats(*mean.shape, len(planes.steps))
+    strips = -(-mean.shape[1] // _WIDEST_STRIP)
+    surfaces = (each.float().contiguous().numpy() for each in (planes.base, planes.gain, planes.steps))
+    views = warps.float().contiguous().numpy(), *packed(sources)
+    count = strips * len(planes.steps) // LANES
+    parallel_for(_sweep, count, strips, padded, moments, *surfaces, *views, costs.numpy())
+    return costs
 
 
-def smooth(costs: Tensor, step: float, jump: float) -> Tensor:
-    """See `reference.smooth`."""
-    down = costs.contiguous().numpy()
-    across = np.zeros(down.shape[::-1], np.float32)
-    parallel_for(_add_transposed, down.shape[1], down, across)
-    totals = []
-    for along in (down, across):
-        totals.append(np.zeros(along.shape, np.float32))
-        parallel_for(_aggregate_paths, along.shape[2], along, np.float32(step), np.float32(jump), totals[-1], grain=64)
-    parallel_for(_add_transposed, down.shape[1], totals[1], totals[0])
-    return torch.from_numpy(totals[0])
-
-
-@kernel
-def _warp(
-    source: np.ndarray,
-    size: np.ndarray,
-    warp: np.ndarray,
-    inverse_depth: np.ndarray,
-    warped: np.ndarray,
-    seen: np.ndarray,
+@generated
+def _project_row(
+    base: Pointer,
+    gain: Pointer,
+    steps: Pointer,
+    warp: Pointer,
+    first_pixel: Pointer,
+    limits: Pointer,
+    offsets: Pointer,
+    fractions: Pointer,
+    seen: Pointer,
+    width: Index,
 ) -> None:
-    """Sample `source` bilinearly where each pixel lands at its inverse depth, and note whether that is inside it."""
-    height, width = warped.shape
-    flat, stride, one = source.reshape(-1), np.uint32(source.shape[1]), np.uint32(1)
-    bottom, right = np.float32(size[0] - 1), np.float32(size[1] - 1)
-    corners, across, down = np.empty(width, np.uint32), np.empty(width, np.float32), np.empty(width, np.float32)
-    du, dv, dw = warp[0, 0], warp[1, 0], warp[2, 0]
-    tu, tv, tw = warp[0, 3], warp[1, 3], warp[2, 3]
-    for y in range(height):
-        u0 = warp[0, 1] * np.float32(y) + warp[0, 2]
-        v0 = warp[1, 1] * np.float32(y) + warp[1, 2]
-        w0 = warp[2, 1] * np.float32(y) + warp[2, 2]
-        for x in range(width):
-            column, near = np.float32(np.int32(x)), inverse_depth[y, x]
-            inverse = _ONE / (w0 + dw * column + tw * near)
-            u, v = (u0 + du * column + tu * near) * inverse, (v0 + dv * column + tv * near) * inverse
-            seen[y, x] = _ONE if (inverse > 0) & (u >= 0) & (u <= right) & (v >= 0) & (v <= bottom) else _ZERO
-            u, v = u if u > _ZERO else _ZERO, v if v > _ZERO else _ZERO
-            u, v = u if u < right else right, v if v < bottom else bottom
-            i, j = np.int32(u), np.int32(v)
-            corners[x], across[x], down[x] = j * np.int32(stride) + i, u - np.float32(i), v - np.float32(j)
-        for x in range(width):
-            at = corners[x]
-            upper = flat[at] + across[x] * (flat[at + one] - flat[at])
-            lower = flat[at + stride] + across[x] * (flat[at + stride + one] - flat[at + stride])
-            warped[y, x] = upper + down[x] * (lower - upper)
+    """Where a row's pixels land in a source on each plane, and whether that is inside it."""
+    step, bounds = load(steps), read_limits(limits)
+    by_column, by_depth = ([broadcast(warp + 4 * axis + term) for axis in range(3)] for term in (0, 3))
+    starts = [broadcast(first_pixel + axis) for axis in range(3)]
+    counter = Variable(step.filled(0))
+    with loop(width) as x:
+        inverse_depth, column = broadcast(base + x) + step * broadcast(gain + x), counter.get()
+        homogeneous = [starts[i] + by_column[i] * column + by_depth[i] * inverse_depth for i in range(3)]
+        locate(homogeneous, bounds, offsets + x * LANES, fractions + x * 2 * LANES).store(seen + x * LANES)
+        counter.set(column + 1)
 
 
-@kernel(fastmath=True)
-def _correlate(
-    image: np.ndarray,
-    mean: np.ndarray,
-    variance: np.ndarray,
-    warped: np.ndarray,
-    seen: np.ndarray,
-    total: np.ndarray,
-    count: np.ndarray,
+@generated
+def _sum_columns(
+    words: Pointer,
+    offsets: Pointer,
+    fractions: Pointer,
+    entering: Pointer,
+    leaving: Pointer,
+    history: Pointer,
+    sums: Pointer,
+    width: Index,
 ) -> None:
-    """Add each window's normalised cross-correlation to `total`. Box sums run down the columns, then along the row."""
-    width = image.shape[1]
-    sums, squares, products = np.empty(width, np.float32), np.empty(width, np.float32), np.empty(width, np.float32)
-    for y in range(len(mean)):
-        for x in range(width):
-            a = b = c = _ZERO
-            for k in range(_SIDE):
-                value = warped[y + k, x]
-                a, b, c = a + value, b + value * value, c + value * image[y + k, x]
-            sums[x], squares[x], products[x] = a, b, c
-        for x in range(mean.shape[1]):
-            a = b = c = _ZERO
-            for k in range(_SIDE):
-                a, b, c = a + sums[x + k], b + squares[x + k], c + products[x + k]
-            a *= _SHARE
-            match = (c * _SHARE - a * mean[y, x]) / np.sqrt(variance[y, x] * (b * _SHARE - a * a + _NOISE))
-            total[y, x] += seen[y + RADIUS, x + RADIUS] * (match if match > _ZERO else _ZERO)
-            count[y, x] += seen[y + RADIUS, x + RADIUS]
+    """Move the column sums of the samples, their squares and their products with the image down by one row."""
+    with loop(width) as x:
+        new, old = sample(words, offsets + x * LANES, fractions + x * 2 * LANES), load(history + x * LANES)
+        new.store(history + x * LANES)
+        changes = new - old, new * new - old * old, new * broadcast(entering + x) - old * broadcast(leaving + x)
+        for term, change in enumerate(changes):
+            place = sums + (x * 3 + term) * LANES
+            (load(place) + change).store(place)
+
+
+@generated
+def _correlate_row(sums: Pointer, moments: Pointer, seen: Pointer, tally: Pointer, width: Index) -> None:
+    """Add each window's normalised cross-correlation, and whether the source sees it, to the tally."""
+    windows = []
+    for term in range(3):
+        first, *rest = (load(sums + (x * 3 + term) * LANES) for x in range(_SIDE - 1))
+        windows.append(Variable(sum(rest, first)))
+    with loop(width) as x:
+        whole = []
+        for term, window in enumerate(windows):
+            place = sums + (x * 3 + term) * LANES
+            whole.append(window.get() + load(place + (_SIDE - 1) * 3 * LANES))
+            window.set(whole[-1] - load(place))
+        total, squares, products = whole
+        mean, energy = broadcast(moments + x * 2), broadcast(moments + x * 2 + 1)
+        spread = (energy * (squares - total * total * (1 / _AREA) + _AREA * NOISE)).sqrt()
+        match, counts = ((products - total * mean) / spread).at_least(0), load(seen + (x + RADIUS) * LANES)
+        place = tally + x * 2 * LANES
+        (load(place) + counts * match).store(place)
+        (load(place + LANES) + counts).store(place + LANES)
+
+
+@generated
+def _write_costs(tally: Pointer, costs: Pointer, stride: Index, width: Index) -> None:
+    """From the tally, which is cleared for the next row."""
+    with loop(width) as x:
+        place = tally + x * 2 * LANES
+        total, count = load(place), load(place + LANES)
+        (total.filled(1) - total / (count + DOUBT)).store(costs + x * stride)
+        total.filled(0).store(place)
+        total.filled(0).store(place + LANES)
 
 
 @kernel
 def _sweep(
     start: int,
     stop: int,
+    strips: int,
     image: np.ndarray,
-    mean: np.ndarray,
-    variance: np.ndarray,
-    warps: np.ndarray,
+    moments: np.ndarray,
     base: np.ndarray,
     gain: np.ndarray,
     steps: np.ndarray,
-    sources: np.ndarray,
-    sizes: np.ndarray,
+    warps: np.ndarray,
+    words: np.ndarray,
+    limits: np.ndarray,
     costs: np.ndarray,
 ) -> None:
-    inverse_depth, warped, seen = np.empty_like(image), np.empty_like(image), np.empty_like(image)
-    total, count = np.empty_like(mean), np.empty_like(mean)
-    for plane in range(start, stop):
-        for y in range(len(image)):
-            for x in range(image.shape[1]):
-                inverse_depth[y, x] = base[y, x] + steps[plane] * gain[y, x]
-        total[:], count[:] = 0, 0
-        for source in range(len(sources)):
-            _warp(sources[source], sizes[source], warps[source], inverse_depth, warped, seen)
-            _correlate(image, mean, variance, warped, seen, total, count)
-        for y in range(len(mean)):
-            for x in range(mean.shape[1]):
-                costs[y, plane, x] = _ONE - total[y, x] / (count[y, x] + _DOUBT)
-
-
-@kernel
-def _add_transposed(start: int, stop: int, values: np.ndarray, out: np.ndarray) -> None:
-    for plane in range(start, stop):
-        for first in range(0, len(values), 16):
-            for x in range(values.shape[2]):
-                for y in range(first, min(first + 16, len(values))):
-                    out[x, plane, np.uint64(y)] += values[np.uint64(y), plane, x]
-
-
-@kernel
-def _aggregate_paths(
-    start: int, stop: int, costs: np.ndarray, step: np.float32, jump: np.float32, total: np.ndarray
-) -> None:
-    """Semi-global matching down and up some columns of (lines, planes, columns) costs."""
-    lines, planes, width = costs.shape[0], costs.shape[1], stop - start
-    for backwards in range(2):
-        previous, current = np.full((planes + 2, width), _FAR), np.full((planes + 2, width), _FAR)
-        floor, lowest, first = np.zeros(width, np.float32), np.zeros(width, np.float32), np.uint64(start)
-        previous[1:-1] = 0
-        for turn in range(lines):
-            line = lines - 1 - turn if backwards else turn
-            lowest[:] = _FAR
-            for plane in range(planes):
-                for x in range(width):
-                    before, same, after = previous[plane, x], previous[plane + 1, x], previous[plane + 2, x]
-                    moved = (before if before < after else after) + step
-                    best = (same if same < moved else moved) - floor[x]
-                    current[plane + 1, x] = costs[line, plane, first + np.uint64(x)] + (best if best < jump else jump)
-                for x in range(width):
-                    path, least = current[plane + 1, x], lowest[x]
-                    total[line, plane, first + np.uint64(x)] += path
-                    lowest[x] = path if path < least else least
-            previous, current, floor, lowest = current, previous, lowest, floor
+    """Each piece of work is eight planes of one strip of columns, from the top down."""
+    columns, planes = costs.shape[1:]
+    for piece in range(start, stop):
+        strip, plane = piece % strips, piece // strips * LANES
+        left = columns * strip // strips
+        inner = columns * (strip + 1) // strips - left
+        width = inner + 2 * RADIUS
+        offsets, fractions = np.empty((width, LANES), np.int32), np.empty((width, 2, LANES), np.float32)
+        history = np.zeros((len(words), _SIDE, width, LANES), np.float32)
+        seen = np.empty((len(words), RADIUS + 1, width, LANES), np.float32)
+        sums = np.zeros((len(words), width, 3, LANES), np.float32)
+        tally, first_pixel = np.zeros((inner, 2, LANES), np.float32), np.empty(3, np.float32)
+        for y in range(len(base)):
+            top = y - 2 * RADIUS
+            for source in range(len(words)):
+                warp = warps[source]
+                for axis in range(3):
+                    first_pixel[axis] = warp[axis, 0] * left + warp[axis, 1] * y + warp[axis, 2]
+                inside, last_row = seen[source, y % (RADIUS + 1)], history[source, y % _SIDE]
+                surface = base[y, left:], gain[y, left:], steps[plane:]
+                _project_row(*surface, warp, first_pixel, limits[source], offsets, fractions, inside, width)
+                rows = image[y + _SIDE, left:], image[y, left:]
+                _sum_columns(words[source], offsets, fractions, *rows, last_row, sums[source], width)
+                if top >= 0:
+                    centre = seen[source, (y - RADIUS) % (RADIUS + 1)]
+                    _correlate_row(sums[source], moments[top, left:], centre, tally, inner)
+            if top >= 0:
+                _write_costs(tally, costs[top, left, plane:], planes, inner)

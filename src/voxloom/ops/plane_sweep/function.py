@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
-from voxloom.ops.plane_sweep import cpu, reference
-
-_INSIDE = slice(reference.RADIUS, -reference.RADIUS)
+from voxloom.ops.plane_sweep import aggregation, cpu, reference
+from voxloom.ops.plane_sweep.vectors import LANES
 
 
 def match_planes(
@@ -17,10 +15,10 @@ def match_planes(
     """Plane-sweep stereo, smoothed by semi-global matching.
 
     Args:
-        image: (H, W) float32 grey values around zero.
+        image: (H, W) uint8 grey levels.
         sources: S such images, of any sizes.
         warps: (S, 3, 4), from (column, row, 1, 1 / depth) in `image` to homogeneous pixels of each source.
-        planes: The surfaces to try.
+        planes: The surfaces to try, a multiple of `LANES` in number.
         step: The penalty for moving by one plane from a pixel to the next.
         jump: The penalty for moving further.
 
@@ -28,17 +26,10 @@ def match_planes(
         Each pixel's (H, W) inverse depth, and its (H, W) correlation there. Both are zero at the border, and where the
         first or last plane is best.
     """
-    implementation = cpu if image.device.type == "cpu" else reference
-    costs = implementation.sweep(image, sources, warps, planes)
-    totals = implementation.smooth(costs, step, jump)
-    best = totals.min(dim=1, keepdim=True).indices
-    plane = best.clamp(1, len(planes.steps) - 2)
-    # The minimum of the parabola through the best plane and its two neighbours.
-    before, at, after = (totals.gather(1, plane + offset) for offset in (-1, 0, 1))
-    shift = (before - after) / (2 * (before + after - 2 * at)).clamp(min=1e-6)
-    inner = _INSIDE, None, _INSIDE
-    steps = planes.steps[0] + (plane + shift) * (planes.steps[1] - planes.steps[0])
-    inverse_depth = planes.base[inner] + steps * planes.gain[inner]
-    both = torch.stack([inverse_depth, 1 - costs.gather(1, plane)]).where(best == plane, 0)
-    inverse_depth, correlation = functional.pad(both[:, :, 0], (reference.RADIUS,) * 4)
-    return inverse_depth, correlation
+    if len(planes.steps) % LANES:
+        raise ValueError(f"The number of planes must be a multiple of {LANES}, not {len(planes.steps)}.")
+    costs = cpu.sweep(image, sources, warps, planes)
+    inner = aggregation.cheapest(aggregation.smooth(costs, step, jump), costs)
+    plane, correlation = (functional.pad(each, (reference.RADIUS,) * 4) for each in inner)
+    steps = planes.steps[0] + plane * (planes.steps[1] - planes.steps[0])
+    return (planes.base + steps * planes.gain) * (plane > 0), correlation

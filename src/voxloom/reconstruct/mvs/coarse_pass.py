@@ -14,7 +14,7 @@ from voxloom.geometry.frame import Frame
 from voxloom.io.scenes.scene import Scene
 from voxloom.ops.spatial import Tree
 from voxloom.progress import track
-from voxloom.reconstruct.mvs.depth_maps import DepthRange, MatchSettings, depth_maps
+from voxloom.reconstruct.mvs.depth_maps import DepthRange, MatchSettings, confirmed_depths, raw_depth_maps
 from voxloom.reconstruct.mvs.views import Rig, color_frame, poses_of, select_keyframes, shrunk, with_pose
 
 _log = logging.getLogger(__name__)
@@ -115,7 +115,8 @@ def _search_depth(thumbnails: list[Frame], sparse_points: np.ndarray | None) -> 
 
 
 def _match(thumbnails: list[Frame], depth_ranges: list[DepthRange]) -> _Trial:
-    depths = depth_maps(thumbnails, depth_ranges, _COARSE, "Surveying")
+    raw, neighbours = raw_depth_maps(thumbnails, depth_ranges, _COARSE, "Surveying")
+    depths = confirmed_depths([frame.camera for frame in thumbnails], raw, neighbours, _COARSE)
     points = torch.cat([frame.camera.unproject(depth) for frame, depth in zip(thumbnails, depths, strict=True)])
     typical_depth = float(torch.cat([depth[depth > 0] for depth in depths]).median())
     return _Trial(thumbnails, len(points) / sum(depth.numel() for depth in depths), points, typical_depth)

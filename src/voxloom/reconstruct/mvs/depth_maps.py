@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,14 +12,13 @@ from torch.nn import functional
 
 from voxloom.geometry.camera import Camera, up_direction
 from voxloom.geometry.frame import Frame
-from voxloom.ops.plane_sweep import Planes, match_planes
+from voxloom.ops.plane_sweep import LANES, Planes, count_agreement, match_planes
 from voxloom.progress import track
-from voxloom.reconstruct.mvs.planes import complete_planes
-from voxloom.reconstruct.mvs.views import Rig, grey, shrunk, warp_between
+from voxloom.reconstruct.mvs.views import Rig, along_rays, grey, shrunk, warp_between
 
 COARSE_SIZE = 240
 """The longer side, in pixels, of the images that are swept over the whole depth range."""
-_FEWEST_PLANES, _REFINING_PLANES = 24, 11
+_FEWEST_PLANES, _REFINING_PLANES = 24, 8
 _CHOICE_WINDOW, _SMOOTHING_RADIUS = 15, 5
 
 
@@ -44,7 +44,7 @@ class MatchSettings:
     planes: int = 128
     """At most. There are fewer if they would be less than a pixel apart."""
     thorough: bool = True
-    """Also sweep level planes, refine, and let large planes confirm depths."""
+    """Also sweep level planes, and refine."""
     small_penalty: float = 0.3
     large_penalty: float = 3.0
     """P1 and P2 of semi-global matching: for moving to the next plane, and further."""
@@ -52,29 +52,43 @@ class MatchSettings:
     """Depths whose windows match worse than this are dropped."""
 
 
-def depth_maps(
-    frames: Sequence[Frame], depth_ranges: Sequence[DepthRange], settings: MatchSettings, title: str
+class _Photograph(NamedTuple):
+    camera: Camera
+    grey: Tensor
+
+
+def confirmed_depths(
+    cameras: Sequence[Camera], raw: list[Tensor], neighbours: list[list[int]], settings: MatchSettings
 ) -> list[Tensor]:
-    """Each frame's (H, W) depths along its camera's z axis, in the poses' unit; zero where none is confirmed."""
-    raw, neighbours = raw_depth_maps(frames, depth_ranges, settings, title)
-    cameras = [frame.camera for frame in frames]
-    confirmed = [_consistent_depth(index, others, cameras, raw, settings) for index, others in enumerate(neighbours)]
-    return complete_planes(cameras, confirmed, raw) if settings.thorough else confirmed
+    """Of each (H, W) map, the depths that land on those of enough neighbours, each averaged with theirs."""
+    confirmed = []
+    for camera, depth, others in zip(cameras, raw, neighbours, strict=True):
+        if others:
+            warps = torch.stack([warp_between(cameras[other], camera) for other in others])
+            votes, errors = count_agreement(depth, [raw[other] for other in others], warps, settings.tolerance)
+            needed = max(1, min(len(others) - 1, settings.min_consistent_views))
+            depth = depth * (1 + errors / (votes + 1)) * (votes >= needed)
+        confirmed.append(depth)
+    return confirmed
 
 
 def raw_depth_maps(
     frames: Sequence[Frame], depth_ranges: Sequence[DepthRange], settings: MatchSettings, title: str
 ) -> tuple[list[Tensor], list[list[int]]]:
-    """Each frame's unconfirmed (H, W) depths, and the indices of its neighbours, the best first."""
+    """Each frame's unconfirmed (H, W) depths, zero where there is none, and the indices of its neighbours, the best first."""
     cameras = [frame.camera for frame in frames]
     rig, count = Rig.of(cameras), max(settings.source_views, settings.checking_views)
     probes = map(_probe_points, cameras, depth_ranges)
     neighbours = [rig.neighbours(index, points, count) for index, points in enumerate(probes)]
     up = up_direction(torch.stack([camera.world_from_camera for camera in cameras]))
+    full = [_Photograph(frame.camera, grey(frame)) for frame in frames]
+    reduced = (shrunk(frame, max(COARSE_SIZE, max(frame.camera.width, frame.camera.height) // 2)) for frame in frames)
+    small = [_Photograph(frame.camera, grey(frame)) for frame in reduced]
     raw = []
     for index, others in enumerate(track(neighbours, title)):
-        sources = [frames[other] for other in others[: settings.source_views + 2]]  # Refining takes two more.
-        raw.append(_estimate_depth(frames[index], sources, depth_ranges[index], up, settings))
+        coarse = [small[view] for view in (index, *others[: settings.source_views])]
+        fine = [full[view] for view in (index, *others[: settings.source_views + 2])]
+        raw.append(_estimate_depth(coarse, fine, depth_ranges[index], up, settings))
     return raw, neighbours
 
 
@@ -85,19 +99,18 @@ def _probe_points(camera: Camera, depths: DepthRange) -> np.ndarray:
 
 
 def _estimate_depth(
-    reference: Frame, sources: Sequence[Frame], depths: DepthRange, up: Tensor, settings: MatchSettings
+    small: list[_Photograph], full: list[_Photograph], depths: DepthRange, up: Tensor, settings: MatchSettings
 ) -> Tensor:
     """Sweep the whole depth range in small images, and then around what that finds in the full ones."""
-    if not sources:
-        return torch.zeros(reference.camera.height, reference.camera.width)
-    size = max(COARSE_SIZE, max(reference.camera.width, reference.camera.height) // 2)
-    coarse = _PlaneSweep([shrunk(frame, size) for frame in (reference, *sources[: settings.source_views])], settings)
+    if len(full) < 2:
+        return torch.zeros(full[0].grey.shape)
+    coarse = _PlaneSweep(small, settings)
     inverse_depth, correlation = coarse.fronto_parallel(depths)
     if settings.thorough:
         level_inverse_depth, level_correlation = coarse.level(depths, up)
         level_is_better = _blurred(level_correlation) > _blurred(correlation)
         rough = _smoothed(torch.where(level_is_better, level_inverse_depth, inverse_depth))
-        fine = _PlaneSweep([reference, *sources], settings)
+        fine = _PlaneSweep(full, settings)
         inverse_depth, correlation = fine.around(rough, 1 / coarse.disparity_scale)
     matched = (correlation > settings.min_correlation) & (inverse_depth * depths.far > 1)
     return inverse_depth.reciprocal().where(matched, 0)
@@ -106,10 +119,10 @@ def _estimate_depth(
 class _PlaneSweep:
     """A reference view, followed by its source views. Each sweep gives (H, W) inverse depths and correlations."""
 
-    def __init__(self, frames: Sequence[Frame], settings: MatchSettings) -> None:
+    def __init__(self, views: Sequence[_Photograph], settings: MatchSettings) -> None:
         self.settings = settings
-        self.camera, *source_cameras = (frame.camera for frame in frames)
-        self.image, *self.source_images = map(grey, frames)
+        self.camera, *source_cameras = (view.camera for view in views)
+        self.image, *self.source_images = (view.grey for view in views)
         self.warps = torch.stack([warp_between(source, self.camera) for source in source_cameras])
         baseline = np.mean([float((source.position - self.camera.position).norm()) for source in source_cameras])
         self.disparity_scale = float(self.camera.intrinsics[0, 0]) * float(baseline)
@@ -117,12 +130,12 @@ class _PlaneSweep:
 
     def fronto_parallel(self, depths: DepthRange) -> tuple[Tensor, Tensor]:
         """On planes of constant depth."""
-        return self._sweep(torch.ones_like(self.image), 1 / depths.far, 1 / depths.near)
+        return self._sweep(torch.ones(self.image.shape), 1 / depths.far, 1 / depths.near)
 
     def level(self, depths: DepthRange, up: Tensor) -> tuple[Tensor, Tensor]:
         """On level planes above and below the camera. Floors and tables are too slanted to match any other way."""
         # A plane at a height h from the camera has the inverse depth `climb / h`.
-        climb = (self.camera.rays() @ up).abs().float()
+        climb = torch.from_numpy(along_rays(self.camera, up.numpy())).abs()
         nearest_plane = min(4 / depths.typical, 1.5 / depths.near / float(climb.max()))
         inverse_depth, correlation = self._sweep(climb, 1 / depths.far, nearest_plane)
         return inverse_depth, correlation * (inverse_depth * depths.far > 1)
@@ -139,7 +152,7 @@ class _PlaneSweep:
     def _sweep(self, gain: Tensor, first: float, last: float) -> tuple[Tensor, Tensor]:
         """Over the inverse depths `gain * step`, for steps from `first` to `last` about a pixel of disparity apart."""
         disparities = self.disparity_scale * float(gain.max()) * (last - first)
-        count = int(np.clip(disparities, _FEWEST_PLANES, self.settings.planes))
+        count = LANES * round(np.clip(disparities, _FEWEST_PLANES, self.settings.planes) / LANES)
         return self._match(Planes(torch.zeros_like(gain), gain, torch.linspace(first, last, count)))
 
     def _match(self, planes: Planes) -> tuple[Tensor, Tensor]:
@@ -163,29 +176,3 @@ def _smoothed(inverse_depth: Tensor) -> Tensor:
             count += 2 * in_line
         inverse_depth = total / count
     return inverse_depth
-
-
-def _consistent_depth(
-    index: int, others: list[int], cameras: list[Camera], raw: list[Tensor], settings: MatchSettings
-) -> Tensor:
-    """The depths of one view that land on those of enough others, each averaged with theirs."""
-    depth_map = raw[index].numpy()
-    rows, columns = np.nonzero(depth_map)
-    depth = depth_map[rows, columns]
-    scaled_pixels = np.stack([columns * depth, rows * depth, depth, np.ones_like(depth)], dtype=np.float32)
-    votes, error_sum = np.zeros_like(depth), np.zeros_like(depth)
-    for other in others:
-        x, y, z = warp_between(cameras[other], cameras[index]).float().numpy() @ scaled_pixels
-        z = np.maximum(z, np.float32(1e-6) * depth)
-        # What falls outside the other view reads its rim of zeros, and so confirms nothing.
-        padded = np.pad(raw[other].numpy(), 1)
-        column = (x / z + 1.5).clip(0, padded.shape[1] - 1).astype(int)
-        row = (y / z + 1.5).clip(0, padded.shape[0] - 1).astype(int)
-        relative_error = padded[row, column] / z - 1
-        consistent = np.abs(relative_error) < settings.tolerance
-        votes += consistent
-        error_sum += consistent * relative_error
-    needed = np.clip(len(others) - 1, 1, settings.min_consistent_views)
-    confirmed = np.zeros_like(depth_map)
-    confirmed[rows, columns] = depth * (1 + error_sum / (votes + 1)) * (votes >= needed)
-    return torch.from_numpy(confirmed)

@@ -5,6 +5,7 @@ textured parts fix their planes, and a patch of rough depths that follows such a
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,41 +13,46 @@ from scipy.ndimage import uniform_filter
 from torch import Tensor
 
 from voxloom.geometry.camera import Camera
+from voxloom.reconstruct.mvs.views import along_rays
 
 _SAMPLES_ACROSS = 40
 _MOST_SAMPLES, _FEWEST_SAMPLES = 20_000, 30
+_SCORED_SAMPLES = 4000
 _MOST_PLANES, _TRIES = 16, 200
 _LEAST_SHARE = 0.01
 """Of the confirmed surface, that a plane must hold."""
 _ON, _NEAR = 0.015, 0.04
 """How far a confirmed point, and a rough one, may be from a plane, as shares of their depths."""
 _PARALLEL = 0.85
-_PATCHES_ACROSS = 23
+_PATCHES_ACROSS, _TESTS_ACROSS = 23, 160
 
 
-def complete_planes(cameras: Sequence[Camera], confirmed: Sequence[Tensor], rough: Sequence[Tensor]) -> list[Tensor]:
-    """The (H, W) confirmed depths, and a plane's wherever there is none but most rough depths around lie near it."""
-    planes = find_planes(cameras, confirmed)
-    return [_completed(*view, planes) for view in zip(cameras, confirmed, rough, strict=True)]
+class Plane(NamedTuple):
+    point: np.ndarray
+    """(3,) the centre of the surface that lies on it."""
+    normal: np.ndarray
+    """(3,) towards the cameras."""
+    share: float
+    """Of the sampled surface."""
 
 
-def find_planes(cameras: Sequence[Camera], depths: Sequence[Tensor]) -> list[tuple[np.ndarray, np.ndarray]]:
-    """A (3,) point and the (3,) normal, towards the cameras, of each large plane. The largest is first."""
+def find_planes(cameras: Sequence[Camera], depths: Sequence[Tensor]) -> list[Plane]:
+    """The large planes of some (H, W) depth maps. The largest is first."""
     rng, planes = np.random.default_rng(0), []
     samples = rng.permutation(np.concatenate(list(map(_samples, cameras, depths))))[:_MOST_SAMPLES]
-    least = max(_FEWEST_SAMPLES, _LEAST_SHARE * len(samples))
+    count, least = len(samples), max(_FEWEST_SAMPLES, _LEAST_SHARE * len(samples))
     for _ in range(_MOST_PLANES):
         if len(samples) < least:
             break
         tries = samples[rng.integers(len(samples), size=_TRIES)]
-        candidates = _inliers(samples, tries[:, :3], tries[:, 3:6])
-        inside = candidates[:, candidates.sum(axis=0).argmax()]
+        best = tries[_inliers(samples[:_SCORED_SAMPLES], tries[:, :3], tries[:, 3:6]).sum(axis=0).argmax()]
+        inside = _inliers(samples, best[None, :3], best[None, 3:6])[:, 0]
         for _ in range(4):
             point, normal = _fit(samples[inside])
             if (inside := _inliers(samples, point[None], normal[None])[:, 0]).sum() < 3:
                 break
         if inside.sum() >= least:
-            planes.append((point, normal))
+            planes.append(Plane(point, normal, float(inside.sum() / count)))
         samples = samples[~inside]
     return planes
 
@@ -55,7 +61,7 @@ def _samples(camera: Camera, depth: Tensor) -> np.ndarray:
     """(N, 7) points with their normals and depths."""
     stride = max(2, max(depth.shape) // _SAMPLES_ACROSS)
     z = depth[::stride, ::stride].numpy()
-    xyz = camera.rays()[::stride, ::stride].numpy() * z[..., None]
+    xyz = np.stack([along_rays(camera, axis)[::stride, ::stride] * z for axis in np.eye(3)], axis=-1).astype(float)
     normals = np.cross(xyz[2:, 1:-1] - xyz[:-2, 1:-1], xyz[1:-1, 2:] - xyz[1:-1, :-2])
     whole = np.all([z[1:-1, 1:-1], z[2:, 1:-1], z[:-2, 1:-1], z[1:-1, 2:], z[1:-1, :-2]], axis=0)
     normals = normals[whole] / np.linalg.norm(normals[whole], axis=1, keepdims=True)
@@ -74,12 +80,19 @@ def _fit(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return point, normal * np.sign(normal @ samples[:, 3:6].sum(axis=0))
 
 
-def _completed(camera: Camera, confirmed: Tensor, rough: Tensor, planes: list[tuple[np.ndarray, np.ndarray]]) -> Tensor:
-    rays, window = camera.rays().float(), max(5, max(rough.shape) // _PATCHES_ACROSS) | 1
-    for point, normal in planes:
-        if (height := float((camera.position.numpy() - point) @ normal)) > 0:
-            depth = -height / (rays @ torch.from_numpy(normal).float())
-            near = ((rough / depth - 1).abs() < _NEAR).float().numpy()
-            follows = torch.from_numpy(uniform_filter(near, window) > 0.5)
-            confirmed = depth.where(follows & (confirmed == 0) & (depth > 0), confirmed)
-    return confirmed
+def complete_planes(camera: Camera, confirmed: Tensor, rough: Tensor, planes: Sequence[Plane]) -> Tensor:
+    """The (H, W) confirmed depths, and a plane's wherever there is none but most rough depths around lie near it."""
+    stride, completed = max(1, max(rough.shape) // _TESTS_ACROSS), confirmed.numpy().copy()
+    tested = np.s_[stride // 2 :: stride, stride // 2 :: stride]
+    sampled = np.ascontiguousarray(rough.numpy()[tested])
+    window = max(5, max(sampled.shape) // _PATCHES_ACROSS) | 1
+    rows, columns = (np.minimum(np.arange(n) // stride, m - 1) for n, m in zip(rough.shape, sampled.shape, strict=True))
+    for plane in planes:
+        if (height := float((camera.position.numpy() - plane.point) @ plane.normal)) <= 0:
+            continue
+        inverse_depth = along_rays(camera, -plane.normal / height)
+        near = np.abs(sampled * inverse_depth[tested] - 1) < _NEAR
+        if near.sum() > window**2 / 2 and (follows := uniform_filter(near.astype(np.float32), window) > 0.5).any():
+            filled = follows[rows].take(columns, axis=1) & (completed == 0) & (inverse_depth > 0)
+            completed[filled] = 1 / inverse_depth[filled]
+    return torch.from_numpy(completed)

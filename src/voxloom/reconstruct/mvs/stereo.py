@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from voxloom.config import require
 from voxloom.errors import NoResultError
@@ -18,7 +19,8 @@ from voxloom.reconstruct.fusion.budget import SceneExtent
 from voxloom.reconstruct.fusion.volume import fuse
 from voxloom.reconstruct.mvs.bundle_adjustment import adjust_poses
 from voxloom.reconstruct.mvs.coarse_pass import CoarseScene, coarse_stereo
-from voxloom.reconstruct.mvs.depth_maps import COARSE_SIZE, DepthRange, MatchSettings, depth_maps, raw_depth_maps
+from voxloom.reconstruct.mvs.depth_maps import COARSE_SIZE, DepthRange, MatchSettings, confirmed_depths, raw_depth_maps
+from voxloom.reconstruct.mvs.planes import Plane, complete_planes, find_planes
 from voxloom.reconstruct.mvs.views import color_frame, shrunk, with_pose
 
 _FINE = MatchSettings()
@@ -30,6 +32,29 @@ _SMALLEST_PIECE = 50
 """In vertices."""
 _ADJUSTING_SIZE = 320
 _BYTES_PER_COST = 6
+
+
+@dataclass(frozen=True)
+class Matched:
+    """Keyframes under their corrected poses, with their depth maps. Lengths are in the poses' unit."""
+
+    frames: list[Frame]
+    """Their depth is what another view or a large plane confirms, and zero elsewhere."""
+    raw: list[Tensor]
+    """(H, W) each pixel's best depth, confirmed or not."""
+    planes: list[Plane]
+    typical_depth: float
+    voxel_size: float
+    """What they are fused at."""
+
+    def fused(self, frames: Sequence[Frame], *, max_depth: float = math.inf, min_views: int | None = None) -> Mesh:
+        """The mesh of these frames, or of the same views with other depths."""
+        pixel_size = _pixel_size(self.frames, self.typical_depth)
+        band = min(3 * _FINE.tolerance * self.typical_depth, _WIDEST_BAND * pixel_size)
+        truncation = float(np.clip(band / self.voxel_size, 3, 16))
+        volume = fuse(frames, self.voxel_size, truncation=truncation, max_depth=max_depth, exact_poses=True)
+        mesh = _without_specks(volume.mesh(min_views=min_views or (2 if len(frames) > 2 else 1)))
+        return replace(mesh, metadata={"voxel_size": self.voxel_size, "keyframes": len(frames)})
 
 
 def stereo_mesh(
@@ -60,7 +85,14 @@ def stereo_mesh(
     require(image_size >= 32 and max_frames >= 2, "Stereo needs an image size of 32 or more, and two frames or more.")
     require(max_depth > 0, f"The largest depth must be positive, not {max_depth}.")
 
-    coarse = coarse_stereo(frames, max_frames)
+    matched = match_keyframes(coarse_stereo(frames, max_frames), image_size, voxel_size, exact_poses=exact_poses)
+    return matched.fused(matched.frames, max_depth=max_depth, min_views=min_views)
+
+
+def match_keyframes(
+    coarse: CoarseScene, image_size: int, voxel_size: float | None = None, *, exact_poses: bool = False
+) -> Matched:
+    """The depth maps of the keyframes that a coarse pass chose. The arguments are those of `stereo_mesh`."""
     if not coarse.depth_ranges:
         raise _no_match(coarse)
     keyframes = [shrunk(color_frame(coarse.frames, index), image_size) for index in track(coarse.keyframes, "Reading")]
@@ -69,23 +101,28 @@ def stereo_mesh(
     pixels = keyframes[0].camera.width * keyframes[0].camera.height
     fits = pixels * _FINE.planes * _BYTES_PER_COST < available_memory()
     require(fits, f"Matching at an image size of {image_size} would exhaust memory. Lower --image-size.")
-    focal_length = float(np.median([frame.camera.intrinsics[0, 0] for frame in keyframes]))
-    pixel_size = coarse.typical_depth / focal_length
+    pixel_size = _pixel_size(keyframes, coarse.typical_depth)
     voxel_size = voxel_size or float(f"{_PIXELS_IN_A_VOXEL * pixel_size:.2g}")
     SceneExtent(coarse.typical_depth, pixels * pixel_size**2).choose_voxel_size(voxel_size)
 
     if not exact_poses:
         keyframes = _bundle_adjusted(keyframes, coarse.depth_ranges)
-    depths = depth_maps(keyframes, coarse.depth_ranges, _FINE, "Matching")
-    if not any(depth.any() for depth in depths):
+    cameras = [frame.camera for frame in keyframes]
+    raw, neighbours = raw_depth_maps(keyframes, coarse.depth_ranges, _FINE, "Matching")
+    confirmed = confirmed_depths(cameras, raw, neighbours, _FINE)
+    if not any(depth.any() for depth in confirmed):
         raise _no_match(coarse)
 
-    rgbd = [Frame(frame.camera, frame.color, z, frame.labels) for frame, z in zip(keyframes, depths, strict=True)]
-    band = min(3 * _FINE.tolerance * coarse.typical_depth, _WIDEST_BAND * pixel_size)
-    truncation = float(np.clip(band / voxel_size, 3, 16))
-    volume = fuse(rgbd, voxel_size, truncation=truncation, max_depth=max_depth, exact_poses=True)
-    mesh = _without_specks(volume.mesh(min_views=min_views or (2 if len(keyframes) > 2 else 1)))
-    return replace(mesh, metadata={"voxel_size": voxel_size, "keyframes": len(keyframes)})
+    planes = find_planes(cameras, confirmed)
+    rgbd = [
+        Frame(frame.camera, frame.color, complete_planes(frame.camera, depth, rough, planes), frame.labels)
+        for frame, depth, rough in zip(keyframes, confirmed, raw, strict=True)
+    ]
+    return Matched(rgbd, raw, planes, coarse.typical_depth, voxel_size)
+
+
+def _pixel_size(frames: Sequence[Frame], depth: float) -> float:
+    return depth / float(np.median([frame.camera.intrinsics[0, 0] for frame in frames]))
 
 
 def _bundle_adjusted(frames: list[Frame], depth_ranges: list[DepthRange]) -> list[Frame]:

@@ -19,7 +19,6 @@ from voxloom.io.scenes.scene import Scene
 _BEST_ANGLE = np.radians(7.0)
 _LEAST_ANGLE = np.radians(0.5)
 """Triangulation angles: that which a source view is worth most at, and that below which it is worth nothing."""
-_LUMA = torch.tensor([0.299, 0.587, 0.114]) / 255
 
 
 def color_frame(frames: Sequence[Frame], index: int) -> Frame:
@@ -72,16 +71,26 @@ def with_pose(frame: Frame, world_from_camera: Tensor | np.ndarray) -> Frame:
 
 
 def grey(frame: Frame) -> Tensor:
-    """(H, W) brightness in -0.5..0.5."""
+    """(H, W) uint8 brightness."""
     assert frame.color is not None
-    return frame.color.float() @ _LUMA - 0.5
+    return torch.from_numpy(np.array(Image.fromarray(frame.color.numpy()).convert("L")))
+
+
+def along_rays(camera: Camera, direction: np.ndarray) -> np.ndarray:
+    """(H, W) float32, how far each pixel's ray goes in a (3,) world direction for each unit of depth."""
+    by_column, by_row, first = (
+        direction @ camera.world_from_camera.numpy()[:3, :3] @ np.linalg.inv(camera.intrinsics.numpy())
+    )
+    columns, rows = by_column * np.arange(camera.width) + first, by_row * np.arange(camera.height)
+    return columns.astype(np.float32) + rows.astype(np.float32)[:, None]
 
 
 def warp_between(source: Camera, reference: Camera) -> Tensor:
     """(3, 4), from (column, row, 1, inverse depth) in `reference` to homogeneous pixels of `source`."""
-    source_from_reference = torch.linalg.solve(source.world_from_camera, reference.world_from_camera)
-    warp = source.intrinsics @ source_from_reference[:3]
-    return torch.cat([warp[:, :3] @ torch.linalg.inv(reference.intrinsics), warp[:, 3:]], dim=1)
+    source_from_reference = np.linalg.solve(source.world_from_camera.numpy(), reference.world_from_camera.numpy())
+    warp = source.intrinsics.numpy() @ source_from_reference[:3]
+    warp[:, :3] = warp[:, :3] @ np.linalg.inv(reference.intrinsics.numpy())
+    return torch.from_numpy(warp)
 
 
 def select_keyframes(poses: Tensor, most: int) -> list[int]:
