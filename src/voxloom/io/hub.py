@@ -34,12 +34,12 @@ def is_built_in(name: PathLike) -> bool:
 
 def fetch_model(address: PathLike, *, refresh: bool = True) -> Path:
     """The local copy of a model. Without `refresh`, or without a network, a cached one is taken as it is."""
-    return _fetch(_without_prefix(address), refresh, True)
+    return _fetch(_without_prefix(address), refresh)
 
 
 def fetch_file(address: PathLike) -> Path:
     """The local copy of any one file, at `hf://owner/name[@revision]/path`."""
-    return _fetch(_without_prefix(address), True, False)
+    return _download(_without_prefix(address), refresh=True, is_model=False)
 
 
 def _without_prefix(address: PathLike) -> str:
@@ -47,11 +47,15 @@ def _without_prefix(address: PathLike) -> str:
 
 
 @functools.cache  # One command must not see two versions of a model.
-def _fetch(name: str, refresh: bool, is_model: bool) -> Path:
+def _fetch(name: str, refresh: bool) -> Path:
+    if name.lower().endswith(CHECKPOINT_SUFFIXES):
+        raise InputError(f"hf://{name} is a checkpoint, not a model file. {IMPORT_FIRST}")
+    return _download(name, refresh=refresh, is_model=True)
+
+
+def _download(name: str, *, refresh: bool, is_model: bool) -> Path:
     from huggingface_hub import hf_hub_download, parse_hf_uri, try_to_load_from_cache
 
-    if is_model and name.lower().endswith(CHECKPOINT_SUFFIXES):
-        raise InputError(f"hf://{name} is a checkpoint, not a model file. {IMPORT_FIRST}")
     path = MODEL_NAME
     try:
         address = parse_hf_uri(f"hf://{name}")
