@@ -103,6 +103,7 @@ FOOT, US_FOOT = 0.3048, 1200 / 3937
         ("# Coordinates in feet\nx,y,z", [FOOT] * 3),
         ("Yard\nPoints in Mile End, heights in 5 cm steps\nx,y,z", [1] * 3),
         ("x ('),y ('),z (')", [FOOT] * 3),
+        ("# Sensor height in cm: 150\nx,y,z", [1] * 3),
         ("# mm", [0.001] * 3),
         ("Einheit: mm\nx,y,z", [0.001] * 3),
         ("x,y,z\n1,2,3\n# Units: feet", [FOOT] * 3),

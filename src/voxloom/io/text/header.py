@@ -211,7 +211,8 @@ def find_units(
         units = [old or new for old, new in zip(units, found, strict=True)]
     units[:2] = units[0] or units[1], units[1] or units[0]
     if not all(units):
-        stated = _units_in_sentences(path, text, strict=strict)
+        headers = {" ".join(row) for row in rows}  # In those, a unit belongs to its own column.
+        stated = _units_in_sentences(path, [line for line in text if line not in headers], strict=strict)
         units = [unit or stated.get(scope, stated.get("xyz")) for unit, scope in zip(units, _SCOPES, strict=True)]
     lengths = [unit for unit in units if unit and unit != DEGREES]
     return [unit or next(iter(lengths), 1.0) for unit in units]
@@ -225,6 +226,8 @@ def _units_in_sentences(path: Path, text: Sequence[str], *, strict: bool) -> dic
         for stated in _STATED_UNIT.finditer(line):
             subject, start = line[start : stated.end()], stated.end()
             unit = unit_in(stated[1])
+            if unit and re.match(r"[:=] ?-?\d", line[stated.end(1) :]):  # As in `Sensor height in cm: 150`.
+                continue
             if _OTHER_QUANTITY.search(re.split(r"[,;.]\s", subject)[-1]) or unit == DEGREES:
                 continue
             if unit is None:
