@@ -128,7 +128,7 @@ def _read_text(path: Path, file: BinaryIO, header: _Header) -> table.Columns:
         raise InputError(f"{path} promises {header.points} points, but holds {len(rows)}. {fix}")
     # Some writers print the bits of a packed colour as a whole number. PCL's 4.2108e+06 is the float with those bits.
     packed = [name for name in names if name.lower() in ("rgb", "rgba") and table.holds("u4", rows[name])]
-    places = {name: (exact.fields or {})[name][1] // 8 for name in packed}
+    places = {name: field[1] // 8 for name, field in (exact.fields or {}).items()}
     packed = [name for name in packed if not any("e" in words[places[name]].lower() for words in examples)]
     return {n: table.as_declared(n, rows[n], np.dtype("u4") if n in packed else header.record[n].base) for n in names}
 
