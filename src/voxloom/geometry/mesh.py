@@ -48,7 +48,7 @@ class Mesh:
 
     def vertices(self) -> PointCloud:
         """The vertices alone, with their colours and fields."""
-        metadata = {**self.metadata, "zero_is_missing": False}
+        metadata = {**self.metadata, "zero_is_missing": False, "faces": self.faces}
         return PointCloud(self.xyz, self.colors, self.fields, self.metres_per_unit, metadata)
 
     def is_watertight(self) -> bool:

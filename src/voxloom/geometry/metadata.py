@@ -3,11 +3,13 @@
 from typing import TYPE_CHECKING, TypedDict
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from voxloom.io.formats.las_header import LasHeader
     from voxloom.io.formats.ply import PlyElements
     from voxloom.io.predictions import Provenance
 
-ROW_BOUND = ("pcd_rows", "ply_elements")
+ROW_BOUND = ("pcd_rows", "ply_elements", "faces")
 """The keys that hold only for the file's own rows, in its order."""
 
 
@@ -57,6 +59,8 @@ class Metadata(TypedDict, total=False):
     """Where `prediction` came from."""
     las_header: "LasHeader"
     ply_elements: "PlyElements"
+    faces: "np.ndarray"
+    """(F, 3) the triangles of the mesh whose vertices these are. They give the normals that some models read."""
     pcd_rows: tuple[int, int]
     """The number of points of an organised cloud, and its height."""
     viewpoint: tuple[float, ...]

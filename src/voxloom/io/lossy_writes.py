@@ -26,7 +26,7 @@ Geometry = PointCloud | Mesh
 _SAMPLE = 256
 _PRECISION = 2e-6
 """The share of a cloud's size by which a format's grid or type may move a point."""
-_NOT_CONTENT = {"source", "zero_is_missing", "headerless", "up", "unread", "doubts", "voxel_size", "keyframes"}
+_NOT_CONTENT = {"source", "zero_is_missing", "headerless", "up", "unread", "doubts", "voxel_size", "keyframes", "faces"}
 _COMPARED_APART = {
     "stated_units",
     "color_top",
