@@ -30,6 +30,9 @@ _TYPES = {
     "CharStorage": torch.int8,
     "ByteStorage": torch.uint8,
     "BoolStorage": torch.bool,
+    "ComplexFloatStorage": torch.complex64,
+    "ComplexDoubleStorage": torch.complex128,
+    "UntypedStorage": torch.uint8,
 }
 _HOLDERS = ("state_dict", "model", "model_state_dict")
 """Where trainers keep the weights: Pointcept and Lightning, torchpack, and ReDAL."""
@@ -76,7 +79,7 @@ class _Unpickler(pickle.Unpickler):
         """That of each storage, by its key."""
 
     def find_class(self, module: str, name: str) -> Any:
-        if module in ("torch", "torch.cuda") and name in _TYPES:
+        if module in ("torch", "torch.cuda", "torch.storage") and name in _TYPES:
             return _TYPES[name]
         if module == "torch._utils" and name in ("_rebuild_tensor", "_rebuild_tensor_v2"):
             return _View

@@ -42,7 +42,7 @@ def normals_of(cloud: PointCloud, voxel_size: float) -> np.ndarray:
 def _of_faces(cloud: PointCloud) -> np.ndarray:
     """(N, 3) the sum of the area vectors around each vertex, as Pointcept takes it; zero without faces."""
     faces = cloud.metadata.get("faces")
-    if faces is None:
+    if faces is None or faces.max(initial=0) >= len(cloud):
         return np.zeros((len(cloud), 3), np.float32)
     vectors = area_vectors(Mesh(cloud.xyz * cloud.unit_lengths, faces)).numpy()
     sums = np.stack([np.bincount(faces.ravel(), np.repeat(axis, 3), len(cloud)) for axis in vectors.T], axis=1)

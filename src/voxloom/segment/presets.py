@@ -31,12 +31,10 @@ _SMALL = SegmentSettings(
     optimizer=OptimizerSettings(name="adamw", lr=6e-3, weight_decay=0.05, clip=5.0, schedule="cosine", warmup=0.03),
     every=Cadence(validate=500, preview=500),
 )
-# Pointcept's recipe for nuScenes, with twelve scans a step.
+# After Pointcept's recipe for nuScenes, which takes twelve scans a step.
 _POINTCEPT = replace(
     _MINKUNET,
     epochs=50,
-    batch_size=3,
-    accumulate=4,
     lovasz=1.0,
     precision="mixed",
     augment=AugmentSettings(flip=True, scale=0.1, mix=0.8),

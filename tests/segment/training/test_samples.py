@@ -137,3 +137,17 @@ def test_networks_convert_to_synchronised_batch_norm(architecture):
     assert not any(isinstance(module, torch.nn.BatchNorm1d) for module in network.modules())
     assert list(network.state_dict()) == names
     torch.testing.assert_close(network.eval()(x).logits, expected)
+
+
+def test_normals_turn_and_mirror_with_their_points():
+    rng = np.random.default_rng(0)
+    wall = PointCloud(
+        np.c_[np.zeros(900), rng.random((900, 2))], fields={"nx": [1.0] * 900, "ny": [0] * 900, "nz": [0] * 900}
+    )
+    preprocessing = features.Preprocessing(voxel_size=0.02, features=("normals",), mean=(0.0,) * 3, std=(1.0,) * 3)
+    scans = [Scan("wall", lambda: LabelledCloud(wall, np.zeros(900, int)))]
+    sampler = Sampler(scans, preprocessing, AugmentSettings(flip=True), 900, np.ones(1), indoor=False)
+    for _ in range(4):
+        sample = sampler(0, rng)
+        across = torch.linalg.eigh(sample.coords[:, 1:].T.float().cov()).eigenvectors[:, 0]
+        assert (sample.features[:, :3] @ across).abs().min() > 0.99
