@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from voxloom.geometry.cloud import PointCloud
 from voxloom.io.survey.index import CELL, Tile
@@ -77,9 +77,9 @@ def find_sites(tiles: Sequence[Tile]) -> list[list[Tile]]:
         _log.info(told, len(alone), tiles[min(alone)].path)
     frames = [index if index in alone else tile.frame for index, tile in enumerate(tiles)]
     pairs = np.array([(a, b) for a, b in _overlapping_pairs(tiles, -CELL) if frames[a] == frames[b]]).reshape(-1, 2)
-    graph = sparse.coo_array((np.ones(len(pairs)), pairs.T.astype(int)), (len(tiles), len(tiles)))
+    graph = scipy.sparse.coo_array((np.ones(len(pairs)), pairs.T.astype(int)), (len(tiles), len(tiles)))
     sites: dict[int, list[Tile]] = {}
-    for tile, site in zip(tiles, sparse.csgraph.connected_components(graph, directed=False)[1], strict=True):
+    for tile, site in zip(tiles, scipy.sparse.csgraph.connected_components(graph, directed=False)[1], strict=True):
         sites.setdefault(site, []).append(tile)
     return list(sites.values())
 

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import hashlib
 import io
+import itertools
 import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -21,13 +22,17 @@ from voxloom.io.columns import blocks, plain_name
 from voxloom.io.crs import Crs, horizontal_identity
 from voxloom.io.files import write_atomically
 from voxloom.io.formats.las import checked_header, read_las
+from voxloom.io.formats.las_header import LasHeader
 from voxloom.io.points import READERS, read_points
 from voxloom.io.predictions import CLASSIFICATION, NOISE, PREDICTION_ID, UNCLASSIFIED, numbers
 
 CELL = 15.625
 """The width of the cells in which points are counted: a kilometre has 64."""
 _PART = 250_000
-"""Rows that are read together: five chunks of a LAZ file, or a few nodes of a COPC octree."""
+"""Rows that are read together: five chunks of a LAZ file."""
+_HIERARCHY = ("copc", 1000)
+_NODE = np.dtype([("key", "<i4", 4), ("offset", "<u8"), ("bytes", "<i4"), ("points", "<i4")])
+_ARRAYS = ("units", "cells", "counts", "parts", "starts")
 
 Units = float | tuple[float, float] | None
 
@@ -50,6 +55,8 @@ class Tile:
     """(K,) how many each holds."""
     parts: np.ndarray
     """(P, 2, 2) the lowest and highest x and y in each run of rows."""
+    starts: np.ndarray
+    """(P + 1,) the first row of each run, and the row after the last."""
 
     @functools.cached_property
     def bounds(self) -> np.ndarray:
@@ -70,9 +77,9 @@ class Tile:
     ) -> Iterator[tuple[np.ndarray, PointCloud]]:
         """The valid points from the cell `low` up to `high`, with some fields or all, in parts and with their rows."""
         touched = ((self.parts[:, 1] >= low * CELL - 1e-6) & (self.parts[:, 0] <= high * CELL + 1e-6)).all(axis=1)
-        for start in (np.flatnonzero(touched) * _PART).tolist():
-            read = _recent_part if is_streamed(self.path) else _recent_file
-            cloud, x, y = read(self.path, self.columns, self.stamp, start, fields and tuple(fields), tuple(self.units))
+        read, wanted = _recent_part if is_streamed(self.path) else _recent_file, fields and tuple(fields)
+        for start, stop in zip(self.starts[:-1][touched].tolist(), self.starts[1:][touched].tolist(), strict=True):
+            cloud, x, y = read(self.path, self.columns, self.stamp, start, stop, wanted, tuple(self.units))
             rows = np.flatnonzero((x >= low[0]) & (x < high[0]) & (y >= low[1]) & (y < high[1]) & cloud.valid)
             if len(rows):
                 yield start + rows, cloud.select(rows)
@@ -89,10 +96,29 @@ def stamp_of(path: Path) -> str:
 
 def read_parts(path: Path, columns: Sequence[str] | None = None) -> Iterator[PointCloud]:
     """All the rows of a file, in order. LAS, LAZ and COPC come in parts, and other formats whole."""
-    count = checked_header(path).point_count if is_streamed(path) else 0
-    yield from (
-        (read_las(path, rows) for rows in blocks(count, _PART)) if count else [read_points(path, columns=columns)]
-    )
+    header = checked_header(path) if is_streamed(path) else None
+    if header is None or not header.point_count:
+        yield read_points(path, columns=columns)
+        return
+    for rows in _nodes(header) or blocks(header.point_count, _PART):
+        yield read_las(path, rows)
+
+
+def _nodes(header: LasHeader) -> list[slice]:
+    """The rows of each node of a COPC file's octree, so that a box costs only the nodes that it touches.
+
+    Small nodes join those after them. A file without an octree, or whose octree does not fit it, has none.
+    """
+    pages = b"".join(header.data_of(_HIERARCHY))
+    nodes = np.frombuffer(pages, _NODE, len(pages) // _NODE.itemsize)
+    counts = np.sort(nodes[nodes["points"] > 0], order="offset")["points"].tolist()
+    if sum(counts) != header.point_count or max(counts) > 4 * _PART:
+        return []
+    starts = [0]
+    for end in itertools.accumulate(counts):
+        if end - starts[-1] >= _PART // 25 or end == header.point_count:
+            starts.append(end)
+    return [slice(start, stop) for start, stop in itertools.pairwise(starts)]
 
 
 def index_tile(path: Path, columns: tuple[str, ...] | None = None, stated: Units = None) -> Tile:
@@ -101,20 +127,17 @@ def index_tile(path: Path, columns: tuple[str, ...] | None = None, stated: Units
     key = repr((path.resolve(), stamp, path.stat().st_ctime_ns, columns, stated, CELL, _PART)).encode(errors="replace")
     note = cache_folder("tiles") / hashlib.sha256(key).hexdigest()[:32]
     with contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(note) as kept:
-        arrays = (kept[name] for name in ("units", "cells", "counts", "parts"))
+        arrays = (kept[name] for name in _ARRAYS)
         return Tile(path, columns, stamp, int(kept["rows"]), str(kept["crs"]), bool(kept["classified"]), *arrays)
     tile, content = _measure(path, columns, stamp, stated), io.BytesIO()
-    np.savez(
-        content,
-        **{name: getattr(tile, name) for name in ("rows", "crs", "classified", "units", "cells", "counts", "parts")},
-    )
+    np.savez(content, **{name: getattr(tile, name) for name in ("rows", "crs", "classified", *_ARRAYS)})
     with contextlib.suppress(InputError):
         write_atomically(note, content.getbuffer())
     return tile
 
 
 def _measure(path: Path, columns: tuple[str, ...] | None, stamp: str, stated: Units) -> Tile:
-    rows, crs, units = 0, "", None if stated is None else np.broadcast_to(stated, 2)[[0, 0, 1]]
+    starts, crs, units = [0], "", None if stated is None else np.broadcast_to(stated, 2)[[0, 0, 1]]
     keys, counts, parts, classified = [], [], [], False
     for cloud in read_parts(path, columns):
         units = _units_of(cloud) if units is None else units
@@ -126,12 +149,14 @@ def _measure(path: Path, columns: tuple[str, ...] | None, stamp: str, stated: Un
         found = np.unique((_cells(x).astype(np.int64) << 32) + _cells(y) + 2**31, return_counts=True)
         keys.append(found[0])
         counts.append(found[1])
-        rows += len(cloud)
+        starts.append(starts[-1] + len(cloud))
     assert units is not None
     occupied, inverse = np.unique(np.concatenate(keys), return_inverse=True)
     cells = np.stack([occupied >> 32, (occupied & 0xFFFFFFFF) - 2**31], axis=1).astype(np.int32)
     totals = np.bincount(inverse, np.concatenate(counts)).astype(np.int64)
-    return Tile(path, columns, stamp, rows, crs, classified, units, cells, totals, np.array(parts))
+    return Tile(
+        path, columns, stamp, starts[-1], crs, classified, units, cells, totals, np.array(parts), np.array(starts)
+    )
 
 
 def stated_system(cloud: PointCloud) -> tuple[str, str | None]:
@@ -157,11 +182,12 @@ def _read_part(
     columns: tuple[str, ...] | None,
     stamp: str,
     start: int,
+    stop: int,
     fields: tuple[str, ...] | None,
     units: tuple[float, ...],
 ) -> tuple[PointCloud, np.ndarray, np.ndarray]:
     """Some rows, and their cells along x and y."""
-    cloud = read_las(path, slice(start, start + _PART)) if is_streamed(path) else read_points(path, columns=columns)
+    cloud = read_las(path, slice(start, stop)) if is_streamed(path) else read_points(path, columns=columns)
     if stamp_of(path) != stamp:
         raise InputError(f"{path} changed while it was being read. Repeat the command.")
     if fields is not None:
