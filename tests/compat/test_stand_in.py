@@ -26,7 +26,8 @@ def no_spconv():
     """The modules of a process in which spconv is not installed."""
 
     def take():
-        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.split(".")[0] in ("spconv", "cumm")}
+        packages = ("spconv", "cumm", "torch_scatter", "flash_attn", "pointops", "torch_cluster")
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.split(".")[0] in packages}
 
     real = take()
     sys.modules["cumm"] = None
@@ -59,6 +60,21 @@ def test_install_serves_the_imports_of_other_projects(no_spconv):
     assert generator.point_to_voxel(tv.from_numpy(points))[1].numpy().tolist() == [[3, 2, 1]]
     with pytest.raises(ImportError, match="VoxelGeneratorV2"):
         from spconv.utils import VoxelGeneratorV2  # noqa: F401
+
+
+def test_install_serves_what_pointcept_imports_and_leaves_a_real_package_alone(no_spconv, tmp_path, monkeypatch):
+    (tmp_path / "torch_cluster.py").write_text("real = True")
+    monkeypatch.syspath_prepend(tmp_path)
+    spconv.install()
+    import pointops
+    import torch_cluster
+    from flash_attn import flash_attn_varlen_qkvpacked_func
+    from torch_scatter import segment_csr
+
+    assert torch_cluster.real and callable(flash_attn_varlen_qkvpacked_func)
+    assert segment_csr(torch.tensor([1.0, 2, 4]), torch.tensor([0, 2, 3])).tolist() == [3, 4]
+    with pytest.raises(AttributeError, match=r"pointops\.knn_query"):
+        _ = pointops.knn_query
 
 
 def test_a_loader_that_replaces_the_base_class_method_sees_plain_weights(monkeypatch):

@@ -5,16 +5,22 @@ import importlib.util
 import sys
 from importlib.machinery import ModuleSpec
 
+from voxloom.compat import flash_attention, scatter
 from voxloom.compat.spconv import constants, core, modules, utils
 from voxloom.compat.spconv.unsupported import missing_from
 from voxloom.errors import InputError
 from voxloom.geometry.tensors import as_tensor
 
 _SUBMODULES = ("constants", "conv", "core", "functional", "modules", "ops", "pool", "tables", "utils")
+_EXTENSIONS = ("pointops", "torch_cluster")
 
 
 def install() -> None:
-    """Make `import spconv.pytorch` give the stand-in in this process. Call it before anything imports spconv."""
+    """Make `import spconv.pytorch` give the stand-in in this process. Call it before anything imports spconv.
+
+    Where they are absent, `torch_scatter` and `flash_attn` get stand-ins too, and Pointcept's own CUDA extensions
+    can be imported but not used: its package imports them all, though PTv3 and SpUNet call none.
+    """
     stand_in = importlib.import_module("voxloom.compat.spconv")
     if sys.modules.get("spconv.pytorch") is stand_in:
         return
@@ -35,6 +41,12 @@ def install() -> None:
     if importlib.util.find_spec("cumm") is None:  # OpenPCDet wraps its points with this part of spconv's dependency.
         _register("cumm")
         _register("cumm.tensorview", from_numpy=as_tensor)
+    for name, source in {"torch_scatter": scatter, "flash_attn": flash_attention}.items():
+        if importlib.util.find_spec(name) is None:
+            _register(name, **{member: getattr(source, member) for member in source.__all__})
+    for name in _EXTENSIONS:
+        if importlib.util.find_spec(name) is None:
+            _register(name)
 
 
 def _register(name: str, **members: object) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from voxloom.compat.spconv.unsupported import missing_from, refuse
 from voxloom.errors import InputError
 from voxloom.geometry.tensors import as_tensor
-from voxloom.ops.spatial import argsort, distinct_cells
+from voxloom.ops.voxel_groups import group_points
 
 __all__ = ["Point2VoxelCPU3d", "PointToVoxel", "gather_features_by_pc_voxel_id"]
 __getattr__ = missing_from("spconv.utils")
@@ -35,8 +35,8 @@ class PointToVoxel:
             raise InputError("vsize_xyz must be positive, and coors_range_xyz give every minimum, then every maximum.")
         self._size = as_tensor(vsize_xyz, torch.float32)
         self._low, high = as_tensor(coors_range_xyz, torch.float32).chunk(2)
-        self._grid = (((high - self._low) / self._size).double() + 0.5).floor()
-        self.vsize, self.grid_size = self._size.flip(0).tolist(), self._grid.long().flip(0).tolist()
+        self._grid = (((high - self._low) / self._size).double() + 0.5).floor().long()
+        self.vsize, self.grid_size = self._size.flip(0).tolist(), self._grid.flip(0).tolist()
         self.coors_range = self._low.flip(0).tolist() + high.flip(0).tolist()
 
     def __call__(self, pc: Tensor, clear_voxels: bool = True, empty_mean: bool = False) -> tuple[Tensor, ...]:
@@ -50,32 +50,12 @@ class PointToVoxel:
         """The same, and the (N,) voxel of each point, or -1."""
         if pc.ndim != 2 or pc.shape[1] != self.num_point_features:
             raise InputError(f"The points must have shape (N, {self.num_point_features}), not {tuple(pc.shape)}.")
-        indices, voxel_of_point = self._number_voxels(pc)
-        # Sort the points by voxel. Each one's slot is then its rank within its voxel.
-        kept = (voxel_of_point >= 0).nonzero()[:, 0]
-        kept = kept[argsort(voxel_of_point[kept])]
-        voxel = voxel_of_point[kept]
-        counts = voxel.bincount(minlength=len(indices))
-        slot = torch.arange(len(kept), device=pc.device) - (counts.cumsum(0) - counts)[voxel]
-        fits, counts = slot < self.max_num_points_per_voxel, counts.clamp(max=self.max_num_points_per_voxel)
-        voxels = pc.new_zeros((len(indices), self.max_num_points_per_voxel, pc.shape[1]), dtype=torch.float32)
-        voxels[voxel[fits], slot[fits]] = pc[kept[fits]].float()
+        most = self.max_num_voxels, self.max_num_points_per_voxel
+        voxels, indices, counts, voxel_of_point = group_points(pc, self._low, self._size, self._grid, most)
         if empty_mean:
             empty = torch.arange(voxels.shape[1], device=pc.device) >= counts[:, None]
             voxels = torch.where(empty[..., None], (voxels.sum(dim=1) / counts[:, None])[:, None], voxels)
-        return voxels, indices, counts.int(), voxel_of_point
-
-    def _number_voxels(self, pc: Tensor) -> tuple[Tensor, Tensor]:
-        cells = ((pc[:, : self.ndim] - self._low.to(pc.device)) / self._size.to(pc.device)).floor()
-        inside = ((cells >= 0) & (cells < self._grid.to(pc.device))).all(dim=1)
-        cells = cells[inside].int().flip(1)
-        first, cell_of_point = distinct_cells(torch.nn.functional.pad(cells, (4 - self.ndim, 0)))
-        order = argsort(first)[: self.max_num_voxels]
-        number = torch.full_like(first, -1)
-        number[order] = torch.arange(len(order), device=pc.device)
-        voxel_of_point = first.new_full((len(pc),), -1)
-        voxel_of_point[inside] = number[cell_of_point]
-        return cells[first[order]], voxel_of_point
+        return voxels, indices, counts, voxel_of_point
 
 
 class Point2VoxelCPU3d(PointToVoxel):
