@@ -21,6 +21,7 @@ __getattr__, __all__ = exports(
         "Frame": "geometry.frame",
         "read_scene": "io.scenes.read",
         "load": "models",
+        "train": "training",
         "tune_process": "tuning",
         "engine": "",
         "nn": "",

@@ -1,5 +1,6 @@
 """Opening and scoring a saved model of any system."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -43,7 +44,7 @@ def load(model: PathLike, *, device: torch.device | str | None = None) -> Any:
         model: Its path or address.
         device: Where it computes. By default, the first GPU if there is one.
     """
-    return open_model(model, device=device)[0]
+    return open_model(os.fspath(model), device=device)[0]
 
 
 def open_model(
@@ -62,8 +63,8 @@ def open_model(
     return open_as(model, restore, *architectures, device=device)
 
 
-def evaluate(model: PathLike, data: str, changes: Mapping[str, Any]) -> dict[str, Any]:
+def evaluate(model: PathLike, data: str, changes: Mapping[str, Any], device: str | None = None) -> dict[str, Any]:
     """A model's `metrics` on some data, and whatever else its system reports."""
-    opened, card = open_model(model)
+    opened, card = open_model(model, device=device)
     system = resolve(_ARCHITECTURES[card["architecture"]].evaluation)
     return {"data": data, **system.evaluate(opened, card, data, update(system.EvaluateSettings(), changes))}

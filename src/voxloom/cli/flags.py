@@ -14,3 +14,7 @@ def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 def add_overwrite_flag(parser: argparse.ArgumentParser, what: str = "replace files that exist already") -> None:
     parser.add_argument("--overwrite", action="store_true", help=what)
+
+
+def add_device_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", metavar="cpu|cuda", help="where the network runs (default: a GPU if there is one)")

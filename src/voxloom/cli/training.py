@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from voxloom.cli.flags import add_overwrite_flag, given
+from voxloom.cli.flags import add_device_flag, add_overwrite_flag, given
 from voxloom.launch import is_first
 from voxloom.tuning import tune_process
 
@@ -21,6 +21,7 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--resume", type=Path, metavar="CHECKPOINT", help="continue from this checkpoint")
     parser.add_argument("--exit-after", type=float, metavar="SECONDS", help="save and exit with 75 after this long")
     parser.add_argument("--dry-run", action="store_true", help="do one step and one validation, and keep nothing")
+    add_device_flag(parser)
     add_overwrite_flag(parser, "start anew if RUN holds something that this run cannot continue")
     parser.add_argument("--show-settings", action="store_true", help="print every setting as YAML, and stop")
     parser.epilog = (
@@ -35,8 +36,9 @@ def run_training(recipe: "Recipe", arguments: argparse.Namespace, show: Callable
     from voxloom.config import parse_flags
     from voxloom.engine.folder import default_folder
     from voxloom.engine.run import train_recipe
+    from voxloom.engine.settings import on_device
 
-    recipe = recipe.changed(parse_flags(arguments.flags)).inheriting()
+    recipe = recipe.changed(on_device(arguments.device) | parse_flags(arguments.flags)).inheriting()
     if arguments.show_settings:
         print(recipe.as_yaml(), end="")
         return 0

@@ -1,5 +1,6 @@
 """Runs of several ranks: their processes and collectives. This is the only module that talks to Lightning Fabric."""
 
+import contextlib
 import inspect
 import logging
 import os
@@ -13,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import psutil
 import torch
 import torch.distributed as dist
 from lightning_fabric import Fabric
@@ -178,8 +180,11 @@ def _start_ranks(local_ranks: int, nodes: int, joined: threading.Event) -> list[
 
 
 def _exit_with_parent(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.2)
+    """Not by `os.getppid`: in a virtual environment on Windows, a launcher stands between the two."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process = psutil.Process(parent)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
     os._exit(1)
 
 

@@ -18,7 +18,8 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
-from voxloom.io.files import write_atomically, write_failure
+from voxloom.config import flatten, to_plain
+from voxloom.io.files import without_folders, write_atomically, write_failure
 
 
 class MetricsLogger:
@@ -56,6 +57,14 @@ class MetricsLogger:
     def note_settings(self, step: int, text: str) -> None:
         indented = "".join(f"    {line}\n" for line in text.splitlines())
         self._event("media", Event(step=step, summary=summary.text("settings", indented)))
+
+    def note_hyperparameters(self, step: int, settings: Any) -> None:
+        """This run's row of TensorBoard's table, whose columns of scores are the scalars beside it."""
+        flat = flatten(to_plain(settings))
+        row = {
+            name: each if isinstance(each, int | float) else without_folders(str(each)) for name, each in flat.items()
+        }
+        self._event("scalars", Event(step=step, summary=summary.hparams(row, {})[1]))
 
     def add_previews(self, step: int, pictures: Mapping[str, np.ndarray]) -> None:
         for name, pixels in pictures.items():

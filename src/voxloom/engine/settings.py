@@ -152,3 +152,13 @@ _OPERATIONAL = (*HARDWARE, "steps", "epochs", "max_bad_steps", "every", "keep", 
 def is_operational(name: str) -> bool:
     """Whether a dotted setting may change between starts: it says how long a run goes, where, or what it keeps."""
     return name.partition(".")[0] in _OPERATIONAL
+
+
+def on_device(device: object) -> dict[str, object]:
+    """The settings that `cpu`, `cuda` or `cuda:1` stands for, and none for None."""
+    if device is None:
+        return {}
+    kind, _, index = str(device).partition(":")
+    known = (kind == "cpu" and not index) or (kind == "cuda" and (index or "0").isdecimal())
+    require(known, f"Training cannot use the device '{device}'. Give cpu, cuda, or one GPU as in cuda:1.")
+    return {"accelerator": kind, "devices": [int(index)]} if index else {"accelerator": kind}

@@ -32,6 +32,10 @@ class Outcome:
     state: dict[str, Any]
     """The task's state."""
 
+    def __fspath__(self) -> str:
+        """The run folder, so that `voxloom.load` takes an outcome."""
+        return str(self.folder)
+
     def __str__(self) -> str:
         rows = [("run", str(self.folder)), ("steps", f"{self.step}{'' if self.finished else ', stopped early'}")]
         rows += [(name, f"{value:.4g}") for name, value in self.metrics.items()]
