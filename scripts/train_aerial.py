@@ -19,9 +19,10 @@ from scipy import ndimage
 import voxloom
 from voxloom.cli.main import main as command
 from voxloom.datasets.segmentation.sketches import sketches_of
-from voxloom.datasets.simulated.aerial import BUILDING, GROUND, VEGETATION, simulated_survey
+from voxloom.datasets.simulated.aerial import simulated_survey
 from voxloom.engine.model_file import read_model, write_model
 from voxloom.geometry.cloud import PointCloud
+from voxloom.io.asprs import BUILDING, GROUND, HIGH_VEGETATION
 from voxloom.io.hub import BUILT_IN
 from voxloom.segment.survey.delivery import delivered_classes
 from voxloom.segment.terrain import find_terrain, ground_spacing
@@ -65,7 +66,7 @@ def three_classes(name: str, cloud: PointCloud) -> PointCloud:
     clutter = (heights > 0.3) & ((heights < 2.2) | (split & name.startswith("nl_")))
     cases = {
         GROUND: np.isin(given, (GROUND, WATER)),
-        VEGETATION: np.isin(given, (3, 4, 5)) | ((given == 1) & clutter),
+        HIGH_VEGETATION: np.isin(given, (3, 4, 5)) | ((given == 1) & clutter),
         BUILDING: np.isin(given, (BUILDING, BRIDGE)) | ((given == AHN_STRUCTURE) & name.startswith("nl_delft")),
     }
     fields = {name: cloud.fields[name] for name in ("return_number", "number_of_returns")}
@@ -103,7 +104,7 @@ def roughened(cloud: PointCloud, rng: np.random.Generator) -> PointCloud:
     """As an older sensor sees it, or over tussocks and litter. What grows within that roughness counts as ground."""
     sigma, classes = rng.uniform(0.04, 0.15), cloud.fields["classification"]
     heights = delivered_classes(cloud.xyz, classes)[1]
-    classes = np.where((classes == VEGETATION) & (heights < 0.12 + 1.5 * sigma), GROUND, classes).astype(np.uint8)
+    classes = np.where((classes == HIGH_VEGETATION) & (heights < 0.12 + 1.5 * sigma), GROUND, classes).astype(np.uint8)
     bumps = ndimage.gaussian_filter(rng.standard_normal((256, 256)), 1.0, mode="wrap")
     places = (cloud.xyz[:, :2] / rng.uniform(0.3, 1.5)).T
     lumps = ndimage.map_coordinates(bumps / bumps.std(), places, order=1, mode="grid-wrap") * (classes != BUILDING)

@@ -1,8 +1,11 @@
 """Process-wide tuning. The command turns it on; a library call never does."""
 
+import contextlib
+import gc
 import logging
 import os
 import sys
+from collections.abc import Iterator
 
 _log = logging.getLogger(__name__)
 
@@ -15,6 +18,20 @@ def limit_spinning() -> None:
     """
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+
+
+@contextlib.contextmanager
+def starting_up() -> Iterator[None]:
+    """For a command's imports, whose objects live to the end: looking among them for garbage costs half a second."""
+    if "torch" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def tune_process() -> None:

@@ -6,13 +6,17 @@ from dataclasses import fields
 from pathlib import Path
 
 from voxloom.cli.columns import add_columns_flag
-from voxloom.cli.flags import MODEL_HELP, add_overwrite_flag, given
+from voxloom.cli.flags import MODEL_HELP, add_device_flag, add_overwrite_flag, given
 from voxloom.cli.scan_flags import add_scan_flags, add_worker_flags, open_segmenter
+from voxloom.errors import InputError
+from voxloom.tuning import starting_up
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
-    parser.add_argument("scans", metavar="SCAN", type=Path, nargs="+", help="cloud or mesh files, or folders of clouds")
+    parser.add_argument(
+        "scans", metavar="SCAN", type=Path, nargs="+", help="clouds, meshes, folders of clouds, or a dataset"
+    )
     parser.add_argument("--out", type=Path, required=True, metavar="FILE|DIR", help="its suffix picks the format")
     parser.add_argument("--tile-voxels", type=int, metavar="N", help="a tile's size; smaller tiles need less memory")
     parser.add_argument("--format", type=_suffix, metavar="laz|ply|label|...", help="of the files written to a folder")
@@ -24,7 +28,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--confidence", action="store_true", help="add the probability of each point's label")
     parser.add_argument("--height-above-ground", action="store_true", help="add that field, as HeightAboveGround")
-    parser.add_argument("--device", metavar="cpu|cuda", help="where the network runs (default: a GPU if there is one)")
+    add_device_flag(parser)
+    parser.add_argument(
+        "--split", choices=("test", "val"), help="of a dataset, whose benchmark's submission is written"
+    )
     parser.add_argument("--separate", action="store_true", help="never take two files for neighbours")
     add_worker_flags(parser)
     add_columns_flag(parser)
@@ -44,18 +51,18 @@ def _class_numbers(text: str) -> list[int]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from voxloom.errors import InputError
-    from voxloom.segment.survey.command import Delivery, segment_files
-    from voxloom.segment.survey.files import Labelling
-    from voxloom.segment.survey.record import class_names, totals
+    with starting_up():
+        from voxloom.segment.survey.command import Delivery, segment_files
+        from voxloom.segment.survey.files import Labelling
+        from voxloom.segment.survey.record import class_names, totals
 
-    model, started = open_segmenter(arguments), time.monotonic()
+        model, started = open_segmenter(arguments), time.monotonic()
     columns = arguments.columns and tuple(arguments.columns)
     options = Labelling(
         columns=columns, **given(arguments, "tile_voxels", "keep_classes", "confidence", "height_above_ground")
     )
     delivery = Delivery(**given(arguments, *(each.name for each in fields(Delivery))))
-    items, page = segment_files(model, arguments.model, arguments.scans, arguments.out, options, delivery)
+    items, page, archive = segment_files(model, arguments.model, arguments.scans, arguments.out, options, delivery)
     counts = totals(items)
     for index, (number, name) in enumerate([*class_names(model, items).items(), (-1, "unlabelled")]):
         if counts[number]:
@@ -64,13 +71,15 @@ def run(arguments: argparse.Namespace) -> None:
     new = [item for item in items if item.outcome and not item.outcome.error and not item.outcome.earlier]
     earlier = len(items) - len(new) - len(errors)
     if len(items) == 1 and not errors:
-        out = arguments.out / items[0].out.name if arguments.out.is_dir() else arguments.out
+        out = arguments.out / items[0].out.relative_to(arguments.out.absolute())
         print(f"{out} is up to date" if earlier else f"Wrote {out}")
     else:
         speed = f", at {totals(new).total() / (time.monotonic() - started):,.0f} points a second" if new else ""
         print(f"Wrote {len(new)} files in {arguments.out}{speed}" + (f"; {earlier} were up to date" if earlier else ""))
     if page:
         print(f"See {page}")
+    if archive:
+        print(f"Submit {archive}")
     if errors:
         failed = ", ".join(item.scan.name for item in items if item.outcome and item.outcome.error)
         raise InputError("\n".join([f"{len(errors)} of {len(items)} files failed: {failed}.", *dict.fromkeys(errors)]))

@@ -148,6 +148,8 @@ class DatasetSettings:
     """Whether a person has checked every prediction in files that `segment` wrote, so that all count as labels."""
     holdout: float = 0.2
     """The share of the files, or of a single file's points, that validates where there is no `val` folder."""
+    area: int = 5
+    """The area of S3DIS that validates."""
     most_points: int | None = 10_000_000
     """A LAS or LAZ file with more is read in blocks, each of which counts as a file."""
     columns: tuple[str, ...] | None = None
@@ -156,3 +158,5 @@ class DatasetSettings:
     def __post_init__(self) -> None:
         if not 0 <= self.holdout < 1:
             raise ValueError(f"holdout is a share from 0 to below 1, not {self.holdout}.")
+        if not 1 <= self.area <= 6:
+            raise ValueError(f"area is one of S3DIS's, from 1 to 6, not {self.area}.")

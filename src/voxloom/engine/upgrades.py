@@ -30,6 +30,8 @@ class Added:
 
 
 _SEGMENTERS = ("minkunet", "spvcnn")
+_S3DIS_AREAS = ("Area_1", "Area_2", "Area_3", "Area_4", "Area_6")
+"""What voxloom 0.1 always trained on, and did not record."""
 
 # By the name of a settings class. An entry holds for its subclasses too.
 ADDED = {
@@ -37,6 +39,7 @@ ADDED = {
         _SEGMENTERS,
         settings={
             "patch_sizes": None,
+            "dataset.area": 5,
             "dataset.checked": False,
             "dataset.most_points": None,
             "augment.resurvey": False,
@@ -75,7 +78,8 @@ def upgrade_card(stored: Mapping[str, Any]) -> dict[str, Any]:
             card = _filled(card, _regrouped(added.settings, "dataset.", "training_data.settings."))
             card = _filled(card, _regrouped(added.preprocessing, "", "preprocessing."))
     if card.get("architecture") in _SEGMENTERS and "fingerprints" in (data := card.get("training_data", {})):
-        card["training_data"] = {**data, "fingerprints": [upgrade_fingerprint(each) for each in data["fingerprints"]]}
+        stored_marks = data["fingerprints"] or (_S3DIS_AREAS if data.get("name") == "S3DIS" else ())
+        card["training_data"] = {**data, "fingerprints": [upgrade_fingerprint(each) for each in stored_marks]}
     return card
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from voxloom.io.columns import blocks
 from voxloom.ops.height_field import HeightField, Raster, bounds_of, fit_planes, interpolate
@@ -145,14 +145,14 @@ def _pits(bounds: np.ndarray, xy: np.ndarray, z: np.ndarray) -> np.ndarray:
     cells = raster.cells(xy)
     for _ in range(2):
         floor = raster.floor(xy, np.where(pits, np.inf, z))
-        fourth_lowest = ndimage.rank_filter(floor, 3, size=5, mode="constant", cval=np.inf)
+        fourth_lowest = scipy.ndimage.rank_filter(floor, 3, size=5, mode="constant", cval=np.inf)
         pits |= z < np.where(np.isfinite(fourth_lowest), fourth_lowest - _PIT_DEPTH, -np.inf).ravel()[cells]
     return pits
 
 
 def _filled(image: np.ndarray) -> np.ndarray:
     """With each NaN replaced by the nearest value."""
-    nearest = ndimage.distance_transform_edt(np.isnan(image), return_distances=False, return_indices=True)
+    nearest = scipy.ndimage.distance_transform_edt(np.isnan(image), return_distances=False, return_indices=True)
     return image[tuple(nearest)]
 
 
@@ -162,7 +162,7 @@ def _open_progressively(floor: np.ndarray, cell: float) -> tuple[np.ndarray, np.
     previous = floor = np.pad(floor, _ROUGH_RADIUS, "edge")  # Or a slope that rises to the edge would be cut off.
     inner = (slice(_ROUGH_RADIUS, -_ROUGH_RADIUS),) * 2
     for radius in _RADII:
-        opened = ndimage.grey_opening(floor, size=2 * max(1, round(radius / cell)) + 1, mode="nearest")
+        opened = scipy.ndimage.grey_opening(floor, size=2 * max(1, round(radius / cell)) + 1, mode="nearest")
         drop, reach = (previous - opened)[inner], max(radius, cell)
         gentle &= drop < min(_GENTLE_STEP, 0.1 + _GENTLE_SLOPE * reach)
         if radius <= _ROUGH_RADIUS:
@@ -177,7 +177,7 @@ def _grown(floor: np.ndarray, gentle: np.ndarray, rough: np.ndarray, cell: float
     joined = np.zeros((2 * floor.shape[0] - 1, 2 * floor.shape[1] - 1), bool)
     joined[::2, ::2] = rough
     joined[1::2, ::2], joined[::2, 1::2] = (np.abs(np.diff(floor, axis=axis)) < 0.3 + 0.5 * cell for axis in (0, 1))
-    patches = ndimage.label(joined)[0][::2, ::2]
+    patches = scipy.ndimage.label(joined)[0][::2, ::2]
     share = np.bincount(patches.ravel(), gentle.ravel()) / np.bincount(patches.ravel()).clip(min=1)
     return gentle | (rough & (share > 0.15)[patches])
 
@@ -188,5 +188,5 @@ def _lower_envelope(field: HeightField, xy: np.ndarray, z: np.ndarray) -> Height
     above = np.maximum(z - smooth(xy), 0)
     weights = 1 / (1 + (above / 0.08) ** 2) + 1e-3
     lowered = fit_planes(field.raster, xy, z, 1.2, weights)
-    near = ndimage.maximum_filter(field.raster.image(xy, np.ones(len(xy)), 0.0), 3) > 0
+    near = scipy.ndimage.maximum_filter(field.raster.image(xy, np.ones(len(xy)), 0.0), 3) > 0
     return HeightField(field.raster, np.where(near, lowered.heights, field.heights))

@@ -9,8 +9,10 @@ import voxloom
 from tests.io.clouds import CUBE, TRIANGLES
 from tests.segment.fixtures import TINY
 from voxloom import InputError
+from voxloom.datasets.labelled import DatasetSettings
 from voxloom.datasets.segmentation.layouts import open_segmentation
 from voxloom.datasets.segmentation.nuscenes import validation_scenes
+from voxloom.engine.upgrades import upgrade_card
 
 NUSCENES_IDS = [0, 2, 6, 15, 16, 17, 24, 31] * 2 + [30] * 4
 
@@ -122,3 +124,12 @@ def test_each_layout_trains_and_is_scored(cli, tmp_path, write, points):
     assert json.loads(cli("info", data, "--json").out)["validation_scans"] == 1
     assert cli("train", "minkunet-small", *TINY, "--steps", 1, "--data", data, "--out", run).code == 0
     assert json.loads(cli("evaluate", run, "--data", data, "--json").out)["points"] == points
+
+
+def test_any_area_of_s3dis_can_validate_but_not_for_a_model_that_saw_it(tmp_path):
+    data = open_segmentation(str(write_s3dis(tmp_path)), DatasetSettings(area=1))
+    assert [scan.name for scan in data.train] == ["Area_5/hallway_6"]
+    assert len(data.unseen_by(scan.fingerprint for scan in data.train)) == 2
+    released = upgrade_card({"architecture": "minkunet", "training_data": {"name": "S3DIS", "fingerprints": []}})
+    assert not data.unseen_by(released["training_data"]["fingerprints"])
+    assert len(open_segmentation(str(tmp_path)).unseen_by(released["training_data"]["fingerprints"])) == 1

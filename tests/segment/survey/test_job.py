@@ -16,7 +16,7 @@ import pytest
 
 import voxloom
 from tests.segment.survey.surveys import UTM, classes_in, write_tiles
-from tests.yards import as_json, train
+from tests.yards import as_json, train, write_yard
 from voxloom.datasets.simulated.aerial import UNSEEN_SEED, simulated_survey
 from voxloom.io.locks import holding
 from voxloom.io.survey import blocks, index
@@ -237,3 +237,17 @@ def test_a_single_output_is_not_made_twice_and_a_broken_link_fails_alone(cli, ti
     (tiles / "gone.laz").symlink_to(tmp_path / "absent.laz")
     result = cli("segment", "aerial", tiles, "--out", tmp_path / "out", "--keep-going")
     assert result.code == 2 and "gone.laz" in result.err and len(stamps(tmp_path / "out")) == 4
+
+
+def test_scans_that_stand_alone_are_read_once_and_keep_their_own_labels(cli, tmp_path, monkeypatch):
+    scans = [write_yard(tmp_path / f"yards/{seed}.ply", seed) for seed in range(4)]
+    assert train(cli, tmp_path / "yards", tmp_path / "run").code == 0
+    read, names = tasks.read_geometry, []
+    monkeypatch.setattr(tasks, "read_geometry", lambda path, **options: names.append(path) or read(path, **options))
+    assert cli("segment", tmp_path / "run", tmp_path / "yards", "--out", tmp_path / "out").code == 0
+    assert sorted(names) == scans
+    model = voxloom.load(tmp_path / "run")
+    for scan in scans:
+        cloud, labelled = voxloom.read_points(scan), voxloom.read_points(tmp_path / "out" / scan.name)
+        np.testing.assert_array_equal(labelled.xyz, cloud.xyz)
+        np.testing.assert_array_equal(labelled.fields["prediction"], model.predict(cloud))

@@ -36,5 +36,5 @@ def _open_published(path: Path, settings: DatasetSettings) -> SegmentationData |
     if find_tables(path):
         return open_nuscenes(path)
     if find_rooms(path):
-        return open_s3dis(path)
+        return open_s3dis(path, settings.area)
     return open_scannet(path, settings.holdout) if find_meshes(path) else None

@@ -42,7 +42,7 @@ _VALIDATION = {
     "v1.0-mini": "103 916",
 }
 _NEEDED = ("sample_data", "sample", "scene", "lidarseg")
-_COLUMNS = ("x", "y", "z", "intensity", "ring")
+COLUMNS = ("x", "y", "z", "intensity", "ring")
 
 
 def find_tables(path: Path) -> Path | None:
@@ -61,7 +61,7 @@ def validation_scenes(version: str) -> set[str]:
 
 def read_scan(points: Path, labels: Path) -> LabelledCloud:
     """A sweep with its file of one byte for each point."""
-    cloud, ids = read_points(points, columns=_COLUMNS), np.fromfile(existing_file(labels), np.uint8)
+    cloud, ids = read_points(points, columns=COLUMNS), np.fromfile(existing_file(labels), np.uint8)
     if len(ids) != len(cloud):
         raise InputError(f"{labels} has {len(ids)} labels, but {points} has {len(cloud)} points. Download them again.")
     return LabelledCloud(cloud, _LABEL_OF_ID[ids])
@@ -104,9 +104,11 @@ def _labelled_sweeps(tables: Path) -> list[tuple[str, int, Path, Path]]:
             for sweep, sample, file in found
         )
     except (KeyError, TypeError) as error:
-        raise InputError(
-            f"The tables in {tables} do not fit together ({error} is missing). Extract them again."
-        ) from None
+        raise mismatched(tables, error) from None
+
+
+def mismatched(tables: Path, error: Exception) -> InputError:
+    return InputError(f"The tables in {tables} do not fit together ({error} is missing). Extract them again.")
 
 
 def table_rows(tables: Path, name: str, wanted: Container[Any] | None = None) -> dict[Any, Any]:

@@ -1,4 +1,4 @@
-"""S3DIS (Armeni et al., 2016), with its 13 classes and Area 5 held out."""
+"""S3DIS (Armeni et al., 2016), with its 13 classes and one area held out."""
 
 import contextlib
 import functools
@@ -33,7 +33,6 @@ _COLORS = {
 }
 CLASSES = Classes(tuple(_COLORS), tuple(range(len(_COLORS))), tuple(_COLORS.values()))
 
-_VALIDATION = "Area_5"
 _ROW = re.compile(r"\s*(?:[-+]?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?(?:\s+|$)){6}")
 
 
@@ -46,8 +45,8 @@ def find_rooms(path: Path) -> list[Path]:
     return []
 
 
-def open_s3dis(path: Path) -> SegmentationData:
-    """A scan for each room."""
+def open_s3dis(path: Path, held_out: int = 5) -> SegmentationData:
+    """A scan for each room. Its fingerprint is its area's, so that a model is never scored on an area that it saw."""
     train: list[Scan] = []
     validation: list[Scan] = []
     for room in find_rooms(path):
@@ -55,8 +54,8 @@ def open_s3dis(path: Path) -> SegmentationData:
         if not objects:
             raise InputError(f"{room / 'Annotations'} has no .txt files. Extract the dataset again.")
         area = room.resolve().parent.name
-        scan = Scan(f"{area}/{room.resolve().name}", functools.partial(_read_room, room, objects))
-        (validation if area == _VALIDATION else train).append(scan)
+        scan = Scan(f"{area}/{room.resolve().name}", functools.partial(_read_room, room, objects), area)
+        (validation if area == f"Area_{held_out}" else train).append(scan)
     return SegmentationData("S3DIS", CLASSES, train, validation, indoor=True, voxel_size=0.05)
 
 

@@ -15,19 +15,19 @@ from voxloom.io.points import read_points
 
 _log = logging.getLogger(__name__)
 
-_MESH = "_vh_clean_2.ply"
+MESH = "_vh_clean_2.ply"
 
 
 def find_meshes(path: Path) -> list[Path]:
     """The scenes' meshes at or under `path`: it may be the root, `scans/` or one scene."""
     places = ("scans/scene*/", "scene*/", "")
-    found = next(filter(None, (sorted(path.glob(f"{place}scene*{_MESH}")) for place in places)), [])
-    return [mesh for mesh in found if mesh.name == mesh.parent.resolve().name + _MESH]
+    found = next(filter(None, (sorted(path.glob(f"{place}scene*{MESH}")) for place in places)), [])
+    return [mesh for mesh in found if mesh.name == mesh.parent.resolve().name + MESH]
 
 
 def open_scannet(path: Path, holdout: float) -> SegmentationData:
     """The official split where its lists are present; otherwise the last `holdout` of the places validates."""
-    folders = {mesh.name.removesuffix(_MESH): mesh.parent.absolute() for mesh in find_meshes(path.resolve())}
+    folders = {mesh.name.removesuffix(MESH): mesh.parent.absolute() for mesh in find_meshes(path.resolve())}
     root = next(iter(folders.values())).parent.parent
     train, validation = (None if each is None else set(each) for each in (listed(root, "train"), listed(root, "val")))
     official = train is not None or validation is not None
@@ -59,7 +59,7 @@ def _scan(folder: Path) -> Scan:
 
 def _read(folder: Path) -> LabelledCloud:
     """The colours come from the plain mesh: those of `labels.ply` show the classes."""
-    cloud, labelled = read_points(folder / f"{folder.name}{_MESH}"), reference_mesh(folder)
+    cloud, labelled = read_points(folder / f"{folder.name}{MESH}"), reference_mesh(folder)
     labels = np.empty(0) if labelled is None else labelled.fields.get("label", np.empty(0))
     if len(labels) != len(cloud):
         raise InputError(f"{folder} has {len(labels)} labels for {len(cloud)} vertices. Download the scene again.")

@@ -34,7 +34,7 @@ _TABLE = {
 }
 CLASSES = Classes(tuple(_TABLE), tuple(ids[0] for ids, _ in _TABLE.values()), tuple(rgb for _, rgb in _TABLE.values()))
 
-_VALIDATION, _FIRST_TEST = 8, 11
+VALIDATION, FIRST_TEST = 8, 11
 _LABEL_OF_ID = label_table([ids for ids, _ in _TABLE.values()], 2**16)
 
 
@@ -68,12 +68,12 @@ def open_semantickitti(path: Path) -> SegmentationData:
     for sequence in find_sequences(path):
         name = sequence.resolve().name
         number = int(name) if name.isdecimal() else 0
-        if number >= _FIRST_TEST and not (sequence / "labels").is_dir():
+        if number >= FIRST_TEST and not (sequence / "labels").is_dir():
             continue
         for scan in list_files(sequence / "velodyne", [".bin"]):
             _check_sizes(scan)
             source = Scan(f"{name}/{scan.stem}", functools.partial(read_scan, scan))
-            (validation if number == _VALIDATION else train).append(source)
+            (validation if number == VALIDATION else train).append(source)
     return SegmentationData("SemanticKITTI", CLASSES, train, validation, sensor_frame=True, voxel_size=0.05)
 
 

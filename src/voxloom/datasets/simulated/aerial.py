@@ -10,8 +10,8 @@ from voxloom.datasets.simulated import landscapes
 from voxloom.datasets.simulated.buildings import Block, building, vehicle
 from voxloom.datasets.simulated.landscapes import CELL, Canopy, height_at
 from voxloom.geometry.cloud import PointCloud
+from voxloom.io.asprs import BUILDING, GROUND, HIGH_NOISE, HIGH_VEGETATION, LOW_NOISE
 
-GROUND, VEGETATION, BUILDING, LOW_NOISE, HIGH_NOISE = 2, 5, 6, 7, 18
 """ASPRS classes. Vehicles and walls count as vegetation, which a model of three classes gives to all clutter."""
 UNSEEN_SEED = 1_000_000
 """No model trains on this seed or a later one."""
@@ -56,7 +56,7 @@ def simulated_survey(
 
     xy = _pulses(rng, side, density)
     z, classes = height_at(ground, xy), np.full(len(xy), GROUND)
-    for solids, label in ((blocks, BUILDING), (clutter, VEGETATION)):
+    for solids, label in ((blocks, BUILDING), (clutter, HIGH_VEGETATION)):
         for block in solids:
             rows = _near(xy, block)
             rows = rows[block.outside(xy[rows]) < 0]
@@ -167,14 +167,14 @@ def _returns(
         for within in (0.18, 0.5, 0.8):
             heights = top - depth * np.clip(within * rng.exponential(1, len(xy)) ** 0.7, 0, 1.1)
             hit = (heights > z + 0.2) & (rng.random(len(xy)) < sensitivity * (1.1 - within))
-            record(hit, heights, np.full(len(xy), VEGETATION))
+            record(hit, heights, np.full(len(xy), HIGH_VEGETATION))
         going &= ~((top > z + 0.2) & np.isfinite(last) & (rng.random(len(xy)) < layer.opacity[cells]))
     record(going, z, classes)
     rows, heights, labels = map(np.concatenate, zip(*echoes, strict=True))
     order = np.argsort(rows, kind="stable")
     rows, heights, labels = rows[order], heights[order], labels[order]
     numbers = np.arange(len(rows)) - np.searchsorted(rows, rows) + 1
-    slant = rng.normal(0, 0.12, 2) * (heights - z[rows])[:, None] * (labels == VEGETATION)[:, None]
+    slant = rng.normal(0, 0.12, 2) * (heights - z[rows])[:, None] * (labels == HIGH_VEGETATION)[:, None]
     places = xy[rows] + slant * rng.choice([-0.5, 0.5], len(xy))[rows, None]
     return np.column_stack([places, heights, labels, numbers.clip(max=7), np.bincount(rows)[rows].clip(max=7)])
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from voxloom.ops.height_field import cpu
 
@@ -98,7 +98,7 @@ def fit_planes(
 
     def blurred(values: np.ndarray) -> np.ndarray:
         sums = np.bincount(cells, values, count).reshape(raster.shape)
-        return ndimage.gaussian_filter(sums, reach, mode="constant", truncate=3.0)
+        return scipy.ndimage.gaussian_filter(sums, reach, mode="constant", truncate=3.0)
 
     total = np.maximum(blurred(weights), 1e-12)
     mean_x, mean_y, mean_z = (blurred(weights * each) / total for each in (x, y, heights))
@@ -126,7 +126,7 @@ def interpolate(bounds: np.ndarray, xy: np.ndarray, heights: np.ndarray, cell: f
         detail = fit_planes(raster, xy, residuals, 0.8)
         # Far from its points a plane runs wild, so it counts only where they are near.
         near = np.bincount(raster.cells(xy), minlength=raster.shape[0] * raster.shape[1]).reshape(raster.shape)
-        support = ndimage.gaussian_filter(np.minimum(near, 1.0), 0.8, mode="constant")
+        support = scipy.ndimage.gaussian_filter(np.minimum(near, 1.0), 0.8, mode="constant")
         field = HeightField(raster, detail.heights * support / (support + 0.01)).added_to(field)
         size /= 3
     return field

@@ -1,12 +1,13 @@
 """`voxloom segment`, from its paths to its record."""
 
-import contextlib
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from voxloom.config import require
+from voxloom.datasets.segmentation.submissions import Split, Submission, benchmark_labels, find_submission
 from voxloom.engine.model_file import locate_model
 from voxloom.io.files import PathLike, refuse_overwrite
 from voxloom.io.outputs import Outputs
@@ -15,6 +16,7 @@ from voxloom.segment.survey.destinations import plan_outputs
 from voxloom.segment.survey.files import Labelling, ground_label
 from voxloom.segment.survey.job import Item, Run, open_ledger
 from voxloom.segment.survey.record import class_names, record_files, write_record
+from voxloom.segment.survey.submitting import archive_outputs, archive_path, plan_submission, write_archive
 from voxloom.segment.survey.tasks import Job
 from voxloom.segment.survey.workers import open_workers
 
@@ -26,6 +28,7 @@ class Delivery:
     """How a job runs. None of it changes a label but `separate`."""
 
     format: str | None = None
+    split: Split | None = None
     jobs: int = 1
     scheduler: str | None = None
     device: str | None = None
@@ -36,35 +39,66 @@ class Delivery:
 
 class Delivered(NamedTuple):
     items: list[Item]
-    page: Path | None
+    page: Path | None = None
+    archive: Path | None = None
 
 
 def segment_files(
     model: Segmenter, name: PathLike, scans: Sequence[Path], out: Path, options: Labelling, delivery: Delivery
 ) -> Delivered:
-    """Label files and folders with a model, which workers open by its `name`."""
-    pairs, model_file = plan_outputs(scans, out, delivery.format), locate_model(name).absolute()
-    refuse_overwrite(out, [model_file])
+    """Label files and folders, or a dataset's split, with a model that workers open by its `name`."""
+    require(len(scans) == 1 or not delivery.split, "--split takes one dataset. Name its root alone.")
+    if len(scans) == 1 and (submission := find_submission(scans[0], delivery.split)):
+        return _submit(model, name, submission, out, options, delivery)
+    pairs = plan_outputs(scans, out, delivery.format)
+    refuse_overwrite(out, [locate_model(name)])
     if options.height_above_ground:
         ground_label(model)
-    record = record_files(out) if len(pairs) > 1 and model.preprocessing.for_surveys else []
-    recording = Outputs("segment", record, overwrite=delivery.overwrite) if record else None
-    with open_ledger([output for _, output in pairs]) as ledger, recording or contextlib.nullcontext():
+    if len(pairs) == 1 or not model.preprocessing.for_surveys:
+        return Delivered(_label(model, name, pairs, options, delivery))
+    record = record_files(out)
+    with Outputs("segment", record, overwrite=delivery.overwrite):
+        items = _label(model, name, pairs, options, delivery)
+        write_record(out, items, class_names(model, items))
+    return Delivered(items, page=record[0])
+
+
+def _submit(
+    model: Segmenter, name: PathLike, submission: Submission, out: Path, options: Labelling, delivery: Delivery
+) -> Delivered:
+    extras = options.confidence or options.height_above_ground or delivery.format not in (None, "label")
+    require(not extras, f"A {submission.benchmark} submission holds labels alone. For more, name a folder of scans.")
+    benchmark_labels(submission.benchmark, model.classes)
+    _log.info("Labelling %d scans of %s's %s split.", len(submission.names), submission.benchmark, submission.split)
+    options = replace(options, benchmark=submission.benchmark, columns=submission.columns)
+    pairs = plan_submission(submission, out)
+    with archive_outputs(submission, out, overwrite=delivery.overwrite):
+        items = _label(model, name, pairs, options, delivery)
+        if any(item.outcome and item.outcome.error for item in items):
+            return Delivered(items)
+        write_archive(submission, out)
+    return Delivered(items, archive=archive_path(out))
+
+
+def _label(
+    model: Segmenter, name: PathLike, pairs: Sequence[tuple[Path, Path]], options: Labelling, delivery: Delivery
+) -> list[Item]:
+    with (
+        open_ledger([output for _, output in pairs]) as ledger,
+        open_workers(delivery.jobs, delivery.scheduler) as workers,
+    ):
         job = Job(
-            model_file=model_file,
+            model_file=locate_model(name).absolute(),
             checksum=model.checksum,
             stated=model.stated,
             options=options,
             ledger=ledger,
             device=delivery.device,
             overwrite=delivery.overwrite,
+            opened=None if workers.elsewhere else model,
         )
-        with open_workers(delivery.jobs, delivery.scheduler) as workers:
-            items = Run(job, pairs, workers, keep_going=delivery.keep_going, separate=delivery.separate).finish()
-        if record:
-            write_record(out, items, class_names(model, items))
-    elsewhere = delivery.jobs > 1 or delivery.scheduler
-    unshown = [item.outcome for item in items if item.outcome and (elsewhere or item.outcome.earlier)]
+        items = Run(job, pairs, workers, keep_going=delivery.keep_going, separate=delivery.separate).finish()
+    unshown = [item.outcome for item in items if item.outcome and (workers.elsewhere or item.outcome.earlier)]
     for warning in dict.fromkeys(each for outcome in unshown for each in outcome.warnings):
         _log.warning("%s", warning)
-    return Delivered(items, record[0] if record else None)
+    return items

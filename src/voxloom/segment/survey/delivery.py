@@ -1,13 +1,13 @@
 """From ground, vegetation and building to the ASPRS classes of a delivery: vegetation by its height, and noise."""
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
+from voxloom.io.asprs import GROUND, HIGH_NOISE, HIGH_VEGETATION, LOW_NOISE, LOW_VEGETATION
 from voxloom.ops.height_field import Raster, bounds_of, fit_planes, interpolate
 from voxloom.ops.spatial import Tree
 from voxloom.segment.terrain import ground_spacing, squares, without_wild_heights
 
-GROUND, LOW_VEGETATION, HIGH_VEGETATION, BUILDING, LOW_NOISE, HIGH_NOISE = 2, 3, 5, 6, 7, 18
 _VEGETATION_HEIGHTS = (0.5, 1.5)
 """Where medium and high vegetation begin, as in IGN's LiDAR HD."""
 _PITS = ((1.0, 1.0), (4.0, 2.5))
@@ -43,8 +43,8 @@ def _refined(xyz: np.ndarray, classes: np.ndarray, spacing: float) -> tuple[np.n
 def _below(raster: Raster, xy: np.ndarray, z: np.ndarray, ground: np.ndarray, depth: float) -> np.ndarray:
     """(N,) bool: points under nearly all the ground around them, where enough of it was seen to tell."""
     floor, cells = raster.floor(xy[ground], z[ground]), raster.cells(xy)
-    seen = ndimage.uniform_filter(np.isfinite(floor).astype(np.float32), 5, mode="constant")
-    third_lowest = ndimage.rank_filter(floor, 2, size=5, mode="constant", cval=np.inf)
+    seen = scipy.ndimage.uniform_filter(np.isfinite(floor).astype(np.float32), 5, mode="constant")
+    third_lowest = scipy.ndimage.rank_filter(floor, 2, size=5, mode="constant", cval=np.inf)
     return z < np.where(seen > 0.3, third_lowest - depth, -np.inf).ravel()[cells]
 
 

@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from voxloom.datasets.labelled import IGNORED
+from voxloom.datasets.segmentation.submissions import encode_labels
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.mesh import Mesh, with_faces
+from voxloom.io.asprs import GROUND, HIGH_NOISE
 from voxloom.io.fields import ORIGINAL_CLASSES, field_named, is_asprs
-from voxloom.io.files import atomic_path
+from voxloom.io.files import atomic_path, write_atomically
 from voxloom.io.formats.las import checked_header
 from voxloom.io.formats.las_writer import write_las_parts
 from voxloom.io.formats.lidar_bin import write_labels
@@ -23,7 +25,7 @@ from voxloom.io.survey.blocks import MOST_POINTS
 from voxloom.io.survey.index import is_streamed, read_parts
 from voxloom.segment.prediction.fields import with_confidence, with_prediction
 from voxloom.segment.prediction.segmenter import Segmenter
-from voxloom.segment.survey.delivery import GROUND, HIGH_NOISE, delivered_classes
+from voxloom.segment.survey.delivery import delivered_classes
 
 HEIGHT = "HeightAboveGround"
 _LAS = (".las", ".laz")
@@ -41,6 +43,8 @@ class Labelling:
     """The producer's classes that stay. By default, those that the model does not give."""
     confidence: bool = False
     height_above_ground: bool = False
+    benchmark: str | None = None
+    """The dataset in whose submission format the labels are written."""
 
 
 class Found(NamedTuple):
@@ -76,8 +80,12 @@ def _kept_classes(model: Segmenter, options: Labelling) -> Sequence[int] | None:
     return _BEYOND_AIRBORNE if model.profile.airborne and options.keep_classes is None else options.keep_classes
 
 
-def prepare(model: Segmenter, cloud: PointCloud, options: Labelling, *, strict: bool = True) -> PointCloud:
-    """As the model needs it. An airborne one passes over the noise that a producer found."""
+def prepare(model: Segmenter, cloud: PointCloud | Mesh, options: Labelling, *, strict: bool = True) -> PointCloud:
+    """As the model needs it. An airborne one passes over the noise that a producer found.
+
+    Unless it is `strict`, the cloud is part of a survey whose unit and kind have been checked elsewhere.
+    """
+    cloud = cloud.vertices() if isinstance(cloud, Mesh) else cloud
     given = numbers(cloud, CLASSIFICATION) if model.profile.airborne else None
     if given is not None and is_asprs(cloud, field_named(cloud, CLASSIFICATION) or ""):
         original = numbers(cloud, ORIGINAL_CLASSES)
@@ -88,9 +96,8 @@ def prepare(model: Segmenter, cloud: PointCloud, options: Labelling, *, strict: 
     return model.conform(cloud, strict=strict)
 
 
-def label_cloud(model: Segmenter, cloud: PointCloud, options: Labelling, *, strict: bool = True) -> Found:
-    """Unless it is `strict`, the cloud is part of a survey whose unit and kind have been checked elsewhere."""
-    cloud = prepare(model, cloud, options, strict=strict)
+def label_cloud(model: Segmenter, cloud: PointCloud, options: Labelling) -> Found:
+    """For a cloud from `prepare`."""
     labels, chances = model.classify(cloud, options.tile_voxels)
     ids, heights = (
         model.classes.to_ids(labels, unlabelled=IGNORED).astype(np.int32),
@@ -108,8 +115,8 @@ def label_file(model: Segmenter, scan: Path, out: Path, options: Labelling | Non
     """Segment one file, whole. Returns what `write_labelled` does too."""
     options = options or Labelling()
     geometry = read_geometry(scan, columns=options.columns)
-    found = label_cloud(model, geometry.vertices() if isinstance(geometry, Mesh) else geometry, options)
-    return found, _write(model, geometry, found, out, options)
+    found = label_cloud(model, prepare(model, geometry, options), options)
+    return found, write_whole(model, geometry, found, out, options)
 
 
 def write_labelled(model: Segmenter, scan: Path, found: Found, out: Path, options: Labelling) -> Counter[int]:
@@ -120,7 +127,7 @@ def write_labelled(model: Segmenter, scan: Path, found: Found, out: Path, option
     header = checked_header(scan) if is_streamed(scan) and out.suffix.lower() in _LAS else None
     streams = header and header.point_count > MOST_POINTS and PREDICTION not in header.point_format.dimension_names
     if not (header and streams and (header.point_format.id >= 6 or found.ids.max() < 32)):
-        return _write(model, read_geometry(scan, columns=options.columns), found, out, options)
+        return write_whole(model, read_geometry(scan, columns=options.columns), found, out, options)
     provenance, counts = provenance_of(model.checksum, found.labels, found.ids, model.classes.ids), Counter[int]()
 
     def parts() -> Iterator[PointCloud]:
@@ -135,9 +142,14 @@ def write_labelled(model: Segmenter, scan: Path, found: Found, out: Path, option
     return counts
 
 
-def _write(model: Segmenter, geometry: PointCloud | Mesh, found: Found, out: Path, options: Labelling) -> Counter[int]:
+def write_whole(
+    model: Segmenter, geometry: PointCloud | Mesh, found: Found, out: Path, options: Labelling
+) -> Counter[int]:
+    """`write_labelled` for a file that is in memory."""
     cloud = geometry.vertices() if isinstance(geometry, Mesh) else geometry
-    if out.suffix.lower() == ".label":
+    if options.benchmark:
+        write_atomically(out, encode_labels(options.benchmark, model.classes, found.labels))
+    elif out.suffix.lower() == ".label":
         write_labels(out, found.ids.astype(np.int64).clip(min=0))
     else:
         cloud = _with_found(model, cloud, found, options, for_las=out.suffix.lower() in _LAS)

@@ -7,6 +7,7 @@ from scipy import ndimage
 
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
+from voxloom.io import asprs
 from voxloom.io.predictions import CLASSIFICATION, NOISE, PREDICTION_ID, numbers
 from voxloom.io.survey.blocks import Block
 from voxloom.io.survey.index import CELL
@@ -14,8 +15,8 @@ from voxloom.ops.height_field import Raster, interpolate
 from voxloom.segment.terrain import ground_spacing
 
 LAYERS = ("terrain", "surface", "canopy")
-_TERRAIN_CLASSES, _VEGETATION = (2, 8, 9, 11), (3, 4, 5)
-"""Ground, its key points, water and roads."""
+_TERRAIN_CLASSES = (asprs.GROUND, asprs.KEY_POINT, asprs.WATER, asprs.ROAD)
+_VEGETATION = (asprs.LOW_VEGETATION, asprs.MEDIUM_VEGETATION, asprs.HIGH_VEGETATION)
 _WIDEST_GAP = 3.0
 """Pixels in a gap of up to twice so many metres, or so many spacings of the points, are inside the survey."""
 

@@ -8,10 +8,9 @@ import contextlib
 import shutil
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import voxloom
 from voxloom.cache import cache_folder
@@ -25,8 +24,11 @@ from voxloom.io.survey.index import Tile, index_tile, is_streamed, stamp_of
 from voxloom.progress import Bar, progress
 from voxloom.segment.survey import tasks
 from voxloom.segment.survey.ledger import Ledger, Outcome, digest
-from voxloom.segment.survey.tasks import Job
+from voxloom.segment.survey.tasks import Job, ScanTask
 from voxloom.segment.survey.workers import Workers
+
+_MOST_KEPT = 4_000_000
+"""Points that stay in memory between being checked and being labelled."""
 
 
 @dataclass
@@ -89,8 +91,11 @@ class Run:
             item.recipe = digest(self._settings, item.scan, stamp_of(item.scan), item.blocks)
             item.outcome = self.job.ledger.finished(item.out, item.recipe)
         self._each(self._pending(), lambda item: self.job.outputs(item.scan, item.out).check())
-        self._check_scans()
-        self._label()
+        alone = [item for item in self._pending() if item.tile is None]
+        scans = {item.scan: ScanTask(self.job, item.scan, item.out, item.recipe) for item in alone}
+        self._check_scans(list(scans.values()))
+        self._label_sites()
+        self._label_scans(scans)
         for stale in self.job.ledger.folder.glob("*.npz"):
             stale.unlink()
         return list(self.items.values())
@@ -117,7 +122,12 @@ class Run:
 
     def _find_blocks(self) -> None:
         job, items = self.job, [item for item in self._pending() if item.scan.suffix.lower() in READERS]
-        if not job.model.preprocessing.for_surveys or job.stated.up not in (None, "z") or job.stated.scanner:
+        if (
+            job.options.benchmark
+            or not job.model.preprocessing.for_surveys
+            or job.stated.up not in (None, "z")
+            or job.stated.scanner
+        ):
             return
         if (
             len(self.items) == 1
@@ -126,10 +136,12 @@ class Run:
             and checked_header(items[0].scan).point_count <= MOST_POINTS
         ):
             return
-        for item in items:
-            self.workers.add(item.scan, index_tile, item.scan, job.options.columns, job.stated.metres_per_unit)
-        for item, tile in self._results("Indexing", len(items)):
-            item.tile = tile
+        scans, reading = [item.scan for item in items], (job.options.columns, job.stated.metres_per_unit)
+        for scan, tile in self.workers.map("Indexing", index_tile, scans, *reading):
+            if isinstance(tile, VoxloomError):
+                self._fail([self.items[scan]], tile)
+            else:
+                self.items[scan].tile = tile
         tiles = [item.tile for item in items if item.tile]
         for site in [[tile] for tile in tiles] if self.separate else find_sites(tiles):
             blocks = {self._recipe_of(block): block for block in cut_into_blocks(site)}
@@ -145,33 +157,30 @@ class Run:
         sources = [(tile.path, tile.stamp) for tile in block.tiles]
         return digest(self._settings, block.low.tolist(), block.high.tolist(), sources)
 
-    def _results(self, title: str, total: int) -> Iterator[tuple[Item, Any]]:
-        """Of tasks whose keys are scans, and that succeed."""
-        with progress(title, total, quiet=total < 2) as bar:
-            for scan, result in self.workers.finished():
-                bar.advance()
-                if isinstance(result, VoxloomError):
-                    self._fail([self.items[scan]], result)
-                else:
-                    yield self.items[scan], result
-
-    def _check_scans(self) -> None:
+    def _check_scans(self, scans: Sequence[ScanTask]) -> None:
         """Before anything is written, where one bad file would end the job."""
-        alone = [item for item in self._pending() if item.tile is None]
-        if len(alone) > 1 and not self.keep_going:
-            for item in alone:
-                self.workers.add(item.scan, tasks.check_scan, self.job, item.scan)
-            list(self._results("Checking", len(alone)))
+        if self.keep_going or not scans or len(self.items) < 2:
+            return
+        points = 0
+        for task, result in self.workers.map("Checking", ScanTask.check, scans):
+            if isinstance(result, VoxloomError):
+                self._fail([self.items[task.scan]], result)
+            points += result
+            if points > _MOST_KEPT:
+                task.forget()
 
-    def _label(self) -> None:
+    def _label_scans(self, scans: Mapping[Path, ScanTask]) -> None:
+        with progress("Labelling", len(scans), quiet=len(scans) < 2) as bar:
+            for scan, result in self.workers.overlapped(scans):
+                self._written(self.items[scan], result, Counter())
+                bar.advance()
+
+    def _label_sites(self) -> None:
         judges = [recipe for recipe, site in self._fullest.items() if any(item.outcome is None for item in site)]
         wanted = [*judges, *(recipe for item in self._pending() for recipe in item.blocks)]
         self._missing = {recipe for recipe in wanted if not self.job.ledger.block_file(recipe).exists()}
         total = sum(self._blocks[recipe].points for recipe in self._missing)
-        alone = [item for item in self._pending() if item.tile is None]
-        with progress(
-            "Labelling points" if total else "Labelling", total or len(alone), quiet=len(self._missing) + len(alone) < 2
-        ) as bar:
+        with progress("Labelling points", total, quiet=len(self._missing) < 2) as bar:
             self._add_blocks(judges, strict=True)
             for recipe, result in self.workers.finished():
                 self._labelled(recipe, result, self._fullest[recipe], bar)
@@ -181,7 +190,6 @@ class Run:
             for key, result in self.workers.finished():
                 if isinstance(key, Path):
                     self._written(self.items[key], result, needed)
-                    bar.advance(0 if total else 1)
                 else:
                     owners = [self.items[tile.path] for tile in self._blocks[key].owners]
                     self._labelled(key, result, owners, bar)
@@ -201,9 +209,7 @@ class Run:
 
     def _write_ready(self, items: Sequence[Item]) -> None:
         for item in items:
-            if item.outcome is None and item.tile is None:
-                self.workers.add(item.scan, tasks.label_scan, self.job, item.scan, item.out, item.recipe)
-            elif item.outcome is None and self._missing.isdisjoint(item.blocks):
+            if item.outcome is None and item.tile and self._missing.isdisjoint(item.blocks):
                 arguments = self.job, item.tile, item.blocks, item.out, item.recipe
                 self.workers.add(item.scan, tasks.write_tile, *arguments, in_front=True)
 

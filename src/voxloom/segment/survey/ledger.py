@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import logging
+import threading
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -51,8 +52,9 @@ def digest(*facts: object) -> str:
 
 @contextlib.contextmanager
 def collecting_warnings() -> Iterator[list[str]]:
-    """Those that the block logs."""
-    found, handler = list[str](), logging.Handler(logging.WARNING)
+    """Those that this thread logs in the block."""
+    found, handler, thread = list[str](), logging.Handler(logging.WARNING), threading.get_ident()
+    handler.addFilter(lambda record: record.thread == thread)
     handler.emit = lambda record: found.append(record.getMessage())  # type: ignore[method-assign]
     logging.getLogger("voxloom").addHandler(handler)
     try:

@@ -18,7 +18,6 @@ from voxloom.io.outputs import Outputs
 from voxloom.io.points import clouds_at
 from voxloom.io.survey.blocks import Block, cut_into_blocks
 from voxloom.io.survey.index import CELL, Tile, Units, index_tile, read_parts, stated_system
-from voxloom.progress import progress
 from voxloom.report.page import write_page
 from voxloom.report.sections import Picture, Section, Text
 from voxloom.segment.survey.heights import LAYERS, Patch, rasterise
@@ -85,17 +84,13 @@ def _scratch(out: Path) -> Iterator[Path]:
 
 
 def _index(scans: Sequence[Path], units: Units, workers: Workers, keep_going: bool) -> tuple[list[Tile], list[str]]:
-    for scan in scans:
-        workers.add(scan, index_tile, scan, None, units)
     found = {}
-    with progress("Indexing", len(scans)) as bar:
-        for scan, result in workers.finished():
-            if isinstance(result, Tile) and len(result.cells) and not result.classified:
-                result = InputError(f"{scan} is not classified. Classify it with `voxloom segment aerial` first.")
-            if isinstance(result, VoxloomError) and not keep_going:
-                raise result
-            found[scan] = result
-            bar.advance()
+    for scan, result in workers.map("Indexing", index_tile, scans, None, units):
+        if isinstance(result, Tile) and len(result.cells) and not result.classified:
+            result = InputError(f"{scan} is not classified. Classify it with `voxloom segment aerial` first.")
+        if isinstance(result, VoxloomError) and not keep_going:
+            raise result
+        found[scan] = result
     errors = [str(each) for each in found.values() if isinstance(each, VoxloomError)]
     tiles = [tile for scan in scans if isinstance(tile := found[scan], Tile) and len(tile.cells)]
     if not tiles:
@@ -129,17 +124,14 @@ def _fill(files: Sequence[Path], tiles: Sequence[Tile], blocks: Sequence[Block],
     storage = {"tiled": True, "sparse_ok": True, "bigtiff": "yes", "crs": _crs_of(tiles[0]), "transform": transform}
     with contextlib.ExitStack() as stack:
         rasters = [stack.enter_context(rasterio.open(file, "w", "GTiff", **layout, **storage)) for file in files]
-        bar, has_ground = stack.enter_context(progress("Rasterising", len(blocks))), False
+        has_ground = False
         for raster in rasters:
             raster.units = (unit_name(tiles[0].units[2]),)
-        for index, block in enumerate(blocks):
-            workers.add(index, rasterise, block, cell)
-        for _, patch in workers.finished():
+        for _, patch in workers.map("Rasterising", rasterise, blocks, cell):
             if isinstance(patch, VoxloomError):
                 raise patch
             _paste(rasters, patch, first, size)
             has_ground |= patch.has_ground
-            bar.advance()
     if not has_ground:
         raise InputError(f"{tiles[0].path} has no ground, of class 2. Classify it with `voxloom segment aerial` first.")
 

@@ -7,16 +7,26 @@ from pathlib import Path
 
 from voxloom.engine.model_file import open_as
 from voxloom.errors import InputError
+from voxloom.geometry.cloud import PointCloud
+from voxloom.geometry.mesh import Mesh
 from voxloom.io.fields import ORIGINAL_CLASSES
 from voxloom.io.outputs import Outputs
-from voxloom.io.points import read_points
+from voxloom.io.points import read_geometry
 from voxloom.io.predictions import CLASSIFICATION
 from voxloom.io.survey.blocks import Block
 from voxloom.io.survey.index import Tile, stamp_of
 from voxloom.segment.prediction.conformity import Stated
 from voxloom.segment.prediction.segmenter import Segmenter, restore
 from voxloom.segment.preprocessing import RELATIVE_INTENSITY
-from voxloom.segment.survey.files import Labelling, label_cloud, label_file, nothing_found, prepare, write_labelled
+from voxloom.segment.survey.files import (
+    Found,
+    Labelling,
+    label_cloud,
+    nothing_found,
+    prepare,
+    write_labelled,
+    write_whole,
+)
 from voxloom.segment.survey.ledger import Ledger, Outcome, collecting_warnings
 
 
@@ -31,10 +41,12 @@ class Job:
     ledger: Ledger
     device: str | None = None
     overwrite: bool = False
+    opened: Segmenter | None = None
+    """The model, where all tasks run in the process that has it."""
 
     @property
     def model(self) -> Segmenter:
-        return _open(self.model_file, self.checksum, self.stated, self.device)
+        return self.opened or _open(self.model_file, self.checksum, self.stated, self.device)
 
     def outputs(self, scan: Path, out: Path) -> Outputs:
         return Outputs("segment", [out], [scan], overwrite=self.overwrite)
@@ -49,16 +61,12 @@ def _open(path: Path, checksum: str, stated: Stated, device: str | None) -> Segm
     return model
 
 
-def check_scan(job: Job, scan: Path) -> None:
-    prepare(job.model, read_points(scan, columns=job.options.columns), job.options)
-
-
 def label_block(job: Job, block: Block, recipe: str, strict: bool) -> None:
     features = job.model.preprocessing.features
     fields = [*features, CLASSIFICATION, ORIGINAL_CLASSES, "return_number", "number_of_returns"]
     with collecting_warnings() as warnings:
         points = block.read(fields + (["intensity"] if RELATIVE_INTENSITY in features else []))
-        found = label_cloud(job.model, points.cloud, job.options, strict=strict)
+        found = label_cloud(job.model, prepare(job.model, points.cloud, job.options, strict=strict), job.options)
     job.ledger.save_block(recipe, [(tile.path, rows, found.of(at)) for tile, rows, at in points.own], warnings)
 
 
@@ -76,10 +84,51 @@ def write_tile(job: Job, tile: Tile, blocks: Sequence[str], out: Path, recipe: s
     return outcome
 
 
-def label_scan(job: Job, scan: Path, out: Path, recipe: str) -> Outcome:
-    """Alone and whole."""
-    with job.outputs(scan, out), collecting_warnings() as warnings:
-        outcome = Outcome.of(*label_file(job.model, scan, out, job.options), warnings)
-        job.ledger.note(out, recipe, outcome, placed=False)
-    job.ledger.note(out, recipe, outcome, placed=True)
-    return outcome
+class ScanTask:
+    """Labels one file, alone and whole. What `check` has read is not read again, unless it is told to `forget`."""
+
+    def __init__(self, job: Job, scan: Path, out: Path, recipe: str) -> None:
+        self.job, self.scan, self.out, self.recipe = job, scan, out, recipe
+        self.forget()
+
+    def forget(self) -> None:
+        self._geometry: PointCloud | Mesh | None = None
+        self._prepared: PointCloud | None = None
+        self._found: Found | None = None
+        self._warnings: list[str] = []
+
+    def check(self) -> int:
+        """Refuse a file that the model cannot take. Returns its number of points."""
+        self.read()
+        return len(self._prepare())
+
+    def read(self) -> None:
+        with collecting_warnings() as warnings:
+            if self._geometry is None:
+                self._geometry = read_geometry(self.scan, columns=self.job.options.columns)
+        self._warnings += warnings
+
+    def _prepare(self) -> PointCloud:
+        assert self._geometry is not None
+        with collecting_warnings() as warnings:
+            if self._prepared is None:
+                self._prepared = prepare(self.job.model, self._geometry, self.job.options)
+        self._warnings += warnings
+        return self._prepared
+
+    def compute(self) -> None:
+        cloud = self._prepare()
+        with collecting_warnings() as warnings:
+            self._found = label_cloud(self.job.model, cloud, self.job.options)
+        self._warnings += warnings
+
+    def write(self) -> Outcome:
+        job, geometry, found, earlier = self.job, self._geometry, self._found, self._warnings
+        assert geometry is not None and found is not None
+        self.forget()
+        with job.outputs(self.scan, self.out), collecting_warnings() as warnings:
+            counts = write_whole(job.model, geometry, found, self.out, job.options)
+            outcome = Outcome.of(found, counts, [*earlier, *warnings])
+            job.ledger.note(self.out, self.recipe, outcome, placed=False)
+        job.ledger.note(self.out, self.recipe, outcome, placed=True)
+        return outcome

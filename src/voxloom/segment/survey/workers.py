@@ -1,20 +1,32 @@
 """Where the tasks of a job run: in this process, on a local Dask cluster, or on the cluster of a scheduler."""
 
 import contextlib
+import itertools
 import logging
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent import futures
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
 from voxloom.config import require
 from voxloom.errors import InputError, VoxloomError
 from voxloom.ops.runtime import keep_freed_memory
+from voxloom.progress import progress
 
 _LOOPBACK = "127.0.0.1"
 _SECONDS_TO_CONNECT = 10
+
+
+class Staged(Protocol):
+    """A task whose reading and writing can go on beside another's computing."""
+
+    def read(self) -> None: ...
+
+    def compute(self) -> None: ...
+
+    def write(self) -> Any: ...
 
 
 class Workers:
@@ -23,6 +35,11 @@ class Workers:
     def __init__(self, client: Any = None) -> None:
         self._client, self._executor = client, client and client.get_executor(pure=False)
         self._waiting: deque[tuple[Hashable, Callable[..., Any], tuple[Any, ...]]] = deque()
+
+    @property
+    def elsewhere(self) -> bool:
+        """Whether tasks run in other processes."""
+        return self._client is not None
 
     def add(self, key: Hashable, function: Callable[..., Any], *arguments: Any, in_front: bool = False) -> None:
         (self._waiting.appendleft if in_front else self._waiting.append)((key, function, arguments))
@@ -40,6 +57,41 @@ class Workers:
                 running[self._executor.submit(_attempt_on_worker, function, *arguments)] = key
             for future in futures.wait(running, 5, futures.FIRST_COMPLETED).done:
                 yield running.pop(future), _result(future)
+
+    def map(
+        self, title: str, function: Callable[..., Any], keys: Sequence[Hashable], *arguments: Any
+    ) -> Iterator[tuple[Any, Any]]:
+        """`finished` for `function(key, *arguments)` of each key, under a progress bar."""
+        for key in keys:
+            self.add(key, function, key, *arguments)
+        with progress(title, len(keys), quiet=len(keys) < 2) as bar:
+            for key, result in self.finished():
+                bar.advance()
+                yield key, result
+
+    def overlapped(self, tasks: Mapping[Any, Staged]) -> Iterator[tuple[Any, Any]]:
+        """`finished` for tasks in stages. In this process, a second thread reads the next and writes the last."""
+        if self.elsewhere or len(tasks) < 2:
+            for key, task in tasks.items():
+                self.add(key, _in_stages, task)
+            yield from self.finished()
+            return
+        with futures.ThreadPoolExecutor(1) as files:
+            readings = (files.submit(_attempt, task.read) for task in tasks.values())
+            writings: dict[Any, futures.Future[Any]] = {}
+            for key, (reading, _) in zip(tasks, itertools.pairwise(itertools.chain(readings, [None])), strict=True):
+                error = reading.result() or _attempt(tasks[key].compute)  # type: ignore[union-attr]
+                yield from ((earlier, writing.result()) for earlier, writing in writings.items())
+                writings = {} if error else {key: files.submit(_attempt, tasks[key].write)}
+                if error:
+                    yield key, error
+            yield from ((earlier, writing.result()) for earlier, writing in writings.items())
+
+
+def _in_stages(task: Staged) -> Any:
+    task.read()
+    task.compute()
+    return task.write()
 
 
 def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
