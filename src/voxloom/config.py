@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar
 import yaml
 
 from voxloom.errors import InputError, suggest
+from voxloom.lazy import import_path
 
 Settings = TypeVar("Settings")
 
@@ -31,6 +32,8 @@ def require(condition: bool, message: str) -> None:
 
 def to_plain(value: Any) -> Any:
     """Nested dictionaries, lists and primitives, fit for YAML, JSON and `weights_only` checkpoints."""
+    if isinstance(value, type):
+        return import_path(value)
     if dataclasses.is_dataclass(value):
         return {each.name: to_plain(getattr(value, each.name)) for each in dataclasses.fields(value)}
     if isinstance(value, Mapping):

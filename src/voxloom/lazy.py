@@ -32,6 +32,12 @@ def exports(package: str, names: Mapping[str, str]) -> tuple[Callable[[str], Any
     return find, sorted(names)
 
 
+def import_path(code: Any) -> str:
+    """`module:name` for a class or a function; or `path/file.py:name` for one of the running script."""
+    script = getattr(sys.modules["__main__"], "__file__", None) if code.__module__ == "__main__" else None
+    return f"{Path(script).resolve() if script else code.__module__}:{code.__qualname__}"
+
+
 def import_user_code(place: str, folder: Path) -> ModuleType:
     """A user's `package.module`, or their `path/file.py` from `folder`. Either can import what lies beside it."""
     file = (folder / place).resolve() if place.endswith(".py") else None

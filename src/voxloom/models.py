@@ -24,7 +24,7 @@ class _System:
 _SEGMENT = _System("voxloom.segment.prediction.segmenter", "voxloom.segment.evaluation")
 _GENERATE = _System("voxloom.generate.model", "voxloom.generate.evaluation.protocol")
 
-SEGMENTERS = ("minkunet", "spvcnn")
+SEGMENTERS = ("minkunet", "spvcnn", "spunet", "litept", "ptv3", "custom-backbone")
 
 # A card names its architecture, and only this table turns a name into code.
 _ARCHITECTURES = {
@@ -37,18 +37,19 @@ _ARCHITECTURES = {
 }
 
 
-def load(model: PathLike, *, device: torch.device | str | None = None) -> Any:
+def load(model: PathLike, *, device: torch.device | str | None = None, backbone: Any = None) -> Any:
     """Open a `model.safetensors` file, the run folder that holds it, or `hf://owner/name`. No code from it is run.
 
     Args:
         model: Its path or address.
         device: Where it computes. By default, the first GPU if there is one.
+        backbone: For a model that was trained on a network of your own: its class, or `file.py:Class`.
     """
-    return open_model(os.fspath(model), device=device)[0]
+    return open_model(os.fspath(model), device=device, backbone=backbone)[0]
 
 
 def open_model(
-    model: PathLike, *architectures: str, device: torch.device | str | None = None
+    model: PathLike, *architectures: str, device: torch.device | str | None = None, backbone: Any = None
 ) -> tuple[Any, dict[str, Any]]:
     """A model and its card. If `architectures` are given, any other is refused."""
 
@@ -58,7 +59,10 @@ def open_model(
                 f"{model} holds a '{name}' model, which this version of voxloom cannot build. If it is from your own "
                 "task, load its weights into your module with safetensors.torch.load_file; otherwise upgrade voxloom."
             )
-        return resolve(_ARCHITECTURES[name].restore).restore(card, weights, place)
+        if backbone is not None and name != "custom-backbone":
+            raise UnknownArchitectureError(f"{model} holds a {name} model, which needs no backbone. Leave that out.")
+        options = {} if backbone is None else {"backbone": backbone}
+        return resolve(_ARCHITECTURES[name].restore).restore(card, weights, place, **options)
 
     return open_as(model, restore, *architectures, device=device)
 

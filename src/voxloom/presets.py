@@ -16,8 +16,7 @@ from voxloom.lazy import import_user_code, resolve
 
 # The module whose `PRESETS` holds each method, at its published size and as `-small`.
 _METHODS = {
-    "minkunet": "voxloom.segment.presets",
-    "spvcnn": "voxloom.segment.presets",
+    **dict.fromkeys(("minkunet", "spvcnn", "spunet", "litept", "ptv3", "custom"), "voxloom.segment.presets"),
     "sarnet": "voxloom.register.sarnet.presets",
     "atlas": "voxloom.reconstruct.atlas.presets",
     "sdf": "voxloom.shape.presets",

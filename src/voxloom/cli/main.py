@@ -22,6 +22,7 @@ COMMANDS = {
     "convert": "write a cloud or a mesh in another format",
     "view": "show clouds and meshes on a page that opens offline",
     "train": "train a preset, a YAML file or your own task; the same command resumes",
+    "import": "make a model of a checkpoint that a network's authors released",
     "evaluate": "score a model on held-out data",
     "segment": "label every point of some scans",
     "raster": "make terrain, surface and canopy rasters from a classified survey",

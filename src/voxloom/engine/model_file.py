@@ -18,7 +18,15 @@ from voxloom.engine.ranks import usable_device
 from voxloom.engine.upgrades import upgrade_card
 from voxloom.errors import InputError, VoxloomError
 from voxloom.io.files import PathLike, existing_file, write_atomically
-from voxloom.io.hub import BUILT_IN, MODEL_NAME, fetch_model, is_built_in, is_hub_address
+from voxloom.io.hub import (
+    BUILT_IN,
+    CHECKPOINT_SUFFIXES,
+    IMPORT_FIRST,
+    MODEL_NAME,
+    fetch_model,
+    is_built_in,
+    is_hub_address,
+)
 from voxloom.io.stored import check_format, needs_restoring
 
 MODEL_FORMAT = 1
@@ -69,6 +77,8 @@ def read_model(model: PathLike) -> tuple[dict[str, Any], dict[str, Tensor]]:
             card = json.loads(header.get(_CARD_KEY, "null"))
             weights = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, ValueError, OSError) as error:
+        if local.suffix.lower() in CHECKPOINT_SUFFIXES:
+            raise InputError(f"{path} is a checkpoint, not a model file. {IMPORT_FIRST}") from None
         raise InputError(f"{path} is damaged or is not a model ({error}). Name a run's {MODEL_NAME}.") from None
     if not isinstance(card, dict) or not isinstance(card.get("format"), int):
         raise InputError(f"{path} has no voxloom card. Name the {MODEL_NAME} that `voxloom train` wrote.")

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from voxloom.engine.muon import Muon
 from voxloom.engine.settings import OptimizerSettings
 from voxloom.engine.task import Objective
 
@@ -24,6 +25,8 @@ def build_optimizer(objective: Objective) -> torch.optim.Optimizer:
     shared: dict[str, Any] = {"lr": settings.lr, "eps": settings.eps, "weight_decay": settings.weight_decay}
     if settings.name == "rmsprop":
         return torch.optim.RMSprop(groups, alpha=settings.alpha, momentum=settings.momentum, **shared)
+    if settings.name == "muon":
+        return Muon(groups, betas=settings.betas, **shared)
     kind = torch.optim.AdamW if settings.name == "adamw" else torch.optim.Adam
     return kind(groups, betas=settings.betas, fused=True, **shared)
 

@@ -46,6 +46,11 @@ class Recipe:
                 exists = holds_model if name == "init" and path in BUILT_IN else Path.exists
                 places = [base / Path(path).expanduser() for base in (folder, Path())]
                 settings = update(settings, {name: next(map(Path.resolve, filter(exists, places)), path)})
+        backbone = flatten(changes).get("model.backbone")
+        if isinstance(backbone, str):
+            file, _, kind = backbone.rpartition(":")
+            if file.endswith(".py") and (folder / file).exists():
+                settings = update(settings, {"model.backbone": f"{(folder / file).resolve()}:{kind}"})
         names = {str(name).replace("-", "_") for name in flatten(changes)}
         return replace(self, settings=settings, given=self.given | names)
 

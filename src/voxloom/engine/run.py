@@ -1,7 +1,6 @@
 """`train`: everything around the loop, from starting the ranks to the closing report."""
 
 import logging
-import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -28,6 +27,7 @@ from voxloom.engine.summary import Outcome, describe_model, write_report
 from voxloom.engine.task import Task
 from voxloom.io.files import PathLike, existing_file
 from voxloom.io.hub import MODEL_NAME
+from voxloom.lazy import import_path
 
 _log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ def train(
         dry_run: Do one step and one validation in a temporary folder, and leave `out` alone.
         overwrite: If `out` holds a run that cannot be continued, or other files of a run's names, replace them.
     """
-    recipe = Recipe.fixed(task, settings, {"task": _import_path(task)})
+    recipe = Recipe.fixed(task, settings, {"task": import_path(getattr(task, "func", task))})
     return train_recipe(recipe, out, resume=resume, exit_after=exit_after, dry_run=dry_run, overwrite=overwrite)
 
 
@@ -89,12 +89,6 @@ def train_recipe(
             _log.info("Training in %s, on %d x %s.", folder, ranks.size, ranks.device.type)
         finished = loop.run(dry=dry_run)
         return replace(_close(loop, finished), folder=Path(out))
-
-
-def _import_path(task: Any) -> str:
-    task = getattr(task, "func", task)
-    script = getattr(sys.modules["__main__"], "__file__", None) if task.__module__ == "__main__" else None
-    return f"{Path(script).resolve() if script else task.__module__}:{task.__qualname__}"
 
 
 def _take_folder(

@@ -11,11 +11,11 @@ from voxloom.config import require
 class OptimizerSettings:
     """How one objective is minimised."""
 
-    name: Literal["adam", "adamw", "rmsprop"] = "adam"
+    name: Literal["adam", "adamw", "muon", "rmsprop"] = "adam"
     lr: float = 1e-3
     """The peak learning rate."""
     betas: tuple[float, float] = (0.9, 0.999)
-    """Adam's and AdamW's decay rates."""
+    """Adam's, AdamW's and Muon's decay rates."""
     alpha: float = 0.99
     """RMSprop's decay rate."""
     momentum: float = 0.0
@@ -146,7 +146,7 @@ class TrainSettings:
 
 HARDWARE = ("accelerator", "devices", "nodes", "workers", "cudnn_benchmark", "pin_memory")
 """The settings that belong to the machine, and so to one start of a run."""
-_OPERATIONAL = (*HARDWARE, "steps", "epochs", "max_bad_steps", "every", "keep", "best")
+_OPERATIONAL = (*HARDWARE, "steps", "epochs", "max_bad_steps", "validation_batch_size", "every", "keep", "best")
 
 
 def is_operational(name: str) -> bool:

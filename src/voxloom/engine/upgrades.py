@@ -29,7 +29,7 @@ class Added:
     preprocessing: Mapping[str, Any] = field(default_factory=dict)
 
 
-_SEGMENTERS = ("minkunet", "spvcnn")
+_SEGMENTERS = ("minkunet", "spvcnn", "spunet", "litept", "ptv3", "custom-backbone")
 _S3DIS_AREAS = ("Area_1", "Area_2", "Area_3", "Area_4", "Area_6")
 """What voxloom 0.1 always trained on, and did not record."""
 
@@ -43,8 +43,10 @@ ADDED = {
             "dataset.checked": False,
             "dataset.most_points": None,
             "augment.resurvey": False,
+            "per_point": False,
+            "validation_batch_size": 1,
         },
-        preprocessing={},
+        preprocessing={"per_point": False},
     ),
 }
 
