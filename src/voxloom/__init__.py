@@ -30,5 +30,6 @@ __getattr__, __all__ = exports(
         "reconstruct": "",
         "shape": "",
         "mapping": "",
+        "label": "",
     },
 )

@@ -67,8 +67,8 @@ def open_model(
     return open_as(model, restore, *architectures, device=device)
 
 
-def evaluate(model: PathLike, data: str, changes: Mapping[str, Any], device: str | None = None) -> dict[str, Any]:
-    """A model's `metrics` on some data, and whatever else its system reports."""
-    opened, card = open_model(model, device=device)
+def evaluate(model: PathLike, data: str, changes: Mapping[str, Any], **opening: Any) -> dict[str, Any]:
+    """A model's `metrics` on some data, and whatever else its system reports. `opening` is for `open_model`."""
+    opened, card = open_model(model, **opening)
     system = resolve(_ARCHITECTURES[card["architecture"]].evaluation)
     return {"data": data, **system.evaluate(opened, card, data, update(system.EvaluateSettings(), changes))}

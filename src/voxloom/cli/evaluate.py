@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
-from voxloom.cli.flags import MODEL_HELP, add_device_flag
+from voxloom.cli.flags import MODEL_HELP, add_backbone_flag, add_device_flag, given
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -11,6 +11,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", metavar="PATH", required=True, help="the dataset, or `simulated`")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_device_flag(parser)
+    add_backbone_flag(parser)
     parser.epilog = "Each kind of model takes further flags, which its page in the manual lists."
     parser.set_defaults(flags=[])
 
@@ -20,7 +21,9 @@ def run(arguments: argparse.Namespace) -> None:
     from voxloom.config import parse_flags
     from voxloom.models import evaluate
 
-    result = evaluate(arguments.model, arguments.data, parse_flags(arguments.flags), arguments.device)
+    result = evaluate(
+        arguments.model, arguments.data, parse_flags(arguments.flags), **given(arguments, "device", "backbone")
+    )
     confusion = None if arguments.json else result.pop("confusion", None)
     print_result(result, arguments.json)
     if confusion:

@@ -1,6 +1,7 @@
 """What the flags of several commands have in common."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 AXES = ("x", "y", "z", "-x", "-y", "-z")
@@ -18,3 +19,14 @@ def add_overwrite_flag(parser: argparse.ArgumentParser, what: str = "replace fil
 
 def add_device_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", metavar="cpu|cuda", help="where the network runs (default: a GPU if there is one)")
+
+
+def add_backbone_flag(parser: argparse.ArgumentParser) -> None:
+    text = "the class of a model that was trained on a network of your own"
+    parser.add_argument("--backbone", type=_class_place, metavar="FILE.py:Class", help=text)
+
+
+def _class_place(text: str) -> str:
+    """With a file's whole path, since workers may start in another folder."""
+    place, _, name = text.rpartition(":")
+    return f"{Path(place).absolute()}:{name}" if place.endswith(".py") else text

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from voxloom.cli.flags import AXES, given
+from voxloom.cli.flags import AXES, add_backbone_flag, given
 
 
 def add_scan_flags(parser: argparse.ArgumentParser) -> None:
@@ -11,6 +11,7 @@ def add_scan_flags(parser: argparse.ArgumentParser) -> None:
     add_unit_flag(group)
     group.add_argument("--up", choices=AXES, help="the vertical axis, such as y, or --up=-y")
     group.add_argument("--scanner", type=float, nargs=3, metavar=("X", "Y", "Z"), help="for a model of single sweeps")
+    add_backbone_flag(parser)
 
 
 def add_unit_flag(parser: Any) -> None:
@@ -44,6 +45,8 @@ def open_segmenter(arguments: argparse.Namespace) -> Any:
     if not arguments.model:
         require(not stated, "--metres-per-unit, --up and --scanner are for a segmentation model. Add --model MODEL.")
         return None
-    model = open_model(arguments.model, *SEGMENTERS, device=getattr(arguments, "device", None))[0]
+    model = open_model(arguments.model, *SEGMENTERS, **given(arguments, "device", "backbone"))[0]
     model.stated = update(Stated(), to_plain(stated))
+    model.views = getattr(arguments, "views", 1)
+    require(model.views >= 1, f"--views must be 1 or more, not {model.views}.")
     return model

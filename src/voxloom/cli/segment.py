@@ -28,6 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--confidence", action="store_true", help="add the probability of each point's label")
     parser.add_argument("--height-above-ground", action="store_true", help="add that field, as HeightAboveGround")
+    parser.add_argument("--views", type=int, default=1, metavar="N", help="average so many turned and scaled views")
     add_device_flag(parser)
     parser.add_argument(
         "--split", choices=("test", "val"), help="of a dataset, whose benchmark's submission is written"

@@ -79,6 +79,14 @@ class LabelledCloud:
     """(N,) int64 class indices, or `IGNORED`."""
 
 
+@dataclass(frozen=True, eq=False)
+class ScanPose:
+    frame: str
+    """Equal for scans that are placed in one world."""
+    world_from_scan: np.ndarray
+    """(4, 4), in metres."""
+
+
 @dataclass(frozen=True)
 class Scan:
     """A labelled cloud that has not been read yet."""
@@ -91,6 +99,8 @@ class Scan:
     """The cloud that this is one side of. The fingerprint is then that cloud's and the side, as in `1f…/x<#3a0c`."""
     guessed_by: str | None = None
     """The checksum of the model whose predictions its labels started as, before a person corrected them."""
+    pose: Callable[[], ScanPose | None] | None = None
+    """It finds where the scan was taken, for data that may know."""
 
     def is_new_to(self, seen: Mapping[str, Set[str]]) -> bool:
         """Whether a model has not trained on it, given the sides of each cloud that it did train on."""
@@ -123,6 +133,10 @@ class SegmentationData:
     published: bool = False
     """Whether it is a download in its standard layout, whose training and validation scans share no points."""
     simulated: bool = False
+    partial: bool = False
+    """Whether a point without a label is one that nobody has looked at yet, rather than one of no class."""
+    unlabelled: Sequence[Scan] = ()
+    """Scans without labels, which were taken near some that train."""
 
     def unseen_by(self, trained_on: Iterable[str]) -> list[Scan]:
         """The scans on which a model may be scored, given the fingerprints of those that it trained on."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from voxloom.datasets.labelled import Classes, LabelledCloud, Scan, SegmentationData, label_table
 from voxloom.datasets.segmentation.own_labels import refuse_predictions
+from voxloom.datasets.segmentation.poses import find_pose
 from voxloom.errors import InputError
 from voxloom.io.files import list_files
 from voxloom.io.formats.lidar_bin import read_labels
@@ -72,7 +73,8 @@ def open_semantickitti(path: Path) -> SegmentationData:
             continue
         for scan in list_files(sequence / "velodyne", [".bin"]):
             _check_sizes(scan)
-            source = Scan(f"{name}/{scan.stem}", functools.partial(read_scan, scan))
+            read, pose = functools.partial(read_scan, scan), functools.partial(find_pose, scan)
+            source = Scan(f"{name}/{scan.stem}", read, pose=pose)
             (validation if number == VALIDATION else train).append(source)
     return SegmentationData("SemanticKITTI", CLASSES, train, validation, sensor_frame=True, voxel_size=0.05)
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from scipy.ndimage import uniform_filter
 from torch import Tensor
 

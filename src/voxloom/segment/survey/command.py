@@ -17,7 +17,7 @@ from voxloom.segment.survey.files import Labelling, ground_label
 from voxloom.segment.survey.job import Item, Run, open_ledger
 from voxloom.segment.survey.record import class_names, record_files, write_record
 from voxloom.segment.survey.submitting import archive_outputs, archive_path, plan_submission, write_archive
-from voxloom.segment.survey.tasks import Job
+from voxloom.segment.survey.tasks import Job, Opening
 from voxloom.segment.survey.workers import open_workers
 
 _log = logging.getLogger(__name__)
@@ -89,8 +89,7 @@ def _label(
     ):
         job = Job(
             model_file=locate_model(name).absolute(),
-            checksum=model.checksum,
-            stated=model.stated,
+            opening=Opening.of(model),
             options=options,
             ledger=ledger,
             device=delivery.device,

@@ -80,7 +80,7 @@ class Run:
         self.items = {scan.absolute(): Item(scan.absolute(), out.absolute()) for scan, out in pairs}
         self._blocks: dict[str, Block] = {}
         self._missing, self._started = set[str](), time.monotonic()
-        self._settings = voxloom.__version__, job.checksum, job.stated, job.options
+        self._settings = voxloom.__version__, job.opening, job.options
         self._fullest: dict[str, list[Item]] = {}
         """The fullest block of each site, by which the whole site's unit and kind are judged."""
 
@@ -125,8 +125,8 @@ class Run:
         if (
             job.options.benchmark
             or not job.model.preprocessing.for_surveys
-            or job.stated.up not in (None, "z")
-            or job.stated.scanner
+            or job.opening.stated.up not in (None, "z")
+            or job.opening.stated.scanner
         ):
             return
         if (
@@ -136,7 +136,7 @@ class Run:
             and checked_header(items[0].scan).point_count <= MOST_POINTS
         ):
             return
-        scans, reading = [item.scan for item in items], (job.options.columns, job.stated.metres_per_unit)
+        scans, reading = [item.scan for item in items], (job.options.columns, job.opening.stated.metres_per_unit)
         for scan, tile in self.workers.map("Indexing", index_tile, scans, *reading):
             if isinstance(tile, VoxloomError):
                 self._fail([self.items[scan]], tile)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from voxloom.engine.model_file import open_as
 from voxloom.errors import InputError
@@ -31,12 +32,25 @@ from voxloom.segment.survey.ledger import Ledger, Outcome, collecting_warnings
 
 
 @dataclass(frozen=True, kw_only=True)
+class Opening:
+    """All that labels depend on in a model, and that a worker needs to open the same one."""
+
+    checksum: str
+    stated: Stated
+    views: int
+    backbone: Any
+
+    @staticmethod
+    def of(model: Segmenter) -> "Opening":
+        return Opening(checksum=model.checksum, stated=model.stated, views=model.views, backbone=model.backbone)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Job:
     """All that a worker needs to know."""
 
     model_file: Path
-    checksum: str
-    stated: Stated
+    opening: Opening
     options: Labelling
     ledger: Ledger
     device: str | None = None
@@ -46,18 +60,18 @@ class Job:
 
     @property
     def model(self) -> Segmenter:
-        return self.opened or _open(self.model_file, self.checksum, self.stated, self.device)
+        return self.opened or _open(self.model_file, self.opening, self.device)
 
     def outputs(self, scan: Path, out: Path) -> Outputs:
         return Outputs("segment", [out], [scan], overwrite=self.overwrite)
 
 
 @functools.lru_cache(1)
-def _open(path: Path, checksum: str, stated: Stated, device: str | None) -> Segmenter:
-    model = open_as(path, restore, device=device)[0]
-    if model.checksum != checksum:
+def _open(path: Path, opening: Opening, device: str | None) -> Segmenter:
+    model = open_as(path, functools.partial(restore, backbone=opening.backbone), device=device)[0]
+    if model.checksum != opening.checksum:
         raise InputError(f"{path} has changed since the job began. Repeat the command, once its training has ended.")
-    model.stated = stated
+    model.stated, model.views = opening.stated, opening.views
     return model
 
 
