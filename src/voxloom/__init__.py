@@ -22,6 +22,7 @@ __getattr__, __all__ = exports(
         "read_scene": "io.scenes.read",
         "load": "models",
         "train": "training",
+        "view": "viewer.notebook",
         "tune_process": "tuning",
         "engine": "",
         "nn": "",

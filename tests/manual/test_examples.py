@@ -42,7 +42,8 @@ def annotate(round_):
 
 
 def run_command(cli, words):
-    if words[0] == "demo" or "--scheduler" in words:  # Each has a test of its own, and no host is ever called.
+    serves = "--serve" in words or words[:2] == ["label", "serve"]
+    if words[0] == "demo" or serves or "--scheduler" in words:  # Each has a test of its own, and no host is called.
         build_parser().parse_args(words)
         return
     for before, word in zip(["", *words], words, strict=False):

@@ -20,7 +20,7 @@ COMMANDS = {
     "demo": "try a system on simulated data, with no download",
     "info": "describe a cloud, a mesh, a scene or a model",
     "convert": "write a cloud or a mesh in another format",
-    "view": "show clouds and meshes on a page that opens offline",
+    "view": "show clouds and meshes on an offline page, or stream them to the browser",
     "train": "train a preset, a YAML file or your own task; the same command resumes",
     "import": "make a model of a checkpoint that a network's authors released",
     "evaluate": "score a model on held-out data",
