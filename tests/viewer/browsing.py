@@ -1,8 +1,13 @@
 """Real Chromium, and servers on loopback for it to visit."""
 
 import contextlib
+import http.client
 import io
+import json
 import shutil
+import subprocess
+import sys
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
@@ -64,6 +69,7 @@ class Tab:
         self.root.wait_for_selector(".stage[aria-busy=false]:not(:has([aria-busy=true]))")
 
     def press(self, *keys):
+        self.settle()
         for key in keys:
             self.page.keyboard.press(key)
             self.settle()
@@ -99,3 +105,26 @@ def where(picture, color):
     shade = picture @ color / (color @ color)
     near = np.abs(picture - shade[..., None] * color).max(axis=2) < 4
     return np.argwhere(near & (shade > 0.3) & (shade < 1.1))[:, ::-1]
+
+
+def request(address, path="", body=None, headers=None):
+    """The response of the server at `address`, with its `content`. A `path` that starts with / lacks the token."""
+    parts = urlsplit(address)
+    with contextlib.closing(http.client.HTTPConnection(parts.hostname, parts.port, timeout=PATIENCE / 1000)) as link:
+        content = json.dumps(body) if isinstance(body, dict) else body
+        target = path if path.startswith("/") else parts.path + path
+        link.request("GET" if body is None else "POST", target, content, headers or {})
+        response = link.getresponse()
+        response.content = response.read()
+    return response
+
+
+@contextlib.contextmanager
+def command(*words):
+    """`voxloom WORDS --no-browser` in a process of its own, and the address that it prints."""
+    line = [sys.executable, "-m", "voxloom", *map(str, words), "--no-browser"]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process, process.stdout.readline().split()[1]
+        finally:
+            process.kill()
