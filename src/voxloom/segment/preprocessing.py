@@ -27,7 +27,7 @@ _COARSEST = 3.0
 """A sparse survey has voxels of up to this many times the usual size."""
 _GROUND_CELL = 32
 """The width, in voxels, of the columns in which the ground is looked for."""
-_SIZED_POINTS = 200_000
+_SIZED_POINTS, _POINTS_IN_CACHE = 200_000, 8192
 _OPTIONAL = ("intensity", "colors", "return_number", "number_of_returns")
 
 
@@ -145,9 +145,10 @@ class Preprocessing:
         """The cells of some points, their (M, channels) input features, and the (N, channels) of the points."""
         xyz = torch.from_numpy(points.xyz) / self.voxel_size
         cells = voxelize(xyz, 1.0)
-        standard = (torch.from_numpy(points.values) - torch.tensor(self.mean)) / torch.tensor(self.std)
-        parts = [standard.nan_to_num_(0.0).clamp_(-10, 10), 4 * (xyz - xyz.floor() - 0.5), torch.ones(len(xyz), 1)]
-        rows = torch.cat(parts, dim=1)
+        rows, mean, std = torch.ones(len(xyz), self.channels), torch.tensor(self.mean), torch.tensor(self.std)
+        for part in blocks(len(xyz), _POINTS_IN_CACHE):
+            rows[part, :-4] = ((torch.from_numpy(points.values[part]) - mean) / std).nan_to_num_(0.0).clamp_(-10, 10)
+            rows[part, -4:-1] = 4 * (xyz[part] - xyz[part].floor() - 0.5)
         return cells, points_to_voxels(rows, cells.inverse, len(cells.coords)), rows
 
 

@@ -183,23 +183,28 @@ class Segmenter:
         results = None
         with progress("Labelling points", len(rows), quiet=len(rows) < _WORTH_A_BAR) as bar:
             for members, own in self.tiles(points, size):
-                output, row_of_point = self.run(Points(points.xyz[members], points.values[members]))
+                tile = Points(points.xyz.take(members, axis=0), points.values.take(members, axis=0))
+                output, (row_of_point,) = self._run_batch([tile], torch.from_numpy(np.flatnonzero(own)))
                 found = read(output).cpu().numpy()
                 del output  # Or it would stay in memory beside the next tile's.
                 results = np.full((count, found.shape[1]), np.nan, np.float32) if results is None else results
-                results[rows[members[own]]] = found[row_of_point.numpy()[own]]
+                results[rows[members[own]]] = found.take(row_of_point.numpy(), axis=0)
                 bar.advance(int(own.sum()))
         assert results is not None
         return results
 
     @torch.no_grad()
-    def _run_batch(self, batch: Sequence[Points]) -> tuple[Output, Sequence[Tensor]]:
+    def _run_batch(self, batch: Sequence[Points], wanted: Tensor | None = None) -> tuple[Output, Sequence[Tensor]]:
+        """The output, and each item's rows of it: for all its points, or only for the `wanted` ones."""
         device, per_point = self.network.classifier.weight.device, self.preprocessing.labels_points
         coords, features, voxels, own = [], [], [], []
         for item, points in enumerate(batch):
             cells, of_cells, of_points = self.preprocessing.voxels(points)
             cells.coords[:, 0] = item
-            voxels.append(cells.inverse + sum(map(len, coords)))
+            inverse = cells.inverse
+            if wanted is not None and len(wanted) < len(inverse):
+                inverse, of_points = inverse[wanted], of_points.index_select(0, wanted) if per_point else of_points
+            voxels.append(inverse + sum(map(len, coords)))
             coords.append(cells.coords)
             features.append(of_cells)
             own += [of_points] if per_point else []
@@ -229,8 +234,10 @@ def _label(output: Output) -> Tensor:
 
 
 def _label_and_probability(output: Output) -> Tensor:
-    chances, labels = _probabilities(output).max(dim=1)
-    return torch.stack([labels.float(), chances], dim=1)
+    logits = output.logits.float().T.contiguous()  # torch's softmax is slow along a short last axis.
+    return torch.stack(
+        [_label(output)[:, 0].float(), (logits - logits.amax(dim=0)).exp_().sum(dim=0).reciprocal_()], dim=1
+    )
 
 
 def _as_labels(values: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
+from voxloom.io.asprs import GROUND, WATER
 from voxloom.io.crs import FOOT
 from voxloom.io.predictions import CLASSIFICATION, numbers
 from voxloom.segment.preprocessing import echoes
@@ -16,7 +17,6 @@ from voxloom.segment.terrain import find_terrain, ground_spacing
 _SAMPLE = 400_000
 _SMALLEST_AREA, _ROOM_HEIGHT, _SWEEP_WIDTH = 150.0, 6.5, 500.0
 _LOWEST_IN_FEET, _MOST_LOW_IN_FEET, _TRIED = 17.0, 0.12, 60_000
-_GROUND, _WATER = 2, 9
 _SURVEY_AREA = 600.0
 _PURPOSE = (
     "This model is for airborne LiDAR and drone surveys. For other scans, train one on your own: "
@@ -122,8 +122,8 @@ def _thins_out(xyz: np.ndarray, columns: _Columns) -> bool:
 
 def is_unclassified_water(cloud: PointCloud, xyz: np.ndarray) -> bool:
     """Bare, and dead level; or nearly level, and answering only here and there, which a field does not."""
-    columns, given = _columns(xyz[_thinned(len(xyz))], 5.0), numbers(cloud, CLASSIFICATION)
-    if given is not None and np.isin(given, (_GROUND, _WATER)).mean() > 0.5:
+    columns, given = _columns(xyz.take(_thinned(len(xyz)), axis=0), 5.0), numbers(cloud, CLASSIFICATION)
+    if given is not None and np.isin(given, (GROUND, WATER)).mean() > 0.5:
         return False
     if len(columns.counts) < 30 or np.quantile(columns.spans, 0.98) > 0.8:
         return False
