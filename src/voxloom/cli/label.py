@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from voxloom.cli.flags import MODEL_HELP, add_overwrite_flag, given
 from voxloom.cli.output import print_result
@@ -9,6 +10,9 @@ from voxloom.cli.scan_flags import add_scan_flags, open_segmenter
 from voxloom.cli.training import STOPPED_EARLY, add_training_flags, run_training
 from voxloom.config import parse_flags, require, update
 from voxloom.tuning import tune_process
+
+if TYPE_CHECKING:
+    from voxloom.engine.summary import Outcome
 
 _STRATEGIES = (
     "redal, random, confidence, margin, entropy, mc-dropout, segment-entropy, core-set or diversity; "
@@ -61,6 +65,11 @@ def _simulate_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("recipe", metavar="PRESET", help="a segmentation preset such as minkunet-small, or FILE.yaml")
     parser.add_argument("--data", metavar="PATH", help="a labelled dataset, or `simulated`")
     parser.add_argument("--budget", metavar="FRACTION", help="the final labelled share (default: 0.05)")
+    parser.add_argument(
+        "--clicks",
+        metavar="N[,...]",
+        help="simulate sessions of up to N answers instead, beside random-regions, random-points and supervised",
+    )
     parser.add_argument("--strategy", metavar="NAME[,...]", help=f"{_STRATEGIES}; `supervised` has every label")
     parser.add_argument("--seed", metavar="N[,...]", help="with several seeds or strategies, RUN compares them")
     add_training_flags(parser)
@@ -97,15 +106,23 @@ def _merge(arguments: argparse.Namespace) -> None:
 
 
 def _simulate(arguments: argparse.Namespace) -> int:
-    from voxloom.label.compare import compare, simulation_recipe, sweep
-    from voxloom.label.results import compared, figures
+    from voxloom.label.compare import click_sweep, compare, simulation_recipe, sweep
+    from voxloom.label.results import click_figures, compared, figures
 
+    clicks = arguments.clicks is not None
+    require(not (clicks and arguments.budget), "--clicks and --budget are two ways to count the cost. Give one.")
     changes = given(arguments, "data", "budget") | parse_flags(arguments.flags)
-    runs = sweep(simulation_recipe(arguments.recipe).changed(changes), arguments.strategy, arguments.seed)
+    base = simulation_recipe(arguments.recipe, clicks=clicks).changed(changes)
+    lists = arguments.strategy, arguments.seed
+    runs = click_sweep(base, arguments.clicks, *lists) if clicks else sweep(base, *lists)
+
+    def show(outcome: "Outcome") -> None:
+        one = {next(iter(runs)): outcome}
+        print_result(click_figures(one, arguments.json) if clicks else figures(outcome, arguments.json), arguments.json)
+
     if len(runs) == 1 or arguments.show_settings or arguments.dry_run:
         arguments.flags = []
-        first = next(iter(runs.values()))
-        return run_training(first, arguments, lambda run: print_result(figures(run, arguments.json), arguments.json))
+        return run_training(next(iter(runs.values())), arguments, show)
     require(
         arguments.out and not arguments.resume,
         "Several strategies or seeds need a folder of their own as --out, and take no --resume.",
@@ -114,5 +131,5 @@ def _simulate(arguments: argparse.Namespace) -> int:
     outcomes = compare(runs, arguments.out, exit_after=arguments.exit_after, overwrite=arguments.overwrite)
     finished = all(outcome.finished for outcome in outcomes.values())
     report = {"report": arguments.out / "report.html"} if finished else {}
-    print_result(compared(outcomes, arguments.json) | report, arguments.json)
+    print_result((click_figures if clicks else compared)(outcomes, arguments.json) | report, arguments.json)
     return 0 if finished else STOPPED_EARLY

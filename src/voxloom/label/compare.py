@@ -13,6 +13,7 @@ from voxloom.errors import InputError
 from voxloom.io.outputs import Outputs
 from voxloom.label import results
 from voxloom.label.acquisition.strategies import check_dropout, parse_strategy
+from voxloom.label.clicks import CLICK_STRATEGIES, ClickTask, for_clicks
 from voxloom.label.simulate import EVERY_LABEL, SimulateTask, for_simulation
 from voxloom.launch import launched_ranks
 from voxloom.presets import find_recipe
@@ -22,17 +23,21 @@ from voxloom.segment.training.task import SegmentTask
 _log = logging.getLogger(__name__)
 
 
-def simulation_recipe(source: str) -> Recipe:
-    """The simulation of a segmentation preset or YAML file, or the one that a run's `config.yaml` describes."""
+def simulation_recipe(source: str, *, clicks: bool = False) -> Recipe:
+    """The simulation of a segmentation preset or YAML file, or the one that a run's `config.yaml` describes.
+
+    It is of rounds under a budget of points, or else of a session's `clicks`.
+    """
     recipe: Any = find_recipe(source)
-    if issubclass(recipe.task, SimulateTask):
+    task, name, fitted = (ClickTask, "clicks", for_clicks) if clicks else (SimulateTask, "simulate", for_simulation)
+    if issubclass(recipe.task, task):
         return recipe
     if recipe.task is not SegmentTask:
         raise InputError(f"'{source}' does not train a segmenter. Use a preset such as minkunet-small or spvcnn.")
-    origin = {"task": "label-simulate", "from_preset": next(iter(recipe.origin.values()))}
-    settings = for_simulation(recipe.settings, recipe.defaults)
+    origin = {"task": f"label-{name}", "from_preset": next(iter(recipe.origin.values()))}
     # A run that does not record its preset can at least be told from one of another architecture.
-    return Recipe(SimulateTask, settings, SimulateTask.defaults, origin, recipe.given | {"model.architecture"})
+    given = recipe.given | {"model.architecture"}
+    return Recipe(task, fitted(recipe.settings, recipe.defaults), task.defaults, origin, given)
 
 
 def sweep(base: Recipe, strategies: str | None, seeds: str | None) -> dict[str, Recipe]:
@@ -45,6 +50,23 @@ def sweep(base: Recipe, strategies: str | None, seeds: str | None) -> dict[str, 
             recipe: Any = base.changed(changes | EVERY_LABEL if supervised else changes)
             name = results.SUPERVISED if supervised else recipe.settings.strategy
             runs[f"{name}-seed{recipe.settings.seed}"] = recipe
+    return runs
+
+
+def click_sweep(base: Recipe, clicks: str, strategies: str | None, seeds: str | None) -> dict[str, Recipe]:
+    """A recipe for each strategy, seed and number of clicks. One number stands for a tenth, a third and all of it."""
+    counts = [base.changed({"clicks": each}).settings.clicks for each in clicks.strip(", ").split(",")]  # type: ignore[attr-defined]
+    counts = [max(1, counts[0] // part) for part in (10, 3, 1)] if "," not in clicks else counts
+    runs = {}
+    for seed in (seeds or str(base.settings.seed)).strip(", ").split(","):
+        for strategy in (strategies or ",".join(CLICK_STRATEGIES)).strip(", ").lower().split(","):
+            strategy = {"random": "random-regions"}.get(strategy.strip(), strategy.strip())
+            recipe = base.changed({"seed": seed, "strategy": strategy})
+            if strategy == results.SUPERVISED:
+                runs[f"{strategy}-seed{recipe.settings.seed}"] = recipe
+                continue
+            for count in sorted(counts, reverse=True):
+                runs[f"{strategy}-{count}-seed{recipe.settings.seed}"] = recipe.changed({"clicks": count})
     return runs
 
 
@@ -68,8 +90,11 @@ def compare(
         if not outcomes[name].finished:
             return outcomes
     with report:
-        states = [outcome.state for outcome in outcomes.values()]
-        write_page(out / "report.html", "Labelling strategies compared", results.summary(states))
+        if all("clicks" in outcome.state for outcome in outcomes.values()):
+            sections = results.click_summary(list(outcomes.values()))
+        else:
+            sections = results.summary([outcome.state for outcome in outcomes.values()])
+        write_page(out / "report.html", "Labelling strategies compared", sections)
     return outcomes
 
 
@@ -78,7 +103,8 @@ def _check_comparable(runs: Mapping[str, Recipe], out: Path) -> None:
         raise InputError(f"{out} holds a run. Several strategies or seeds need a folder of their own as --out.")
     for name, recipe in runs.items():
         settings: Any = recipe.settings
-        check_dropout(parse_strategy(settings.strategy), settings.model.dropout)
+        if recipe.task is SimulateTask:
+            check_dropout(parse_strategy(settings.strategy), settings.model.dropout)
         if max(launched_ranks(), settings.local_ranks * settings.nodes) > 1:
             raise InputError(
                 f"On several ranks, run each strategy and seed by itself, as with --out {out / name}. "

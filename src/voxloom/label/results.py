@@ -103,6 +103,47 @@ def summary(states: Sequence[State], score: Score = mean_iou, title: str = "mean
     return [*curves, table, Text("Reading the curves", note)]
 
 
+def click_figures(outcomes: Mapping[str, Outcome], full: bool) -> dict[str, Any]:
+    """What simulated sessions report: each run's mean IoU; or, with `full`, its clicks, steps and every score."""
+    if not full:
+        return {name: {"miou": outcome.metrics.get("miou")} for name, outcome in outcomes.items()}
+    runs = {
+        name: {
+            "strategy": outcome.state.get("strategy"),
+            "clicks": outcome.state.get("clicks") if "rows" in outcome.state else None,
+            "steps": outcome.step,
+            "metrics": outcome.metrics,
+        }
+        for name, outcome in outcomes.items()
+    }
+    return {"finished": all(outcome.finished for outcome in outcomes.values()), "runs": runs}
+
+
+def click_summary(outcomes: Sequence[Outcome], score: Score = mean_iou, title: str = "mean IoU") -> list[Section]:
+    """For each strategy and number of clicks, the mean over the seeds and their range."""
+    scores: dict[str, dict[int, list[float]]] = {}
+    for each in sorted(outcomes, key=lambda each: each.state["clicks"]):
+        scores.setdefault(each.state["strategy"], {}).setdefault(each.state["clicks"], []).append(score(each.metrics))
+    everything, lines, rows = scores.pop(SUPERVISED, None), [], list[tuple[Any, ...]]()
+    for name in sorted(scores, reverse=True):
+        clicks, groups = list(scores[name]), list(scores[name].values())
+        mean, low, high = ([float(statistic(group)) for group in groups] for statistic in (np.mean, min, max))
+        lines.append(Line(name, clicks, mean, *((low, high) if len(groups[0]) > 1 else ())))
+        rows += [(name, *row) for row in zip(clicks, map(len, groups), mean, low, high, strict=True)]
+    for group in everything.values() if everything else ():
+        rows.append((SUPERVISED, "every point", len(group), float(np.mean(group)), min(group), max(group)))
+        if lines:
+            ends = [lines[0].x[0], lines[0].x[-1]]
+            lines.append(Line("fully supervised", ends, [float(np.mean(group))] * 2, dashed=True))
+    note = (
+        f"Each score is that of a new network after {outcomes[0].step} steps, on held-out scans. A click gives a "
+        "region its commonest true class, or a point its own. A band runs from the worst seed to the best."
+    )
+    curves = [Curves("Score against clicks", lines, "clicks", title)] if lines else []
+    header = ("Strategy", "Clicks", "Seeds", title[0].upper() + title[1:], "Worst seed", "Best seed")
+    return [*curves, Table("Strategies", header, rows), Text("Reading the curves", note)]
+
+
 def round_table(state: State) -> Table:
     rows = [
         (number, len(each["picked"]), 100 * done["labelled_share"], done["step"], done["miou"])

@@ -108,6 +108,7 @@ class SimulateTask(SegmentTask):
         super().__init__(settings)
         self.rounds = settings.rounds
         self.shares = np.zeros(len(self.data.classes))
+        self.data = replace(self.data, partial=self.strategy.unit == "regions")
 
     def advance(self, cursor: Cursor) -> None:
         if not cursor.round:

@@ -17,7 +17,7 @@ from voxloom.label.acquisition.scores import AcquisitionScorer
 from voxloom.label.acquisition.selection import Units, k_means, select
 from voxloom.label.acquisition.strategies import SelectionSettings, entropy, parse_strategy
 from voxloom.label.acquisition.supervoxels import RegionSettings, compute_supervoxels, find_supervoxels, fit_regions
-from voxloom.segment.backbones.minkunet import Output
+from voxloom.segment.backbones.base import Output
 from voxloom.segment.prediction.tiles import cut_into_tiles
 from voxloom.segment.preprocessing import Preprocessing
 

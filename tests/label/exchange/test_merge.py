@@ -313,7 +313,7 @@ def test_a_damaged_or_newer_dataset_is_refused(project):
     dataset = read_partial(project.dataset)
     record, manifest = project.dataset / dataset.merges[0].file, project.dataset / MANIFEST
     copy = project.dataset / next(iter(dataset.scans.values())).file
-    newer = manifest.read_bytes().replace(b'"format": 1', b'"format": 2')
+    newer = manifest.read_bytes().replace(b'"format": 1', b'"format": 3')
     for path, content, phrase in [(record, b"PK", "damaged"), (copy, b"ply", "changed"), (manifest, newer, "Upgrade")]:
         path.write_bytes(content)
         with pytest.raises(InputError, match=phrase):

@@ -57,15 +57,16 @@ class AcquisitionScorer:
             regions = find_supervoxels(cloud, self.regions, self.sweep)
         sizes = np.bincount(regions.ids, minlength=len(regions))
         unused = np.bincount(regions.ids[~used], minlength=len(regions))
-        score, descriptor = self._measure(cloud, regions, sizes)
+        score, descriptor, predicted = self._measure(cloud, regions, sizes)
 
         if whole:
             numbers, sizes, unused = np.array([WHOLE]), sizes.sum(keepdims=True), unused.sum(keepdims=True)
         else:  # Region 0 is the points that are in no supervoxel.
             numbers, sizes, unused = np.arange(1, len(regions)), sizes[1:], unused[1:]
-            score, descriptor = score[1:], descriptor[1:]
+            score, descriptor, predicted = score[1:], descriptor[1:], predicted[1:]
         cost = np.where(2 * unused >= sizes, unused, 0)
-        return Units(np.full(len(numbers), index), numbers, cost, score, descriptor.astype(np.float32))
+        scans = np.full(len(numbers), index)
+        return Units(scans, numbers, cost, score, descriptor.astype(np.float32), None if whole else predicted.copy())
 
     def members(self, cloud: PointCloud, numbers: np.ndarray) -> np.ndarray:
         """(N,) for each valid point, whether it is in one of some units."""
@@ -77,15 +78,16 @@ class AcquisitionScorer:
         """(N,) the supervoxel of each valid point."""
         return find_supervoxels(cloud, self.regions, self.sweep).ids
 
-    def _measure(self, cloud: PointCloud, regions: Supervoxels, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The (R + 1,) scores and (R + 1, D) descriptors of the supervoxels, or one row of each for a whole scan."""
+    def _measure(self, cloud: PointCloud, regions: Supervoxels, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The supervoxels' (R + 1,) scores and (R + 1, D) descriptors, or a whole scan's one; and their classes."""
+        predicted = np.zeros(len(regions), np.int16)
         method, whole = self.strategy.method, self.strategy.unit == "scans"
         score, descriptor = np.zeros(len(regions)), np.zeros((len(regions), 0))
         if method == "diversity":
             descriptor = describe_shapes(cloud, regions, self.regions.seed_spacing or 1.0)
         elif self.strategy.needs_model:
             means = self._network_means(cloud, regions.ids, sizes)
-            score = means.uncertainty
+            score, predicted = means.uncertainty, means.votes.argmax(axis=1).astype(np.int16)
         if method == "redal":
             score = score + self.selection.contrast * regions.contrast + self.selection.variation * regions.variation
         elif method == "segment-entropy":
@@ -98,7 +100,7 @@ class AcquisitionScorer:
             descriptor = means.bottleneck[None] if whole else means.features
         elif whole:
             descriptor = shares @ descriptor
-        return shares @ score if whole else score, descriptor
+        return shares @ score if whole else score, descriptor, predicted
 
     def _network_means(self, cloud: PointCloud, ids: np.ndarray, sizes: np.ndarray) -> _Means:
         assert self.model is not None

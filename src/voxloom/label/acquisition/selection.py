@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -30,11 +30,14 @@ class Units:
     score: np.ndarray
     descriptor: np.ndarray
     """(U, D) float32, with D = 0 for strategies that use none."""
+    predicted: np.ndarray | None = None
+    """The commonest class that a model gives each region."""
 
     @staticmethod
     def join(parts: Sequence["Units"]) -> "Units":
         parts = [part for part in parts if len(part.scan)] or parts[:1]
-        return Units(*(np.concatenate([getattr(part, each.name) for part in parts]) for each in fields(Units)))
+        names = [name for name, values in vars(parts[0]).items() if values is not None]
+        return Units(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
 
 
 def check_budget(name: str, share: float) -> None:
@@ -69,6 +72,8 @@ def select(
         order = spread_order(units.descriptor[rows], affordable, rng)
     elif method == "redal":
         order = redal_order(units.score[rows], units.descriptor[rows], settings, sweep)
+        if settings.class_budgets and units.predicted is not None:
+            order = order[share_among_classes(units.predicted[rows[order]], units.cost[rows[order]])]
     else:
         order = np.argsort(-units.score[rows], kind="stable")
     return spend(rows[order], units.cost, budget)
@@ -82,6 +87,18 @@ def spend(ranked: np.ndarray, cost: np.ndarray, budget: int) -> np.ndarray:
             chosen.append(row)
             budget -= points
     return np.array(chosen, np.int64)
+
+
+def share_among_classes(predicted: np.ndarray, cost: np.ndarray) -> np.ndarray:
+    """A new order for ranked units, any start of which spends on each predicted class by the root of its points.
+
+    Uncertainty alone seldom picks a class that the model mistakes with confidence.
+    """
+    spent = np.empty(len(cost))
+    for label in np.unique(predicted):
+        own = cost[predicted == label]
+        spent[predicted == label] = (own.cumsum() - own / 2) / np.sqrt(own.sum())
+    return np.argsort(spent, kind="stable")
 
 
 def redal_order(score: np.ndarray, descriptor: np.ndarray, settings: SelectionSettings, sweep: bool) -> np.ndarray:

@@ -67,6 +67,8 @@ class SelectionSettings:
     """What a score is multiplied by, for each better one in its cluster."""
     passes: int = 10
     """Those of MC dropout."""
+    class_budgets: bool = True
+    """Whether ReDAL gives each predicted class a budget of its own, by the root of its share. The paper does not."""
 
     def __post_init__(self) -> None:
         require(0 <= self.contrast < 1e6 and 0 <= self.variation < 1e6, "contrast and variation must be 0 or more.")

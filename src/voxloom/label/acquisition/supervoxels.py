@@ -16,14 +16,14 @@ from voxloom.geometry.arrays import spread
 from voxloom.geometry.cloud import PointCloud
 from voxloom.io.files import atomic_path
 from voxloom.io.stored import Archive
-from voxloom.ops.spatial import surface_cues, voxel_size_holding, without_strays
+from voxloom.ops.spatial import surface_cues
 from voxloom.ops.supervoxels import supervoxels
+from voxloom.segment.regions.cutting import cut_regions, find_ground, size_holding
 
 _CACHE_FORMAT = 1
 _CUE_LIMIT = 0.1
 _VOXELS_IN_A_SCAN = 25_000
-_VOXELS_PER_SEED = 6
-_SIZED_POINTS = 300_000
+_VOXELS_PER_SEED = 4
 _SIZED_SCANS = 5
 
 Item = TypeVar("Item")
@@ -41,6 +41,8 @@ class RegionSettings:
     """Those of position, colour and normal in the distance from a voxel to a region."""
     min_points: int | None = None
     """Smaller regions are never chosen."""
+    split_ground: bool | None = None
+    """Whether no region holds both ground and what stands on it, and only strays are in none. Or else plain VCCS."""
 
     def __post_init__(self) -> None:
         for name in ("voxel_size", "seed_spacing", "min_points"):
@@ -79,18 +81,19 @@ def spread_out(scans: Sequence[Item]) -> list[Item]:
 
 
 def fit_regions(settings: RegionSettings, clouds: Iterable[PointCloud]) -> RegionSettings:
-    """Settings with nothing left open. A typical scan gets about 25,000 voxels, and so several hundred regions.
+    """Settings with nothing left open. A typical scan gets about 25,000 voxels, and so over a thousand regions.
 
     The same budget teaches far more in many small regions than in a few large ones.
     """
     sizes, counts, coloured = [], [], False
+    settings = replace(settings, split_ground=settings.split_ground is not False)
     for cloud in clouds if None in vars(settings).values() else ():
         xyz, colors = cloud.valid_metres(), valid_colors(cloud)
         coloured |= colors is not None and bool((colors != colors[:1]).any())
         if len(xyz) and np.ptp(xyz, axis=0).any():
             counts.append(len(xyz))
             if not (settings.voxel_size or settings.seed_spacing):
-                sizes.append(_size_holding(xyz, float(np.clip(len(xyz) / _VOXELS_IN_A_SCAN, 4, 100))))
+                sizes.append(size_holding(xyz, float(np.clip(len(xyz) / _VOXELS_IN_A_SCAN, 4, 100))))
     voxel_size = settings.voxel_size or (settings.seed_spacing or 0) / _VOXELS_PER_SEED
     voxel_size = voxel_size or float(f"{np.median(sizes or [0.1]):.2g}")
     return replace(
@@ -102,19 +105,18 @@ def fit_regions(settings: RegionSettings, clouds: Iterable[PointCloud]) -> Regio
     )
 
 
-def _size_holding(xyz: np.ndarray, points: float) -> float:
-    """The voxel size at which a voxel holds so many points on average."""
-    xyz = without_strays(xyz)
-    # Voxels that hold this many points stay occupied when a large cloud is thinned to ten in each.
-    kept = min(1.0, max(_SIZED_POINTS / len(xyz), 10 / points))
-    return voxel_size_holding(xyz[np.random.default_rng(0).random(len(xyz)) < kept], points * kept)
-
-
 def compute_supervoxels(cloud: PointCloud, settings: RegionSettings, sweep: bool) -> Supervoxels:
     """A cloud's supervoxels under fitted settings. In a LiDAR `sweep`, surface variation is capped."""
     xyz, colors = cloud.valid_metres(), valid_colors(cloud)
+    sizes = {name: value for name, value in vars(settings).items() if name != "split_ground"}
     try:
-        ids = supervoxels(xyz, colors, **vars(settings))
+        if settings.split_ground and len(xyz):
+            centred = xyz - np.median(xyz[:: len(xyz) // 1000 + 1], axis=0)
+            ids = cut_regions(centred, colors, find_ground(centred, sizes["voxel_size"] / 3)[0], **sizes)
+            kept = np.bincount(ids) >= sizes["min_points"]  # A few strays are not worth a file.
+            ids = (kept.cumsum() * kept).astype(np.int32)[ids]
+        else:
+            ids = supervoxels(xyz, colors, **sizes)
     except InputError:
         raise InputError(
             f"{cloud.name} has points too far apart for region voxels of {settings.voxel_size} m. Check its units."

@@ -42,13 +42,10 @@ class History:
     def sources(self) -> list[Round | PartialDataset]:
         return [*self.rounds, *self.datasets]
 
-    def used(self, fingerprint: str, points: int) -> np.ndarray:
-        """(points,) which rows of a scan have been proposed or labelled."""
-        used = np.zeros(points, bool)
-        for source in self.sources:
-            for rows in source.used_rows(fingerprint):
-                used[rows] = True
-        return used
+    def used(self, fingerprint: str) -> np.ndarray:
+        """The rows of a scan that have been proposed or labelled."""
+        pieces = [rows for source in self.sources for rows in source.used_rows(fingerprint)]
+        return np.concatenate([np.zeros(0, np.int64), *pieces])
 
 
 def find_history(pool: ScanPool, out: Path, named: Sequence[Path], *, search: bool) -> History:

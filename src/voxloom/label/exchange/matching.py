@@ -120,7 +120,7 @@ def _by_scan(exports: Iterable[ExportedPoints]) -> list[ExportedPoints]:
 def _same_shape(edited: np.ndarray, original: np.ndarray) -> bool:
     """Whether paired points differ only by a shift, turn or scale of them all, and by the rounding of a file format."""
     finite = np.isfinite(edited).all(axis=1)
-    if not finite.any():
+    if not finite.any() or not np.isfinite(original[finite]).all():
         return False
     edited, original = (each[finite] - each[finite].mean(axis=0) for each in (edited, original))
     residuals = edited - original @ np.linalg.lstsq(original, edited, rcond=None)[0]

@@ -7,8 +7,6 @@ import contextlib
 import hashlib
 import io
 import logging
-import os
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,12 +15,11 @@ from typing import Any
 import numpy as np
 
 from voxloom.datasets.class_list import CLASSES_FILE
-from voxloom.datasets.fingerprints import file_fingerprint
 from voxloom.datasets.labelled import IGNORED
-from voxloom.datasets.segmentation.partial import MANIFEST, Merge, PartialDataset, StoredScan, is_partial, read_partial
+from voxloom.datasets.segmentation.partial import MANIFEST, Merge, PartialDataset, is_partial, overlay, read_partial
 from voxloom.engine.folder import locked
 from voxloom.errors import InputError, NoResultError, VoxloomError, some_of
-from voxloom.io.files import atomic_path, write_atomically
+from voxloom.io.files import write_atomically
 from voxloom.io.folders import atomic_folder, is_vacant
 from voxloom.label.exchange.answers import Answers, collect, set_apart
 from voxloom.label.exchange.classes import combine
@@ -30,7 +27,8 @@ from voxloom.label.exchange.edits import edited_files, read_edited
 from voxloom.label.exchange.history import note_place
 from voxloom.label.exchange.locations import remember_pool, shareable_path
 from voxloom.label.exchange.rounds import Round, read_round, region_name
-from voxloom.label.exchange.sources import Source, Sources, find_sources
+from voxloom.label.exchange.sources import Sources, find_sources
+from voxloom.label.exchange.store import Source, with_copy, writing_to
 from voxloom.progress import track
 
 _log = logging.getLogger(__name__)
@@ -87,7 +85,7 @@ def merge(
         withdrawn = _withdrawals(dataset, found, answers, context=context)
         if not answers and not withdrawn:
             raise _nothing_to_merge(folder, blocked or list(found.blocked.values()))
-        change = replace(_plan(dataset, round_, listed, answers, found.scans, overrule), withdrawn=withdrawn)
+        change = replace(_plan(dataset, round_, listed, answers, overrule), withdrawn=withdrawn)
         if change.labels or withdrawn or change.classes != dataset.classes:
             dataset = _commit(replace(dataset, pool=shareable_path(found.pool, into)), round_, change, found.scans)
     note_place(found.pool, into)
@@ -132,15 +130,17 @@ def _withdrawals(
     """
     round_, withdrawn = found.round, {}
     for fingerprint in found.scans.keys() & dataset.scans.keys():
-        ours = np.zeros(dataset.scans[fingerprint].points, bool)
+        marks = []
         for earlier, rows, ids in dataset.changes(fingerprint):
-            same_round = earlier.round == round_.identity
-            ours[rows] = same_round and (ids != IGNORED) & _files_remain(dataset.files(earlier, fingerprint), round_)
+            mine = np.zeros(len(rows), bool)
+            if isinstance(earlier, Merge) and earlier.round == round_.identity:
+                mine = (ids != IGNORED) & _files_remain(dataset.files(earlier, fingerprint), round_)
+            marks.append((rows, np.where(mine, 1, IGNORED)))
+        ours = overlay(marks).rows
         if not context:
-            ours &= np.isin(np.arange(len(ours)), np.concatenate(round_.used_rows(fingerprint)))
-        ours[answers[fingerprint].rows if fingerprint in answers else []] = False
-        if ours.any():
-            withdrawn[fingerprint] = np.flatnonzero(ours)
+            ours = np.intersect1d(ours, np.concatenate(round_.used_rows(fingerprint)))
+        if len(ours := np.setdiff1d(ours, answers[fingerprint].rows if fingerprint in answers else ours[:0])):
+            withdrawn[fingerprint] = ours
     return withdrawn
 
 
@@ -157,9 +157,10 @@ def _files_remain(files: np.ndarray | None, round_: Round) -> np.ndarray | bool:
 
 @contextlib.contextmanager
 def _opened(empty: PartialDataset) -> Iterator[PartialDataset]:
-    """The dataset, held against other merges; or a new one, which appears once it is complete."""
+    """The dataset, held against sessions and other merges; or a new one, which appears once it is complete."""
     if is_partial(empty.folder):
-        with locked(empty.folder / MANIFEST, f"{empty.folder} is being merged into. Wait for that to end."):
+        busy = f"{empty.folder} is being merged into. Wait for that to end."
+        with writing_to(empty.folder), locked(empty.folder / MANIFEST, busy):
             yield read_partial(empty.folder)
     else:
         with atomic_folder(empty.folder, last=MANIFEST) as folder:
@@ -171,7 +172,6 @@ def _plan(
     round_: Round,
     listed: Mapping[int, str],
     answers: Mapping[str, Answers],
-    sources: Mapping[str, Source],
     overrule: bool,
 ) -> _Change:
     listing = round_.folder / CLASSES_FILE
@@ -191,7 +191,7 @@ def _plan(
                 f"{given.where(unknown[0])} uses class {number}, which is unknown. Nothing was merged. "
                 f"If it is a new class, add its number and name to {listing}; otherwise correct the label.{blank}"
             )
-        old = dataset.labels(fingerprint, sources[fingerprint].points)[given.rows]
+        old = dataset.labels(fingerprint).at(given.rows)
         clash = np.flatnonzero((old != IGNORED) & (old != given.ids))
         if len(clash) and not overrule:
             raise InputError(
@@ -207,14 +207,11 @@ def _plan(
 
 def _commit(dataset: PartialDataset, round_: Round, change: _Change, sources: Mapping[str, Source]) -> PartialDataset:
     """Write files that nothing refers to yet, and then the manifest."""
-    scans, merges = dict(dataset.scans), dataset.merges
+    merges = dataset.merges
     with contextlib.ExitStack() as undo:
-        for fingerprint in [each for each in change.labels if each not in scans]:
-            source = sources[fingerprint]
-            file = f"scans/{fingerprint}-{_copy_name(source.path)}"
-            _copy(source.path, dataset.folder / file, fingerprint)
-            undo.callback((dataset.folder / file).unlink)
-            scans[fingerprint] = StoredScan(round_.scans[fingerprint], file, source.points, source.content)
+        for fingerprint in [each for each in change.labels if each not in dataset.scans]:
+            dataset = with_copy(dataset, fingerprint, round_.scans[fingerprint], sources[fingerprint])
+            undo.callback((dataset.folder / dataset.scans[fingerprint].file).unlink)
         if change.labels or change.withdrawn:
             arrays, content = _arrays(round_, change), io.BytesIO()
             np.savez_compressed(content, **arrays)
@@ -224,7 +221,7 @@ def _commit(dataset: PartialDataset, round_: Round, change: _Change, sources: Ma
             counts = {each: len(arrays[f"{each}/rows"]) for each in round_.scans}
             merges += (Merge(file, round_.identity, round_.folder.resolve().name, round_.last_region, counts),)
         sweeps = dataset.sensor_frame and round_.sensor_frame
-        dataset = replace(dataset, sensor_frame=sweeps, classes=change.classes, scans=scans, merges=merges)
+        dataset = replace(dataset, sensor_frame=sweeps, classes=change.classes, merges=merges)
         kept = undo.pop_all()  # An interruption from here on must not remove what the manifest may already name.
     try:
         dataset.save()
@@ -232,19 +229,6 @@ def _commit(dataset: PartialDataset, round_: Round, change: _Change, sources: Ma
         kept.close()
         raise
     return dataset
-
-
-def _copy_name(source: Path) -> str:
-    """A `.bin` file's layout may be known only by the name of its folder."""
-    layout = "LIDAR_TOP-" if "LIDAR_TOP" in source.parent.name else ""
-    return layout + os.fsencode(source.name)[-160:].decode(errors="ignore")
-
-
-def _copy(source: Path, target: Path, fingerprint: str) -> None:
-    with atomic_path(target) as temporary:
-        shutil.copyfile(source, temporary)
-        if file_fingerprint(temporary) != fingerprint:
-            raise InputError(f"{source} changed while it was being copied. Nothing was merged. Restore it.")
 
 
 def _arrays(round_: Round, change: _Change) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,11 +15,14 @@ from voxloom.config import require, to_plain, update
 from voxloom.datasets.class_list import CLASSES_FILE
 from voxloom.datasets.labelled import IGNORED
 from voxloom.datasets.segmentation.partial import is_partial
+from voxloom.datasets.segmentation.scan_parts import ScanPart, parts_of
 from voxloom.engine.cursor import Cursor
 from voxloom.errors import InputError, NoResultError
+from voxloom.geometry.cloud import PointCloud
 from voxloom.io.files import atomic_path
 from voxloom.io.folders import atomic_folder, is_vacant
-from voxloom.io.points import read_points, write_points
+from voxloom.io.points import write_points
+from voxloom.io.survey.blocks import MOST_POINTS
 from voxloom.label.acquisition.scores import AcquisitionScorer
 from voxloom.label.acquisition.selection import WHOLE, Units, check_budget, select
 from voxloom.label.acquisition.strategies import SelectionSettings, Strategy, check_dropout, parse_strategy
@@ -64,6 +67,18 @@ class ProposeSettings:
     def __post_init__(self) -> None:
         check_budget("budget", self.budget)
         require(self.seed >= 0, "seed cannot be negative.")
+
+
+class _Part(NamedTuple):
+    """A scan, or a block of one that is too large to hold."""
+
+    fingerprint: str
+    source: ScanPart
+    first: bool
+    """Whether it is its scan's fullest, on which the unit and the kind are judged."""
+
+    def conformed(self, cloud: PointCloud, model: Segmenter | None) -> PointCloud:
+        return cloud if model is None else model.conform(cloud, strict=self.first)
 
 
 def propose(
@@ -121,17 +136,22 @@ def _propose(
     sizes = settings.regions
     if history.rounds and sizes == RegionSettings():
         sizes = update(sizes, history.rounds[-1].sizes)
-    sizes = fit_regions(sizes, map(read_points, spread_out(list(pool.scans.values()))))
+    parts = [
+        _Part(fingerprint, part, not index)
+        for fingerprint, path in track(pool.scans.items(), "Indexing")
+        for index, part in enumerate(parts_of(path, MOST_POINTS))
+    ]
+    sizes = fit_regions(sizes, (part.source.read().cloud for part in spread_out(parts)))
     scorer = AcquisitionScorer(strategy, sizes, settings.selection, pool.sweeps, model)
-    units, chosen, total = _choose(pool, history, scorer, settings)
+    units, chosen, total = _choose(pool, parts, history, scorer, settings)
     known = combine(history.classes, classes, "--classes", rename=True)
     known, numbers = (known, []) if model is None else adopt(known, model.classes)
     share = float(units.cost[chosen].sum() / total)
     with atomic_folder(out, last=ROUND_FILE) as folder:
         writer = _Writer(folder, pool, history, scorer, settings, known, numbers)
-        fingerprints, scans, regions = list(pool.scans), units.scan[chosen], units.region[chosen]
+        scans, regions = units.scan[chosen], units.region[chosen]
         for scan in track(dict.fromkeys(scans.tolist()), "Writing regions"):
-            writer.add_scan(fingerprints[scan], regions[scans == scan])
+            writer.add_part(parts[scan], regions[scans == scan])
         writer.finish(out, share)
     note_place(pool.path, out)
     remember_pool(pool.path, [region.scan for region in writer.regions])
@@ -150,20 +170,18 @@ def _strategy(name: str | None, model: Segmenter | None) -> Strategy:
 
 
 def _choose(
-    pool: ScanPool, history: History, scorer: AcquisitionScorer, settings: ProposeSettings
+    pool: ScanPool, parts: Sequence[_Part], history: History, scorer: AcquisitionScorer, settings: ProposeSettings
 ) -> tuple[Units, np.ndarray, int]:
     """The pool's units, the rows of the chosen ones, and the pool's valid points."""
-    scans, cursor = list(pool.scans.items()), Cursor(seed=settings.seed)
+    cursor = Cursor(seed=settings.seed)
 
     def score(index: int) -> tuple[Units, int]:
-        fingerprint, path = scans[index]
-        cloud = read_points(path)
-        cloud = scorer.model.conform(cloud) if scorer.model else cloud
-        used = history.used(fingerprint, len(cloud))[cloud.valid]
-        return scorer.units(index, cloud, used), len(used)
+        cloud, rows, own = parts[index].source.read()
+        taken = np.isin(rows, history.used(parts[index].fingerprint)) | ~own
+        return scorer.units(index, parts[index].conformed(cloud, scorer.model), taken[cloud.valid]), int(own.sum())
 
-    parts, counts = zip(*cursor.map(score, len(scans), "Scoring"), strict=True)
-    units, total, unit = Units.join(parts), sum(counts), scorer.strategy.unit
+    scored, counts = zip(*cursor.map(score, len(parts), "Scoring"), strict=True)
+    units, total, unit = Units.join(scored), sum(counts), scorer.strategy.unit
     if not len(units.cost):
         raise NoResultError(
             f"No region of {scorer.regions.min_points} points can be formed from the {total} points of {pool.path}. "
@@ -186,7 +204,7 @@ def _choose(
 
 @dataclass
 class _Writer:
-    """Fills a round's folder, with one scan in memory at a time."""
+    """Fills a round's folder, with one scan, or one block of it, in memory at a time."""
 
     folder: Path
     pool: ScanPool
@@ -201,26 +219,27 @@ class _Writer:
     table: list[tuple[Any, ...]] = field(default_factory=list)
     scenes: list[Section] = field(default_factory=list)
 
-    def add_scan(self, fingerprint: str, units: np.ndarray) -> None:
-        path, model, name = self.pool.scans[fingerprint], self.scorer.model, self.pool.name(fingerprint)
-        cloud = read_points(path)
-        used, valid = self.history.used(fingerprint, len(cloud)), np.flatnonzero(cloud.valid)
-        ids = self.scorer.ids(model.conform(cloud) if model else cloud)
-        margin = _CONTEXT_SEEDS * (self.scorer.regions.seed_spacing or 0)
-        guess = None if model is None else np.array([*self.numbers, IGNORED], np.int32)[model.predict(cloud)]
+    def add_part(self, part: _Part, units: np.ndarray) -> None:
+        fingerprint, path, model = part.fingerprint, part.source.path, self.scorer.model
+        name, (cloud, in_file, own) = self.pool.name(fingerprint), part.source.read()
+        used, valid = np.isin(in_file, self.history.used(fingerprint)), np.flatnonzero(cloud.valid)
+        conformed, guess = part.conformed(cloud, model), None
+        ids, margin = self.scorer.ids(conformed), _CONTEXT_SEEDS * (self.scorer.regions.seed_spacing or 0)
+        if model is not None:
+            guess = np.array([*self.numbers, IGNORED], np.int32)[model.predict_as_given(conformed)]
         suffix = "." + (self.settings.format or ("las" if path.suffix.lower() in (".las", ".laz") else "ply"))
         exported = []
         for unit in units:
-            for part in in_parts(cloud, valid[((ids == unit) | (unit == WHOLE)) & ~used[valid]]):
+            for piece in in_parts(cloud, valid[((ids == unit) | (unit == WHOLE)) & (own & ~used)[valid]]):
                 number = self.history.last_region + len(self.regions) + 1
-                rows = with_context(cloud, part, margin)
-                made = ExportedRegion(number, rows, len(part), np.zeros(0, np.int32) if guess is None else guess[rows])
+                rows = with_context(cloud, piece, margin)
+                made = ExportedRegion(number, rows, len(piece), np.zeros(0, np.int32) if guess is None else guess[rows])
                 file = f"{region_name(number)}{suffix}"
                 write_points(self.folder / "regions" / file, editable(cloud, made, self.classes, suffix))
-                self.regions.append(Proposed(number, fingerprint, len(part)))
-                self.arrays |= {f"{number}/rows": rows, f"{number}/guess": made.guess}
-                mostly = [] if guess is None else [self.classes[int(np.bincount(guess[part]).argmax())]]
-                self.table.append((file, name, len(part), *mostly))
+                self.regions.append(Proposed(number, fingerprint, len(piece)))
+                self.arrays |= {f"{number}/rows": in_file[rows], f"{number}/guess": made.guess}
+                mostly = [] if guess is None else [self.classes[int(np.bincount(guess[piece]).argmax())]]
+                self.table.append((file, name, len(piece), *mostly))
                 exported.append(made)
         if len(self.scenes) < _SHOWN_SCANS:
             self.scenes.append(scan_scene(name, cloud, used, exported, self.classes))

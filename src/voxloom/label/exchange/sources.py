@@ -6,26 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from voxloom.datasets.fingerprints import cloud_fingerprint, file_fingerprint
+from voxloom.datasets.fingerprints import file_fingerprint
+from voxloom.datasets.segmentation.scan_parts import positions_of
 from voxloom.errors import InputError, some_of
 from voxloom.io.files import list_files
-from voxloom.io.points import read_points
 from voxloom.label.exchange.edits import EditedFile
 from voxloom.label.exchange.locations import likely_pools
 from voxloom.label.exchange.matching import ExportedPoints, match_file
 from voxloom.label.exchange.pool import open_pool
 from voxloom.label.exchange.rounds import Round, region_name
+from voxloom.label.exchange.store import Source, describe_source
 from voxloom.progress import track
 
 _ROUNDING = 0.01
 """How far saving a scan again may move its points, in its own unit."""
-
-
-@dataclass(frozen=True)
-class Source:
-    path: Path
-    points: int
-    content: str
 
 
 @dataclass(frozen=True)
@@ -56,7 +50,7 @@ def find_sources(round_: Round, named: Path | None, files: Sequence[EditedFile],
     for key, path in paths.items():
         same_bytes = key in intact or key in elsewhere
         path = path if key in intact else elsewhere.get(key, path)
-        found = _read(round_, key, path) if same_bytes else _read_if_in_place(round_, key, path, files)
+        found = _read(round_, key, path, key) if same_bytes else _read_if_in_place(round_, key, path, files)
         if found is None:
             numbers = [region.number for region in round_.by_scan[key]]
             state = "changed" if path.is_file() else "gone"
@@ -90,19 +84,24 @@ def _by_content(pool: Path) -> dict[str, Path]:
         return {}
 
 
-def _read(round_: Round, key: str, path: Path) -> tuple[Source, dict[int, ExportedPoints]]:
-    cloud, guesses, exports = read_points(path), round_.arrays(key, "guess"), {}
-    for region, rows in round_.arrays(key, "rows").items():
+def _read(round_: Round, key: str, path: Path, fingerprint: str) -> tuple[Source, dict[int, ExportedPoints]]:
+    """The scan that the round knows as `key`, which has a `fingerprint` now."""
+    (source, cloud), guesses, exports = describe_source(path, fingerprint), round_.arrays(key, "guess"), {}
+    regions = round_.arrays(key, "rows")
+    wanted = np.concatenate(list(regions.values()))
+    xyz = positions_of(path, wanted) if cloud is None else cloud.xyz[wanted]
+    pieces = np.split(xyz, np.cumsum([len(rows) for rows in regions.values()])[:-1])
+    for (region, rows), piece in zip(regions.items(), pieces, strict=True):
         numbers, target = np.full(len(rows), region.number), np.arange(len(rows)) < region.points
-        exports[region.number] = ExportedPoints(key, rows, cloud.xyz[rows], numbers, target, guesses[region])
-    return Source(path, len(cloud), cloud_fingerprint(cloud)), exports
+        exports[region.number] = ExportedPoints(key, rows, piece, numbers, target, guesses[region])
+    return source, exports
 
 
 def _read_if_in_place(
     round_: Round, key: str, path: Path, files: Sequence[EditedFile]
 ) -> tuple[Source, dict[int, ExportedPoints]] | None:
     try:
-        source, exports = _read(round_, key, path)
+        source, exports = _read(round_, key, path, file_fingerprint(path))
         own = [file for file in files if file.regions and file.regions <= exports.keys()]
         matches = [(file, match) for file in own for match in match_file(file, exports)]
     except (InputError, IndexError):

@@ -1,0 +1,69 @@
+"""A session's classes, and how those of a model answer to them."""
+
+import numbers
+import unicodedata
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from voxloom.datasets.labelled import Classes
+from voxloom.datasets.segmentation.partial import PartialDataset
+from voxloom.errors import InputError, suggest
+from voxloom.label.exchange.classes import LARGEST_NUMBER
+
+_LONGEST_NAME, _MOST_CLASSES = 100, 250
+
+
+def with_class(classes: Mapping[int, str], name: str, number: int | None) -> tuple[dict[int, str], int]:
+    """The classes with one added, or renamed if it has a known `number`; and its number."""
+    name = " ".join(str(name).split())
+    if not 0 < len(name) <= _LONGEST_NAME or any(unicodedata.category(each) in ("Cc", "Cs") for each in name):
+        raise InputError(f"A class's name needs 1 to {_LONGEST_NAME} printable characters. Give another.")
+    if number is None:
+        number = max(classes, default=0) + 1
+    if not isinstance(number, numbers.Integral) or not 0 <= number <= LARGEST_NUMBER:
+        raise InputError(f"The number of '{name}' must be a whole one from 0 to {LARGEST_NUMBER}, not {number!r}.")
+    for other, taken in classes.items():
+        if other != number and taken.casefold() == name.casefold():
+            raise InputError(f"Class {other} is called '{taken}' already. Use that one, or another name.")
+    if number not in classes and len(classes) >= _MOST_CLASSES:
+        raise InputError(f"A session takes at most {_MOST_CLASSES} classes. Use one of those that there are.")
+    return {**classes, int(number): name}, int(number)
+
+
+def with_given(dataset: PartialDataset, given: Mapping[int, str] | Sequence[str]) -> dict[int, str]:
+    """A dataset's classes and some more. One that has been renamed since is known by its old name too."""
+    classes = dict(dataset.classes)
+    pairs = given.items() if isinstance(given, Mapping) else [(None, name) for name in given]
+    for number, name in pairs:
+        known = dataset.former_names | {each: other for other, each in classes.items()}
+        name = " ".join(str(name).split())
+        if name in known and number in (None, known[name]):
+            continue
+        if number in classes and classes[number] != str(number):
+            raise InputError(
+                f"{dataset.folder} calls class {number} '{classes[number]}', not '{name}'. Leave out the classes, "
+                f"as it has its own, or give '{name}' an unused number, as in {max(classes) + 1}={name}."
+            )
+        classes = with_class(classes, name, number)[0]
+    return classes
+
+
+def number_of(classes: Mapping[int, str], label: int | str) -> int:
+    """For a class's name or number."""
+    for number, name in classes.items():
+        if label == (name if isinstance(label, str) else number):
+            return number
+    advice = suggest(str(label), classes.values()) if classes else "Add it first."
+    raise InputError(f"There is no class {label!r}. {advice}")
+
+
+def matching(model: Classes, dataset: PartialDataset, *, by_number: bool) -> np.ndarray:
+    """(the model's, the dataset's) 1 where two classes are the same: by name, or else by number if those agree."""
+    known = {name.casefold(): number for name, number in dataset.former_names.items()}
+    known |= {name.casefold(): number for number, name in dataset.classes.items()}
+    found = [None if by_number else known.get(name.casefold()) for name in model.names]
+    agreeing = [number == own for number, own in zip(found, model.ids, strict=True) if number is not None]
+    if by_number or (agreeing and all(agreeing)):
+        found = list(model.ids)
+    return np.array([[number == each for each in dataset.classes] for number in found], np.float32)

@@ -1,0 +1,103 @@
+"""Writing a pool's scans with a session's labels and predictions."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from voxloom.datasets.labelled import IGNORED
+from voxloom.datasets.segmentation.partial import SparseLabels
+from voxloom.datasets.segmentation.scan_parts import streamed_rows
+from voxloom.geometry.cloud import PointCloud
+from voxloom.geometry.mesh import Mesh, with_faces
+from voxloom.io.fields import ASPRS, ORIGINAL_CLASSES, field_named
+from voxloom.io.files import atomic_path
+from voxloom.io.formats.las import checked_header
+from voxloom.io.formats.las_writer import write_las_parts
+from voxloom.io.palette import distinct_colors
+from voxloom.io.points import read_geometry, write_geometry
+from voxloom.io.predictions import CLASSIFICATION, PREDICTION, PREDICTION_ID, UNCLASSIFIED, numbers
+from voxloom.io.survey.blocks import MOST_POINTS
+from voxloom.io.survey.index import is_streamed, read_parts
+from voxloom.segment.prediction.fields import CONFIDENCE
+
+_LABEL = "label"
+
+
+class Predictions(NamedTuple):
+    """For every row of a scan."""
+
+    labels: np.ndarray
+    """Indices into the classes, or `IGNORED`."""
+    confidence: np.ndarray
+
+
+def output_name(name: str) -> str:
+    """That of a scan's output. A format that cannot hold fields becomes PLY."""
+    if name.lower().endswith(".copc.laz"):
+        return name[: -len(".copc.laz")] + "-copc.laz"
+    return name if Path(name).suffix.lower() in (".las", ".laz", ".ply", ".pcd") else f"{name}.ply"
+
+
+def write_scan(scan: Path, out: Path, given: SparseLabels, predicted: Predictions, classes: Mapping[int, str]) -> None:
+    """A large LAS or LAZ file streams."""
+    las = is_streamed(scan)
+    classifies = las and _are_asprs(classes)
+
+    def labelled(cloud: PointCloud, start: int) -> PointCloud:
+        rows = slice(start, start + len(cloud))
+        labels = given.at(np.arange(rows.start, rows.stop))
+        guessed = np.array([*classes, IGNORED], np.int32)[predicted.labels[rows]]
+        confidence = np.where(labels == IGNORED, predicted.confidence[rows], 1).astype(np.float32)
+        return _with_fields(cloud, labels, guessed, confidence, classes, classifies)
+
+    def parts() -> Iterator[PointCloud]:
+        start = 0
+        for part in read_parts(scan):
+            yield labelled(part, start)
+            start += len(part)
+
+    if streamed_rows(scan, MOST_POINTS):
+        classifies &= checked_header(scan).point_format.id >= 6 or max(classes, default=0) < 32
+        with atomic_path(out) as temporary:
+            write_las_parts(temporary, parts(), compress=out.suffix.lower() == ".laz")
+    elif isinstance(geometry := read_geometry(scan), Mesh):
+        write_geometry(out, with_faces(labelled(geometry.vertices(), 0), geometry.faces))
+    else:
+        write_geometry(out, labelled(geometry, 0))
+
+
+def _are_asprs(classes: Mapping[int, str]) -> bool:
+    """Whether some class has its standard number, and none has a standard name under another."""
+    standard = {name: number for number, (name, _) in ASPRS.items()}
+    agree = [standard[name.lower()] == number for number, name in classes.items() if name.lower() in standard]
+    return bool(agree) and all(agree) and max(classes) < 256
+
+
+def _with_fields(
+    cloud: PointCloud,
+    labels: np.ndarray,
+    guessed: np.ndarray,
+    confidence: np.ndarray,
+    classes: Mapping[int, str],
+    classifies: bool,
+) -> PointCloud:
+    """`label` is only ever a person's, so that no guess is later taken for the truth. The scan's own fields stay."""
+    both, fields = np.where(labels == IGNORED, guessed, labels), dict(cloud.fields)
+    for name in (_LABEL, PREDICTION, PREDICTION_ID, CONFIDENCE):
+        if own := field_named(cloud, name):
+            aside = f"original_{name}"
+            while aside in fields:
+                aside += "_"
+            fields[aside] = fields.pop(own)
+    fields |= {_LABEL: labels, PREDICTION: both, CONFIDENCE: confidence}
+    if classifies and (original := numbers(cloud, CLASSIFICATION)) is not None:
+        beyond = (original > UNCLASSIFIED) & ~np.isin(original, list(classes))  # The producer knew more, as of noise.
+        kept = (both == IGNORED) | (beyond & (labels == IGNORED))
+        aside = f"earlier_{CLASSIFICATION}" if field_named(cloud, ORIGINAL_CLASSES) else ORIGINAL_CLASSES
+        fields |= {aside: original.astype(np.uint8), CLASSIFICATION: np.where(kept, original, both).astype(np.uint8)}
+    legend = dict(zip(classes, zip(classes.values(), distinct_colors(len(classes)), strict=True), strict=True))
+    metadata = {key: value for key, value in cloud.metadata.items() if key != "provenance"}
+    return replace(cloud, fields=fields, metadata={**metadata, "legend": legend})
