@@ -28,6 +28,7 @@ PRESET_NAMES = tuple(f"{method}{size}" for method in _METHODS for size in ("", "
 # The tasks of other commands than `train`. Stored settings give these names, so that the modules are free to move.
 TASKS = {
     "label-simulate": "voxloom.label.simulate:SimulateTask",
+    "label-clicks": "voxloom.label.clicks:ClickTask",
     "shape-refine": "voxloom.shape.refine:RefineTask",
     "shape-evolve": "voxloom.shape.evolution:EvolveTask",
 }
