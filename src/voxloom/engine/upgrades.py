@@ -40,6 +40,7 @@ ADDED = {
         settings={
             "patch_sizes": None,
             "dataset.area": 5,
+            "pseudo_labels": False,
             "dataset.checked": False,
             "dataset.most_points": None,
             "augment.resurvey": False,
@@ -48,6 +49,7 @@ ADDED = {
         },
         preprocessing={"per_point": False},
     ),
+    "SimulateSettings": Added(settings={"regions.split_ground": False, "selection.class_budgets": False}),
 }
 
 ORIGIN_KEYS = ("preset", "task", "from_preset")

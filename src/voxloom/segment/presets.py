@@ -15,6 +15,7 @@ _MINKUNET = SegmentSettings(
     epochs=100,
     batch_size=4,
     workers=4,
+    pseudo_labels=True,
     every=Cadence(validate="5 epochs", preview="5 epochs", log=50, save=500),
 )
 _SMALL_UNET = NetworkSettings(stem=16, encoder=(32, 48, 64, 96), decoder=(64, 48, 32, 32), blocks=1, dropout=0.1)
@@ -27,6 +28,7 @@ _SMALL = SegmentSettings(
     patch_sizes=(150, 3000),
     balance=0.3,
     lovasz=1.0,
+    pseudo_labels=True,
     augment=AugmentSettings(flip=True, scale=0.1, tilt_degrees=1.72, field_noise=0.2, mix=0.5, paste=0.5),
     optimizer=OptimizerSettings(name="adamw", lr=6e-3, weight_decay=0.05, clip=5.0, schedule="cosine", warmup=0.03),
     every=Cadence(validate=500, preview=500),

@@ -42,6 +42,9 @@ class Cutter:
         self.voxels, self._xy = len(first), points.xyz[first, :2].T.copy()
         self._centres = first[labelled[first]]
         self.sparse = patches and bool(labelled.any()) and len(self._centres) < _SPARSE * self.voxels
+        if self.sparse:  # A single click is seldom its voxel's first point.
+            known = np.flatnonzero(labelled)
+            self._centres = known[np.unique(cells.inverse.numpy()[known], return_index=True)[1]]
         if not len(self._centres):
             self._centres = np.flatnonzero(labelled) if labelled.any() else first
         self._odds = (np.maximum(shares, 1e-3)[points.labels[self._centres]] ** -0.5).cumsum()

@@ -36,6 +36,7 @@ from voxloom.segment.prediction.segmenter import Segmenter, describe, network_fo
 from voxloom.segment.prediction.suitability import is_survey
 from voxloom.segment.preprocessing import Preprocessing, choose_features, choose_voxel_size, fit_preprocessing
 from voxloom.segment.published import PublishedPreprocessing, full_scale, preprocessing_from
+from voxloom.segment.regions.propagation import with_pseudo_labels
 from voxloom.segment.training import losses
 from voxloom.segment.training.samples import Batch, Sampler, collate
 
@@ -69,6 +70,8 @@ class SegmentSettings(TrainSettings):
     """The weight of the Lovász term, which optimises IoU directly."""
     validation_batch_size: int = 1
     """Whole scans in one forward pass of validation."""
+    pseudo_labels: bool = False
+    """Whether the other points of a partly labelled dataset train too, on the labels of those that they resemble."""
     best: Best = field(default=Best(metric="miou"))
 
     def __post_init__(self) -> None:
@@ -101,6 +104,8 @@ class SegmentTask(Task):
         self.shares = class_shares(survey, len(self.data.classes))
         if not self.shares.any() and len(survey) == len(self.data.train):
             raise InputError(f"The training scans of {settings.data} have no labelled points. Check their labels.")
+        if settings.pseudo_labels:
+            self.data = replace(self.data, train=[*self.data.train, *self.data.unlabelled])
         self._clouds = [scan.cloud for scan in survey]
         self._record = None if self.data.simulated else record_of(self.data, Path(settings.data))
         self._held_out = [scan.fingerprint.partition("/")[0] for scan in self.data.validation if scan.fingerprint]
@@ -175,7 +180,10 @@ class SegmentTask(Task):
         return self.samples_of(self.data.train)
 
     def samples_of(self, scans: Sequence[Scan]) -> Samples:
-        settings = self.settings
+        settings, classes = self.settings, len(self.data.classes)
+        spreads = settings.pseudo_labels and self.data.partial
+        if spreads and (filled := with_pseudo_labels(scans, classes, self.data.sensor_frame)):
+            scans, self.shares = filled, class_shares(_survey(filled), classes)
         recipe = settings.augment, settings.crop, self.shares, self.data.indoor, settings.patch_sizes
         sampler = Sampler(scans, self.segmenter.preprocessing, *recipe)
         return Samples(len(scans), sampler, collate, lambda index: scans[index].name)
