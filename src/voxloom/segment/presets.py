@@ -44,13 +44,12 @@ _POINTCEPT = replace(
 )
 _SMALL_LITEPT = LitePTSettings(
     stem_kernel=3,
-    encoder=(16, 32, 48, 72, 96),
-    encoder_blocks=(1, 1, 2, 2, 2),
+    encoder=(24, 32, 48, 72, 96),
+    encoder_blocks=(1, 2, 2, 2, 1),
     decoder=(64, 48, 32, 32),
     head_width=24,
     run_length=256,
     drop_path=0.0,
-    dropout=0.1,
 )
 _SMALL_PTV3 = PTv3Settings(
     stem_kernel=3,
@@ -78,7 +77,16 @@ _SETTINGS = {
     "spvcnn": replace(_MINKUNET, model=NetworkSettings(architecture="spvcnn")),
     "spvcnn-small": replace(_SMALL, steps=2000, model=replace(_SMALL_UNET, architecture="spvcnn")),
     "litept": replace(_POINTCEPT, model=LitePTSettings(block_rate=0.1)),
-    "litept-small": replace(_SMALL, model=_SMALL_LITEPT),
+    "litept-small": replace(
+        _SMALL,
+        model=_SMALL_LITEPT,
+        steps=8000,
+        batch_size=2,
+        crop=6000,
+        coarsening=4.0,
+        per_point=True,
+        optimizer=replace(_SMALL.optimizer, name="muon", lr=8e-3),
+    ),
     "ptv3": replace(_POINTCEPT, model=PTv3Settings(block_rate=0.1)),
     "ptv3-small": replace(_SMALL, model=_SMALL_PTV3),
     "spunet": replace(_POINTCEPT, model=SpUNetSettings()),
