@@ -16,7 +16,6 @@ import numpy as np
 import torch
 from harness import DATA, arguments_of, hardware, report, run_command
 
-import voxloom
 from voxloom.config import update
 from voxloom.datasets.labelled import IGNORED, DatasetSettings, LabelledCloud, SegmentationData
 from voxloom.datasets.segmentation.layouts import open_segmentation
@@ -58,7 +57,6 @@ def seconds_a_step(preset: str, data: str) -> float:
         def batches(self, cursor: Any) -> Any:
             return self.samples_of(self.data.train[::8])  # Each is read once, which a long run hardly notices.
 
-    voxloom.tune_process()
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(TimeoutError):
         train(Timed, update(settings, {"data": data}), folder)
     return float(np.median(np.diff(moments)))
