@@ -82,6 +82,10 @@ class Tab:
         self.page.mouse.up(button=button)
         self.settle()
 
+    def click(self, name):
+        self.root.get_by_role("button", name=name).first.dispatch_event("click")
+        self.settle()
+
     def text(self, selector):
         return self.root.locator(selector).first.text_content()
 

@@ -57,7 +57,7 @@ def test_a_survey_is_coloured_measured_and_cut(browser, tmp_path):
         assert np.abs(tab.picture() - before).mean() > 3
         assert tab.page.locator("img, b").count() == 0 and tab.text(".side").count(MARKUP) == 2
 
-        tab.page.get_by_role("button", name="RGB").click()
+        tab.click("RGB")
         tab.press("t", "o", "f", "Shift+ArrowRight", "Shift+ArrowRight", "Shift+ArrowRight")
         first = click(tab, RED)
         assert [float(first[axis]) for axis in "xyz"] == pytest.approx(UTM + np.array([9, 12, 1]), abs=1e-6, rel=0)

@@ -8,6 +8,7 @@ from voxloom.cli.flags import MODEL_HELP, add_overwrite_flag, given
 from voxloom.cli.output import print_result
 from voxloom.cli.scan_flags import add_scan_flags, open_segmenter
 from voxloom.cli.training import STOPPED_EARLY, add_training_flags, run_training
+from voxloom.cli.view import add_server_flags, announce
 from voxloom.config import parse_flags, require, update
 from voxloom.tuning import tune_process
 
@@ -23,13 +24,28 @@ _STRATEGIES = (
 def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
     for name, add_flags, summary in [
+        ("serve", _serve_flags, "answer questions about small regions in the browser, into a dataset"),
         ("propose", _propose_flags, "pick regions of unlabelled scans, and write them as files to edit"),
         ("merge", _merge_flags, "take the edited files into a dataset that `voxloom train` reads"),
         ("simulate", _simulate_flags, "try strategies on a labelled dataset; the same command resumes"),
     ]:
         action = actions.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         add_flags(action)
-        action.add_argument("--json", action="store_true", help="print one JSON object")
+        if name != "serve":
+            action.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def _serve_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("pool", type=Path, metavar="POOL", help="a folder of scans, or one scan")
+    parser.add_argument("--into", type=Path, required=True, metavar="DATASET", help="made, or else continued")
+    parser.add_argument(
+        "--classes", nargs="+", default=[], metavar="NAME", help="as in `ground tree 7=pole`, or a file"
+    )
+    parser.add_argument("--model", help=f"{MODEL_HELP}; it gives the first guesses")
+    parser.add_argument("--device", help="where networks compute, such as cpu or cuda")
+    add_server_flags(parser)
+    add_overwrite_flag(parser, "let the labelled scans replace files that exist already")
+    add_scan_flags(parser)
 
 
 def _propose_flags(parser: argparse.ArgumentParser) -> None:
@@ -79,7 +95,26 @@ def _simulate_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int | None:
-    return {"propose": _propose, "merge": _merge, "simulate": _simulate}[arguments.action](arguments)
+    actions = {"serve": _serve, "propose": _propose, "merge": _merge, "simulate": _simulate}
+    return actions[arguments.action](arguments)
+
+
+def _serve(arguments: argparse.Namespace) -> None:
+    from voxloom.viewer.hosting import listen, serve
+
+    with listen(arguments.port) as listener:
+        from voxloom.label.exchange.classes import parse_classes
+        from voxloom.label.server.app import editor_app
+        from voxloom.label.session.session import Session
+
+        classes, model = parse_classes(arguments.classes), open_segmenter(arguments)
+        with (
+            Session(
+                arguments.pool, arguments.into, classes=classes, model=model, device=arguments.device, background=True
+            ) as session,
+            editor_app(session, **given(arguments, "up", "metres_per_unit", "overwrite")) as app,
+        ):
+            serve(app, listener, announce, open_browser=not arguments.no_browser)
 
 
 def _propose(arguments: argparse.Namespace) -> None:

@@ -51,7 +51,7 @@ export class Look {
     const [[x, y, z], low] = [slab?.normal ?? [0, 0, 0], node.info.low];
     const start = x * low[0] + y * low[1] + z * low[2];
     return (place) => {
-      if (this.classes.hidden.has(classes?.[place] ?? -1)) return false;
+      if (!node.info.region && this.classes.hidden.has(classes?.[place] ?? -1)) return false;
       const across = start + x * offsets[3 * place] + y * offsets[3 * place + 1] + z * offsets[3 * place + 2];
       return !slab || (across >= slab.low && across <= slab.high);
     };
@@ -62,8 +62,8 @@ export class Look {
    * @type {(node: TreeNode, gap: number) => Vec3}
    */
   sizes(node, gap) {
-    const most = this.fine ? 3 : 7;
-    const least = Math.min(Math.max(2, 1.1 * gap), most);
+    const most = this.fine ? 3 : 11;
+    const least = Math.min(Math.max(2, 1.1 * gap), most, 6);
     return [least * this.pointSize, most * this.pointSize, 1.3 * node.info.grain * this.pointSize];
   }
 }

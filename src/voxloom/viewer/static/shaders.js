@@ -23,6 +23,7 @@ uniform vec2 range;
 uniform vec3 ramp[5];
 uniform vec3 plain;
 uniform vec4 tint;
+uniform float mark;        // 0 for what is outlined, which is never hidden.
 uniform float nudge;       // Metres towards the eye, so that a copy of a point wins over it.
 uniform sampler2D palette; // The colour of no class, and then each class's. Hidden ones are transparent.
 
@@ -61,14 +62,14 @@ void main() {
   }
   gl_PointSize = clamp(size.z / gl_Position.w, size.x, size.y);
 #ifdef POINTS
-  if (own.a < 0.5 || across < 0.0 || across > 1.0) gl_Position = vec4(2.0, 2.0, 2.0, 1.0);
+  if (own.a < 0.5 * mark || across < 0.0 || across > 1.0) gl_Position = vec4(2.0, 2.0, 2.0, 1.0);
   place.w = gl_PointSize;
 #endif
 }`;
 
 export const GEOMETRY_FRAGMENT = `#version 300 es
 precision highp float;
-uniform float mark;        // 0 for what is outlined.
+uniform float mark;
 in vec3 color;
 in vec4 place;
 in float across;
