@@ -16,6 +16,8 @@ from voxloom.segment.preprocessing import Points, Preprocessing
 
 _INSIDE = 0.01
 """A point keeps this share of a voxel from its faces, so that rounding to float32 leaves it in that voxel."""
+_FINE_IN_FLOAT32 = 1000.0
+"""Metres."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +57,9 @@ class PublishedPreprocessing(Preprocessing):
         metres = metres.astype(np.float64)
         if self.centred:
             low, high = metres.min(axis=0), metres.max(axis=0)
-            metres = (metres - np.float32([*(low + high)[:2] / 2, low[2]])).astype(np.float32).astype(np.float64)
+            metres = metres - np.float32([*(low + high)[:2] / 2, low[2]])
+            if (high - low).max() < _FINE_IN_FLOAT32:  # Their rounding decides the cell of a point on its face.
+                metres = metres.astype(np.float32).astype(np.float64)
         scaled = metres / self.voxel_size
         if self.rounding == "nearest":
             cells, scaled = np.round(metres.astype(np.float32) / np.float32(self.voxel_size)), scaled + 0.5
