@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import trimesh
 from PIL import Image
 
 import voxloom
 from tests.generate.fixtures import TINY_LAYOUT, TINY_TEXTURE, write_people
+from tests.importing import made_up
 from tests.mapping.fixtures import DRIVE, true_poses
 from tests.reconstruct.atlas.test_atlas import TINY as TINY_ATLAS
 from tests.register.sarnet.test_sarnet import TINY as TINY_SARNET
@@ -21,6 +23,7 @@ from voxloom.datasets.simulated import mannequins
 from voxloom.datasets.simulated.aerial import UNSEEN_SEED, simulated_survey
 from voxloom.datasets.simulated.rooms import Room
 from voxloom.datasets.simulated.streets import CLASSES
+from voxloom.importing.releases import RELEASES
 from voxloom.io.scenes.write import write_scene
 from voxloom.io.text.poses import write_kitti_poses
 
@@ -102,7 +105,20 @@ def tiles(path):
         tile(path / f"{seed}.laz", seed)
 
 
+def nuscenes_sweep(path):
+    found = made_up.sweep(255)
+    np.c_[found.xyz, found.fields["intensity"], np.zeros(len(found))].astype("<f4").tofile(path)
+
+
+def released_litept():
+    """A file in the layout of the one on the hub."""
+    torch.save({"state_dict": made_up.state_dict(RELEASES["litept-nuscenes"].forms[0].shapes)}, "model_best.pth")
+    return Path("model_best.pth")
+
+
 MAKERS = {
+    "sweep.pcd.bin": nuscenes_sweep,
+    "own_backbone.py": functools.partial(shutil.copy, Path(__file__).parents[2] / "examples" / "own_backbone.py"),
     "tile.laz": tile,
     **dict.fromkeys(("survey", "classified", "classified-tiles", "my-tiles"), tiles),
     **dict.fromkeys(("scan.bin", "scan.e57", "survey.txt", "tile.las", "a.ply", "a.bin"), cloud),
@@ -134,6 +150,7 @@ QUICK = {
         "64,48,32,32",
     ],
     "segment aerial survey": ["--jobs", 1],
+    "train own.yaml": [*_SHORT, "--crop", 500, "--voxel-size", 0.4],
     "train site.yaml": _SEGMENTER,
     "train sarnet": [*TINY_SARNET, *_SHORT],
     "train atlas": [*TINY_ATLAS.split(), *_SHORT],

@@ -9,7 +9,7 @@ import pytest
 
 import voxloom
 from tests.label.annotator import Opened
-from tests.manual.stand_ins import MAKERS, QUICK, STORED
+from tests.manual.stand_ins import MAKERS, QUICK, STORED, released_litept
 from voxloom.cli.main import build_parser
 from voxloom.io import hub
 
@@ -61,6 +61,7 @@ def run_command(cli, words):
 def test_the_examples_run(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(hub, "_fetch", lambda name, refresh: STORED / "segment-1" / "model.safetensors")
+    monkeypatch.setattr(hub, "_download", lambda name, **_: released_litept())
     names = {"voxloom": voxloom}
     for language, text in blocks(page):
         if language == "python":
@@ -70,6 +71,8 @@ def test_the_examples_run(page, cli, tmp_path, monkeypatch):
         elif language == "yaml":
             name = re.match(r"# (\S+\.yaml)", text)[1]
             Path(name).write_text(text)
+            for word in re.findall(r"[\w./-]+", text):
+                provide(word)
             run_command(cli, ["train", name])
         else:
             for words in commands(text):
