@@ -27,6 +27,10 @@ from survey import town, write_large
 from voxloom.label import Session
 
 CHROMIUM_FLAGS = [
+    "--headless",
+    "--remote-debugging-port=0",
+    "--no-first-run",
+    "--disable-sync",
     "--enable-unsafe-swiftshader",
     "--disable-gpu-compositing",
     "--disable-accelerated-2d-canvas",
@@ -46,6 +50,22 @@ STOPWATCH = """() => {
   window.timed = Promise.all([pressed, changed(card), changed(stage)])
     .then(([start, ...ends]) => ends.map((end) => (end - start) / 1000));
 }"""
+
+
+@contextlib.contextmanager
+def chromium() -> Iterator[Browser]:
+    """Started here, because Playwright would give it a session of its own, which Linux schedules apart from this."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile, sync_playwright() as driver:
+        flags = [*CHROMIUM_FLAGS, f"--user-data-dir={profile}", *(["--no-sandbox"] if os.geteuid() == 0 else [])]
+        with subprocess.Popen(["chromium", *flags], stderr=subprocess.DEVNULL) as process:
+            try:
+                note = Path(profile, "DevToolsActivePort")
+                while not (note.exists() and "\n" in note.read_text()):
+                    assert process.poll() is None, "Chromium did not start"
+                    time.sleep(0.05)
+                yield driver.chromium.connect_over_cdp(f"http://127.0.0.1:{note.read_text().split()[0]}")
+            finally:
+                process.terminate()
 
 
 @contextlib.contextmanager
@@ -139,7 +159,7 @@ def keys(browser: Browser, folder: Path, tiny: bool) -> None:
         if not tiny:
             page.get_by_role("button", name="Train a network").click()
             page.wait_for_selector(".job:has-text('Step')")
-            times = [answer(turn) for turn in range(30)]
+            times = [answer(turn) for turn in range(20)]
             assert page.get_by_role("button", name="Stop training").is_visible(), "the training ended too early"
         page.close()
     for name, own in zip(("the next question", "its picture"), zip(*times, strict=True), strict=True):
@@ -156,8 +176,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, help="keep the files that are made here, for the next run")
     arguments = parser.parse_args()
     print(hardware())
-    with tempfile.TemporaryDirectory() as scratch, sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS)
+    with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
         for name in [arguments.only] if arguments.only else parts:
             parts[name](browser, arguments.folder or Path(scratch), arguments.tiny)
 

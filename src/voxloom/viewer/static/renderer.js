@@ -3,7 +3,7 @@
 import { unusedBuffers } from "./node.js";
 import { NO_COLOR, RAMPS } from "./ramps.js";
 import * as shaders from "./shaders.js";
-import { clamp, dot, extent, subtract } from "./vectors.js";
+import { clamp, corners, dot, extent, subtract } from "./vectors.js";
 import { Program, makeTexture } from "./webgl.js";
 
 /** @import {Camera} from "./camera.js" */
@@ -22,12 +22,13 @@ const shares = (color) => color.map((value) => value / 255);
 
 export class Renderer {
   #size = "";
+  /** @type {Program | null} It is compiled only for a mesh. */
+  #triangles = null;
 
   /** @param {WebGL2RenderingContext} gl */
   constructor(gl) {
     this.gl = gl;
     this.points = new Program(gl, shaders.GEOMETRY_VERTEX, shaders.GEOMETRY_FRAGMENT, "POINTS");
-    this.triangles = new Program(gl, shaders.GEOMETRY_VERTEX, shaders.GEOMETRY_FRAGMENT, "TRIANGLES");
     this.shading = new Program(gl, shaders.SHADING_VERTEX, shaders.SHADING_FRAGMENT, "SHADING");
     this.textures = Object.values(UNITS).map((unit) => makeTexture(gl, unit));
     this.framebuffer = gl.createFramebuffer();
@@ -40,8 +41,12 @@ export class Renderer {
     for (const buffer of unusedBuffers.splice(0)) gl.deleteBuffer(buffer);
     this.#startPicture();
     this.#setPalette(frame.look);
-    this.#setView(this.triangles.use(), frame);
-    for (const node of frame.choice.drawn.filter((each) => each.faces)) this.#drawNode(this.triangles, node, frame);
+    const meshes = frame.choice.drawn.filter((each) => each.faces);
+    if (meshes.length) {
+      this.#triangles ??= new Program(gl, shaders.GEOMETRY_VERTEX, shaders.GEOMETRY_FRAGMENT, "TRIANGLES");
+      this.#setView(this.#triangles.use(), frame);
+      for (const node of meshes) this.#drawNode(this.#triangles, node, frame);
+    }
     this.#setView(this.points.use(), frame);
     for (const node of frame.choice.drawn.filter((each) => !each.faces)) this.#drawNode(this.points, node, frame);
     this.#drawHighlight(frame);
@@ -165,9 +170,9 @@ export class Renderer {
     gl.disable(gl.DEPTH_TEST);
     gl.uniform1i(program.at("colors"), UNITS.colors);
     gl.uniform1i(program.at("depths"), UNITS.depths);
-    gl.uniform1i(program.at("outlined"), Number(Boolean(look.highlight)));
     program.set({
       projection: projectionOf(camera),
+      outlined: outlineBounds(camera, look).map((each) => (each * gl.drawingBufferWidth) / camera.width),
       focal: [camera.focal],
       ratio: [Math.max(1, Math.round(gl.drawingBufferWidth / camera.width))],
       strength: [look.shading ? 1.6 : 0],
@@ -185,6 +190,16 @@ function projectionOf(camera) {
   if (!camera.orthographic) return [1, -2 * near, 1, 0];
   const factor = (2 * distance) / (far - near);
   return [factor, -factor * distance, 0, distance];
+}
+
+/** @type {(camera: Camera, look: Look) => number[]} The least and greatest x and y, from the bottom left. */
+function outlineBounds(camera, { highlight, pointSize }) {
+  if (!highlight) return [0, 0, -1, -1];
+  const pixels = corners(highlight.node.info).map((corner) => camera.project(corner));
+  if (!pixels.every((pixel) => pixel !== null)) return [0, 0, camera.width, camera.height];
+  const [xs, ys] = [pixels.map(([x]) => x), pixels.map(([, y]) => camera.height - y)];
+  const margin = 8 + 8 * pointSize;
+  return [Math.min(...xs) - margin, Math.min(...ys) - margin, Math.max(...xs) + margin, Math.max(...ys) + margin];
 }
 
 /**

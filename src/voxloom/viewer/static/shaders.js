@@ -100,37 +100,42 @@ uniform vec4 projection;
 uniform float focal;
 uniform float ratio;       // Device pixels in one of the page's.
 uniform float strength;
-uniform bool outlined;
+uniform vec4 outlined;     // The lowest and highest pixels between which an outline may lie.
 out vec4 result;
 
 const vec3 BACKGROUND = vec3(0.063, 0.078, 0.106);
-const vec2 AROUND[8] = vec2[](
-  vec2(1, 0), vec2(-1, 0), vec2(0, 1), vec2(0, -1), vec2(2, 2), vec2(-2, 2), vec2(2, -2), vec2(-2, -2));
 
 ivec2 neighbour(vec2 offset) {
   return clamp(ivec2(gl_FragCoord.xy + offset * ratio), ivec2(0), textureSize(depths, 0) - 1);
 }
 
-float depthOf(float stored) {
-  float clip = 2.0 * min(stored, 0.9999999) - 1.0;
+float depthAt(vec2 offset) {
+  return texelFetch(depths, neighbour(offset), 0).r;
+}
+
+float markAt(vec2 offset) {
+  return texelFetch(colors, neighbour(offset), 0).a;
+}
+
+vec4 depthsOf(vec4 stored) {
+  vec4 clip = 2.0 * min(stored, 0.9999999) - 1.0;
   return (clip * projection.w - projection.y) / (projection.x - clip * projection.z);
 }
 
 void main() {
   vec4 own = texelFetch(colors, ivec2(gl_FragCoord.xy), 0);
   float stored = texelFetch(depths, ivec2(gl_FragCoord.xy), 0).r;
-  float depth = depthOf(stored);
-  float pixel = (projection.z * depth + projection.w) / focal;
-  float occlusion = 0.0;
-  for (int i = 0; i < 8; i++) {
-    float rise = max(depth - depthOf(texelFetch(depths, neighbour(AROUND[i]), 0).r), 0.0);
-    occlusion += rise / (rise + 5.0 * pixel * length(AROUND[i]));
+  result = vec4(BACKGROUND, 1.0);
+  if (stored < 1.0) {
+    vec4 near = vec4(depthAt(vec2(1, 1)), depthAt(vec2(-1, -1)), depthAt(vec2(2, -2)), depthAt(vec2(-2, 2)));
+    float depth = depthsOf(vec4(stored)).x;
+    float pixel = (projection.z * depth + projection.w) / focal;
+    vec4 rise = max(depth - depthsOf(near), 0.0);
+    float occlusion = dot(rise / (rise + pixel * vec4(6.0, 6.0, 12.0, 12.0)), vec4(0.25));
+    result.rgb = own.rgb * exp(-strength * occlusion * (0.5 + 0.5 * own.a));
   }
-  float shade = exp(-strength * occlusion / 8.0 * (0.5 + 0.5 * own.a));
-  result = vec4(stored < 1.0 ? own.rgb * shade : BACKGROUND, 1.0);
-  if (outlined && own.a > 0.5) {
-    float marks = 1.0;
-    for (int i = 0; i < 4; i++) marks = min(marks, texelFetch(colors, neighbour(2.0 * AROUND[i]), 0).a);
-    if (marks < 0.5) result = vec4(1.0);
+  if (all(greaterThanEqual(gl_FragCoord.xy, outlined.xy)) && all(lessThanEqual(gl_FragCoord.xy, outlined.zw))) {
+    float marks = markAt(vec2(2, 0)) * markAt(vec2(-2, 0)) * markAt(vec2(0, 2)) * markAt(vec2(0, -2));
+    if (own.a > 0.5 && marks < 0.5) result = vec4(1.0);
   }
 }`;

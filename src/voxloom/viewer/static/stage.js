@@ -5,8 +5,8 @@ import { choose } from "./detail.js";
 import { element } from "./dom.js";
 import { Loader } from "./loader.js";
 import { Look } from "./look.js";
+import { Pace } from "./pace.js";
 import { Renderer } from "./renderer.js";
-import { clamp } from "./vectors.js";
 import { finished } from "./webgl.js";
 
 /** @import {Pose} from "./camera.js" */
@@ -17,9 +17,6 @@ import { finished } from "./webgl.js";
 
 const FLIGHT_MILLISECONDS = 400;
 const REST_MILLISECONDS = 150;
-/** The time that a frame may take, and the least and the most points in one. */
-const MOVING = { milliseconds: 40, least: 60_000, most: 3_000_000 };
-const AT_REST = { milliseconds: 400, least: 400_000, most: 6_000_000 };
 
 const NO_WEBGL =
   "This browser gives the page no WebGL 2, which the 3D view needs. Turn on hardware acceleration in its settings, " +
@@ -42,13 +39,13 @@ export class Stage extends EventTarget {
 
   /** @type {{from: Pose, to: Pose, start: number} | null} */
   #flight = null;
-  #pointsPerMillisecond = 1000;
+  #pace = new Pace();
   #running = false;
   #moved = false;
   #changed = false;
   #movedAt = -Infinity;
   #drawnAt = 0;
-  #frameMilliseconds = 0;
+  #ratio = 0;
 
   /**
    * @param {Source} source
@@ -112,8 +109,7 @@ export class Stage extends EventTarget {
     const [from, to] = [this.camera.pose, { ...this.destination, ...changes }];
     this.moved();
     // A flight of two or three frames would only be a delay.
-    const slow = MOVING.least / this.#pointsPerMillisecond > FLIGHT_MILLISECONDS / 6;
-    if (jump || slow || matchMedia("(prefers-reduced-motion: reduce)").matches) this.camera.pose = to;
+    if (jump || this.#pace.isSlow || matchMedia("(prefers-reduced-motion: reduce)").matches) this.camera.pose = to;
     else this.#flight = { from, to, start: performance.now() };
   }
 
@@ -144,16 +140,27 @@ export class Stage extends EventTarget {
       const now = performance.now();
       this.#fly(now);
       const moving = now - this.#movedAt < REST_MILLISECONDS;
-      const frame = this.#plan(moving ? MOVING : AT_REST);
+      // A quick draft comes first, while the camera moves and whenever there is no picture yet.
+      const draft = moving || this.#moved || !this.frame.choice.drawn.length;
+      const frame = this.#plan(draft ? this.#pace.draft : this.#pace.full);
       const highlighted = this.look.highlight ? [this.look.highlight.node] : [];
       const loading = this.loader.load([...highlighted, ...frame.choice.wanted], this.look.needs);
-      const stale = this.#changed || this.#differs(frame);
-      // While nodes arrive, the picture is drawn now and then, and not for each.
-      const due = !loading || now - this.#drawnAt > Math.max(REST_MILLISECONDS, 2 * this.#frameMilliseconds);
-      const waits = !this.#flight && highlighted.some((node) => !node.loaded) && now - this.#movedAt < 100;
-      if (!waits && (this.#moved || (stale && due))) await this.#draw(frame);
+      const ratio = this.#pace.ratio(this.camera, draft && frame.choice.drawn.length > 0);
+      const stale = this.#moved || this.#changed || ratio > this.#ratio || this.#adds(frame);
+      if (stale && this.#isDue(frame, loading, now)) await this.#draw(frame, ratio);
       else if (!stale && !moving && !loading) this.#setBusy(false);
     }
+  }
+
+  /** @type {(frame: Frame, loading: boolean, now: number) => boolean} */
+  #isDue(frame, loading, now) {
+    if (!loading || this.#flight) return true;
+    const [blank, region] = [!this.frame.choice.drawn.length, this.look.highlight?.node];
+    // After a jump, a moment's wait saves drawing a picture that lacks its subject.
+    if (blank || (region && !region.loaded))
+      return now - this.#movedAt > (blank ? 500 : 100) && frame.choice.drawn.length > 0;
+    // While nodes arrive, the picture is drawn now and then, and not for each.
+    return this.#moved || now - this.#drawnAt > Math.max(REST_MILLISECONDS, 2 * this.#pace.lastMilliseconds);
   }
 
   /** @param {number} now */
@@ -166,9 +173,9 @@ export class Stage extends EventTarget {
     [this.#moved, this.#movedAt] = [true, now];
   }
 
-  /** @type {(limits: typeof MOVING) => Frame} */
-  #plan({ milliseconds, least, most }) {
-    const [{ camera, look, slab }, budget] = [this, clamp(this.#pointsPerMillisecond * milliseconds, least, most)];
+  /** @type {(budget: number) => Frame} */
+  #plan(budget) {
+    const { camera, look, slab } = this;
     return { camera, look, slab, choice: choose(this.roots, camera, slab, budget) };
   }
 
@@ -176,31 +183,32 @@ export class Stage extends EventTarget {
    * Whether a frame has more than what is shown. One with less comes from a lower budget, and is not worth drawing.
    * @param {Frame} frame
    */
-  #differs(frame) {
+  #adds(frame) {
     const shown = new Set(this.frame.choice.drawn);
     return frame.choice.drawn.length >= shown.size && frame.choice.drawn.some((node) => !shown.has(node));
   }
 
-  /** @param {Frame} frame */
-  async #draw(frame) {
+  /** @type {(frame: Frame, ratio: number) => Promise<void>} */
+  async #draw(frame, ratio) {
     const start = performance.now();
-    [this.#moved, this.#changed, this.frame] = [false, false, frame];
-    const ratio = Math.min(devicePixelRatio, 2);
-    const [width, height] = [Math.round(this.camera.width * ratio), Math.round(this.camera.height * ratio)];
-    for (const canvas of [this.canvas, this.flat]) {
-      if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
-    }
+    [this.#moved, this.#changed, this.frame, this.#ratio] = [false, false, frame, ratio];
+    this.#resize(this.canvas, ratio);
+    this.#resize(this.flat, devicePixelRatio);
     this.renderer.draw(frame);
     this.repaint();
-    const highlight = this.look.highlight?.node.loaded ? this.look.highlight.node.info.region : undefined;
+    const region = this.look.highlight?.node.loaded ? this.look.highlight.node.info.region : "";
     await finished(this.renderer.gl);
     this.#drawnAt = performance.now();
-    this.#frameMilliseconds = this.#drawnAt - start;
     const cost = frame.choice.drawn.reduce((sum, node) => sum + node.cost, 0);
-    const speed = Math.max(cost, MOVING.least) / Math.max(this.#frameMilliseconds, 4);
-    this.#pointsPerMillisecond = Math.sqrt(this.#pointsPerMillisecond * speed);
-    Object.assign(this.element.dataset, { drawn: cost, region: highlight ?? "" });
+    this.#pace.note(cost, this.#drawnAt - start);
+    Object.assign(this.element.dataset, { drawn: cost, region });
     this.dispatchEvent(new Event("progress"));
+  }
+
+  /** @type {(canvas: HTMLCanvasElement, ratio: number) => void} */
+  #resize(canvas, ratio) {
+    const [width, height] = [Math.ceil(this.camera.width * ratio), Math.ceil(this.camera.height * ratio)];
+    if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
   }
 
   /** @param {boolean} busy */
