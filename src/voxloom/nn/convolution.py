@@ -10,6 +10,7 @@ from torch import nn
 from voxloom.errors import InputError
 from voxloom.geometry.voxels import Sites, SparseVoxels
 from voxloom.ops.kernel_map import KernelMap, Triple, Window, build_map, identity_map, strided_map, submanifold_map
+from voxloom.ops.runtime.tracing import untraced
 from voxloom.ops.sparse_conv import sparse_conv
 
 Size = int | Sequence[int]
@@ -64,6 +65,7 @@ class Convolution(nn.Module):
         """The levels of the output, and the map onto it."""
         raise NotImplementedError
 
+    @untraced
     def forward(self, x: SparseVoxels) -> SparseVoxels:
         return self._convolve(x, *self.route(x))
 
@@ -122,6 +124,7 @@ class TransposedConv3d(Convolution):
     ) -> None:
         super().__init__(in_channels, out_channels, strided_window(kernel_size, stride), bias)
 
+    @untraced
     def forward(self, x: SparseVoxels, onto: SparseVoxels | None = None) -> SparseVoxels:
         """Output on the cells of `onto`; by default, on those that `x` was downsampled from."""
         return self._convolve(x, *self.route(x, onto))

@@ -12,6 +12,7 @@ from voxloom.nn.convolution import Convolution, StridedConv3d, SubmanifoldConv3d
 from voxloom.nn.pointwise import BatchNorm, ReLU, RowNorm
 from voxloom.ops.batch_norm import Normalize
 from voxloom.ops.kernel_map import KernelMap
+from voxloom.ops.runtime.tracing import untraced
 from voxloom.ops.sparse_conv import Epilogue, can_fuse_epilogue, fused_conv, sparse_conv
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -24,6 +25,7 @@ def is_plain(module: nn.Module | None, *kinds: type[nn.Module]) -> bool:
     return not any(getattr(module, name) or getattr(torch_module, f"_global{name}") for name in _HOOKS)
 
 
+@untraced
 def conv_norm(
     features: Tensor,
     weight: Tensor,
@@ -38,16 +40,23 @@ def conv_norm(
 
     The shapes are those of `sparse_conv`. At inference the norm becomes the convolution's epilogue.
     """
-    if isinstance(norm, nn.BatchNorm1d) and not norm.training and _is_fusable(norm, weight.shape[2]):
-        mean, variance = norm.running_mean, norm.running_var
-        assert mean is not None and variance is not None
-        if can_fuse_epilogue(features, weight, bias, residual, norm.weight, norm.bias, mean, variance):
-            scale = norm.weight * (variance + norm.eps).rsqrt()
-            shift = norm.bias - scale * (mean if bias is None else mean - bias)
-            return fused_conv(features, weight, kernel_map, Epilogue(scale, shift, residual, relu))
+    fusable = can_fuse_epilogue(features, weight, bias, residual, *norm.parameters())
+    if fusable and (terms := folded(norm, bias, weight.shape[2])) is not None:
+        return fused_conv(features, weight, kernel_map, Epilogue(*terms, residual, relu, hidden=True))
     return normalize(sparse_conv(features, weight, kernel_map, bias), norm, residual=residual, relu=relu)
 
 
+def folded(norm: nn.Module, bias: Tensor | None, channels: int) -> tuple[Tensor, Tensor] | None:
+    """The scale and shift that equal adding a bias and then a batch normalisation at inference; None for any other."""
+    if not isinstance(norm, nn.BatchNorm1d) or norm.training or not _is_fusable(norm, channels):
+        return None
+    mean, variance = norm.running_mean, norm.running_var
+    assert mean is not None and variance is not None
+    scale = norm.weight * (variance + norm.eps).rsqrt()
+    return scale, norm.bias - scale * (mean if bias is None else mean - bias)
+
+
+@untraced
 def normalize(rows: Tensor, norm: nn.Module, *, residual: Tensor | None = None, relu: bool) -> Tensor:
     """`norm(rows) + residual`, and then a ReLU if asked for."""
     if isinstance(norm, nn.BatchNorm1d) and norm.training and rows.ndim == 2 and _is_fusable(norm, rows.shape[1]):
@@ -89,6 +98,7 @@ class ConvBlock(nn.Sequential):
     def __getitem__(self, index: slice | int) -> nn.Module:
         return nn.Sequential(*self)[index]  # The base class would build a slice by calling our constructor.
 
+    @untraced
     def forward(self, x: SparseVoxels, residual: SparseVoxels | None = None) -> SparseVoxels:
         """`residual`, on the output's cells, is added before the ReLU."""
         convolution, norm, *rest = self

@@ -7,8 +7,10 @@ from voxloom.geometry.voxels import SparseVoxels
 from voxloom.nn.convolution import Size, strided_window
 from voxloom.ops.kernel_map import KernelMap, box_of, strided_map
 from voxloom.ops.point_voxel import points_to_voxels
+from voxloom.ops.runtime.tracing import untraced
 
 
+@untraced
 def pool(features: Tensor, kernel_map: KernelMap, reduction: str) -> Tensor:
     """(M, C) the "amax" or "mean" of each output's inputs among (N, C) features; zero where it has none."""
     sources, targets = kernel_map.every_pair()
@@ -29,6 +31,7 @@ class _Pooling(nn.Module):
         super().__init__()
         self.window = strided_window(kernel_size, kernel_size if stride is None else stride)
 
+    @untraced
     def forward(self, x: SparseVoxels) -> SparseVoxels:
         coarse, kernel_map = strided_map(x.sites, self.window)
         return SparseVoxels.on((*x.levels, coarse), pool(x.features, kernel_map, self.reduction))
@@ -49,6 +52,7 @@ class AvgPool3d(_Pooling):
 class GlobalAvgPool(nn.Module):
     """(B, C) mean features of batch indices 0 to the largest."""
 
+    @untraced
     def forward(self, x: SparseVoxels) -> Tensor:
         (first, *_), (last, *_) = box_of(x.sites)
         if first < 0:

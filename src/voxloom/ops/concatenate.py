@@ -6,10 +6,15 @@ import torch
 from torch import Tensor
 
 from voxloom.ops.runtime import empty_floats
+from voxloom.ops.runtime.tracing import untraced
+from voxloom.ops.sparse_conv import can_fuse_epilogue, concatenate_narrow, is_narrow
 
 
+@untraced
 def concatenate(left: Tensor, right: Tensor) -> Tensor:
     """(N, A + B) from (N, A) and (N, B): `torch.cat([left, right], dim=1)`, allocated like a kernel's output."""
+    if is_narrow(left) and right.shape[:-1] == (len(left),) and can_fuse_epilogue(left, right):
+        return concatenate_narrow(left, right)
     if all(part.is_cpu and part.dtype == torch.float32 for part in (left, right)):
         return _Concatenate.apply(left, right)
     return torch.cat([left, right], dim=1)

@@ -10,11 +10,13 @@ from voxloom.geometry.tensors import as_rows, as_tensor
 from voxloom.geometry.voxels import SparseVoxels
 from voxloom.ops.blend import Blend
 from voxloom.ops.kernel_map import rows_around
+from voxloom.ops.runtime.tracing import untraced
 from voxloom.ops.spatial import batch_indices
 
 _FAR = 2.0**32
 
 
+@untraced
 def points_to_voxels(features: Any, inverse: Any, count: int) -> Tensor:
     """Average point features in voxels. Gradients reach the features.
 
@@ -39,6 +41,7 @@ def points_to_voxels(features: Any, inverse: Any, count: int) -> Tensor:
     return _blend(features, inverse[:, None], weights[:, None], count)
 
 
+@untraced
 def voxels_to_points(voxels: SparseVoxels, positions: Any, *, batch: Any = None) -> Tensor:
     """Interpolate voxel features trilinearly.
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from voxloom.errors import InputError
+from voxloom.ops.runtime.tracing import untraced
 
 
 class Padded(NamedTuple):
@@ -45,6 +46,7 @@ class Runs:
         return Padded(rows, None if present.all() else torch.from_numpy(present).to(device), places)
 
 
+@untraced
 def cut_into_runs(order: Tensor, counts: Sequence[int], size: int) -> Runs:
     """Cut each cloud into runs of `size` rows. A short last run takes the cloud's last `size` rows as its keys.
 
@@ -55,6 +57,8 @@ def cut_into_runs(order: Tensor, counts: Sequence[int], size: int) -> Runs:
     """
     if size < 1 or min(counts, default=0) < 0 or order.shape != (sum(counts),):
         raise InputError(f"Cannot cut {tuple(order.shape)} rows of clouds of {list(counts)} into runs of {size}.")
+    if order.is_cpu and not np.array_equal(np.sort(order.numpy()), np.arange(len(order))):
+        raise InputError(f"The order must name each of the {len(order)} rows once.")
     bounds, start = [], 0
     for count in counts:
         for first in range(start, start + count, size):

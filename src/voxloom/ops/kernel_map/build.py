@@ -8,9 +8,11 @@ from voxloom.ops.kernel_map import cpu, gpu, reference
 from voxloom.ops.kernel_map.pairs import KernelMap, Side
 from voxloom.ops.kernel_map.sites import box_of, coarsen, sorted_coords, sorted_order
 from voxloom.ops.kernel_map.window import Window
+from voxloom.ops.runtime.tracing import untraced
 from voxloom.ops.spatial import Box, keys
 
 
+@untraced
 def submanifold_map(sites: Sites, window: Window) -> KernelMap:
     """The cached map from some sites onto themselves."""
     if ("same", window) not in sites.cache:
@@ -18,6 +20,7 @@ def submanifold_map(sites: Sites, window: Window) -> KernelMap:
     return sites.cache["same", window]
 
 
+@untraced
 def strided_map(sites: Sites, window: Window) -> tuple[Sites, KernelMap]:
     """The parents of some sites, and the cached map onto them."""
     coarse, _ = coarsen(sites, window.stride)
@@ -26,6 +29,7 @@ def strided_map(sites: Sites, window: Window) -> tuple[Sites, KernelMap]:
     return coarse, sites.cache["down", window]
 
 
+@untraced
 def build_map(source: Sites, target: Sites, window: Window) -> KernelMap:
     """The map of `window` between any two sets of sites."""
     source_order, target_order = sorted_order(source), sorted_order(target)
@@ -39,6 +43,7 @@ def build_map(source: Sites, target: Sites, window: Window) -> KernelMap:
     )
 
 
+@untraced
 def rows_around(sites: Sites, cells: Tensor, size: int) -> Tensor:
     """(size ** 3, M) rows of some sites, or -1, in the cubes whose lowest corners are any (M, 4) int64 cells."""
     window, (low, high) = Window((size, size, size)), box_of(sites)

@@ -13,6 +13,7 @@ from torch import Tensor
 from voxloom.errors import InputError
 from voxloom.geometry.voxels import Sites
 from voxloom.ops.kernel_map.window import Triple, Window
+from voxloom.ops.runtime.tracing import untraced
 from voxloom.ops.spatial import Box, keys
 
 
@@ -28,6 +29,7 @@ def sorted_sites(coords: Tensor, box: Box | None = None) -> Sites:
     return Sites(coords, {"order": None} | ({} if box is None else {"box": box}))
 
 
+@untraced
 def repeated_rows(sites: Sites) -> Tensor:
     """The rows whose cell an earlier row has. If there are none, the order found on the way is cached."""
     (packed,), _ = keys.pack([sites.coords], box=box_of(sites))
@@ -56,6 +58,7 @@ def sorted_coords(sites: Sites) -> Tensor:
     return sites.coords if order is None else sites.coords.index_select(0, order)
 
 
+@untraced
 def coarsen(sites: Sites, stride: Triple) -> tuple[Sites, Tensor]:
     """The cached, sorted cells `floor(coords / stride)`, and the (N,) row among them of each site's parent."""
     if ("coarse", stride) not in sites.cache:
@@ -67,6 +70,7 @@ def coarsen(sites: Sites, stride: Triple) -> tuple[Sites, Tensor]:
     return sites.cache["coarse", stride]
 
 
+@untraced
 def reached_sites(sites: Sites, window: Window, shape: Triple, *, transposed: bool = False) -> Sites:
     """The sorted cells of a grid whose windows hold a site; if `transposed`, those that lie in a site's window."""
     (first, *_), (last, *_) = box_of(sites)

@@ -14,8 +14,8 @@ ROUNDER = 1.5 * 2**23
 """Adding this to a small number rounds it to an integer, and leaves that integer in the low bits of the sum."""
 
 _FLOAT, _INT32 = ir.FloatType(), ir.IntType(32)
-# Minimax fits: 2^x on [-0.5, 0.5], to 8e-8; log2 of the normal distribution's tail, so that GELU is right to 4e-7.
-_EXP2 = (1.00000007, 0.693146967, 0.240221193, 0.0555071337, 0.00967556412, 0.00132765111)
+# Minimax fits: 2^x on [-0.5, 0.5], to 3e-6; log2 of the normal distribution's tail, so that GELU is right to 1e-6.
+_EXP2 = (0.999999261, 0.693121792, 0.240247466, 0.0559180608, 0.00957009998)
 _LOG2_TAIL = (-0.999999355, -1.15113666, -0.458969974, -0.0531509213, 0.00791622894, -0.00072046393, 2.76607526e-05)
 _END_OF_TAIL = 8.0
 
@@ -156,21 +156,29 @@ def columns(count: Index) -> Iterator[tuple[Index, int]]:
 
 def exp2(x: Vector) -> Vector:
     """2 to the power of `x`, which must lie between -125 and 127. NaN gives NaN."""
-    rounded = x + ROUNDER
-    mantissa = _polynomial(x - (rounded - ROUNDER), _EXP2)
-    exponent = x.builder.shl(rounded.bits(), integers([23] * x.lanes))
-    return from_bits(x.builder, x.builder.add(mantissa.bits(), exponent))
+    return exp2_together([x])[0]
 
 
-def gelu(x: Vector) -> Vector:
-    """`x * Phi(x)`, the form with the error function, as `max(x, 0) - |x| * Phi(-|x|)`."""
-    size = abs(x).at_most(_END_OF_TAIL)
-    return x.at_least(0) - size * exp2(_polynomial(size, _LOG2_TAIL))
+def exp2_together(powers: Sequence[Vector]) -> list[Vector]:
+    """`exp2` of several vectors, a step at a time. Each is a long chain of operations, which overlap best this way."""
+    builder = powers[0].builder
+    rounded = [x + ROUNDER for x in powers]
+    fractions = [x - (whole - ROUNDER) for x, whole in zip(powers, rounded, strict=True)]
+    exponents = [builder.shl(whole.bits(), integers([23] * whole.lanes)) for whole in rounded]
+    mantissas = _polynomials(fractions, _EXP2)
+    return [from_bits(builder, builder.add(m.bits(), e)) for m, e in zip(mantissas, exponents, strict=True)]
 
 
-def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+def gelu_together(values: Sequence[Vector]) -> list[Vector]:
+    """`x * Phi(x)` of each, the form with the error function, as `max(x, 0) - |x| * Phi(-|x|)`."""
+    sizes = [abs(x).at_most(_END_OF_TAIL) for x in values]
+    tails = exp2_together(_polynomials(sizes, _LOG2_TAIL))
+    return [x.at_least(0) - size * tail for x, size, tail in zip(values, sizes, tails, strict=True)]
+
+
+def _polynomials(values: Sequence[Vector], coefficients: Sequence[float]) -> list[Vector]:
     *lower, highest = coefficients
-    result = constant(x.builder, highest, x.lanes)
+    results = [constant(x.builder, highest, x.lanes) for x in values]
     for coefficient in reversed(lower):
-        result = result.times_plus(x, coefficient)
-    return result
+        results = [result.times_plus(x, coefficient) for result, x in zip(results, values, strict=True)]
+    return results

@@ -12,7 +12,10 @@ from torch import Tensor
 from voxloom.geometry.voxels import Sites
 from voxloom.ops.kernel_map import KernelMap, Window, submanifold_map
 from voxloom.ops.runtime import selfcheck, simd
+from voxloom.ops.runtime.kernel_cache import announce_compiling
 from voxloom.ops.sparse_conv import cpu, reference
+from voxloom.ops.sparse_conv.epilogue import Epilogue
+from voxloom.ops.sparse_conv.formats import BFLOAT16, INT8
 
 
 class Kernels(NamedTuple):
@@ -33,10 +36,10 @@ def kernels_for(features: Tensor, outputs: int) -> Kernels:
     if features.dtype not in _TOLERANCES:
         return REFERENCE
     if features.is_cuda:
-        # Triton compiles a kernel for each type and pair of widths, so each is tried for itself.
-        case = features.device, features.dtype, features.shape[1], outputs
-        gpu = gpu_kernels(*case, tolerance=_TOLERANCES[features.dtype])
-        return REFERENCE if gpu is None else Kernels(gpu.convolve, gpu.weight_gradient)
+        # Before sm_80 Triton uses no tensor cores, and its kernels spill their registers.
+        if torch.cuda.get_device_capability(features.device) < (8, 0):
+            return REFERENCE
+        return Kernels(_checked_on_gpu("convolve"), _checked_on_gpu("weight_gradient"))
     if features.device.type != "cpu":
         return REFERENCE
     return CPU_BFLOAT16 if features.dtype == torch.bfloat16 and has_native_bfloat16() else CPU
@@ -44,29 +47,57 @@ def kernels_for(features: Tensor, outputs: int) -> Kernels:
 
 @functools.cache
 def has_native_bfloat16() -> bool:
-    trial = functools.partial(_trial, CPU_BFLOAT16, torch.device("cpu"), torch.bfloat16, 7, 40)
-    return simd.NATIVE_BFLOAT16 and selfcheck.passes("The bfloat16 kernel", trial, _TOLERANCES[torch.bfloat16])
+    trial = functools.partial(_narrow_trial, BFLOAT16)
+    return simd.NATIVE_BFLOAT16 and selfcheck.passes("The bfloat16 kernel", trial, 1e-2)
 
 
-def _trial(
-    kernels: Kernels | ModuleType, device: torch.device, dtype: torch.dtype, inputs: int, outputs: int
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """Results on a tiny input, each beside the float64 reference's."""
+@functools.cache
+def has_native_int8() -> bool:
+    trial = functools.partial(_narrow_trial, INT8)
+    return simd.INT8_PRODUCT is not None and selfcheck.passes("The int8 kernel", trial, 1e-2)
+
+
+def _checked_on_gpu(name: str) -> Callable[[Tensor, Tensor, KernelMap], Tensor]:
+    """Triton compiles a kernel for each type and pair of widths. Each is tried for itself, once it is needed."""
+
+    def run(features: Tensor, other: Tensor, kernel_map: KernelMap) -> Tensor:
+        case = features.device, features.dtype, features.shape[1], other.shape[-1], name
+        gpu = gpu_kernels(*case, tolerance=_TOLERANCES[features.dtype])
+        return getattr(gpu or reference, name)(features, other, kernel_map)
+
+    return run
+
+
+def _trial_map(device: torch.device | str) -> KernelMap:
     cells = [(0, *cell) for cell in itertools.product(range(6), repeat=3) if sum(cell) % 4]
     coords = torch.tensor(cells, dtype=torch.int32, device="cpu")
-    window = Window((1, 1, 3), padding=(0, 0, 1))
-    cpu_map, device_map = (submanifold_map(Sites(coords.to(place)), window) for place in ("cpu", device))
-    random = torch.Generator().manual_seed(0)
-    shapes = (len(cells), inputs), (window.volume, inputs, outputs), (len(cells), outputs)
-    features, weight, gradient = (torch.randn(shape, generator=random, device="cpu").to(dtype) for shape in shapes)
+    return submanifold_map(Sites(coords.to(device)), Window((1, 1, 3), padding=(0, 0, 1)))
+
+
+def _narrow_trial(format: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """Results on a tiny input, each beside the float64 reference's. Some rows and columns are all extreme codes."""
+    kernel_map, random = _trial_map("cpu"), torch.Generator().manual_seed(0)
+    shapes = (kernel_map.source.count, 7), (kernel_map.volume, 7, 40)
+    features, weight = (torch.rand(each, generator=random, dtype=torch.float32, device="cpu") - 0.5 for each in shapes)
+    features[::2, 1:], weight[:, :, 0], weight[:, :, 1] = 0.5, 0.5, -0.5
+    rounded = reference.rounded_rows(features, format), reference.rounded_weights(weight, format)
+    expected = reference.convolve(rounded[0].double(), rounded[1].double(), kernel_map)
+    yield cpu.convolve_in(format, features, weight, kernel_map, Epilogue(), format), expected
+
+
+def _gpu_trial(
+    gpu: ModuleType, device: torch.device, dtype: torch.dtype, inputs: int, outputs: int, name: str
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """The result of one of the kernels on a tiny input, beside the float64 reference's."""
+    announce_compiling(f"sparse_conv for {inputs} by {outputs} channels on the GPU")
+    kernel_map, random = _trial_map("cpu"), torch.Generator().manual_seed(0)
+    count = kernel_map.source.count
+    shapes = (count, inputs), (kernel_map.volume, inputs, outputs) if name == "convolve" else (count, outputs)
+    features, other = (torch.randn(shape, generator=random, device="cpu").to(dtype) for shape in shapes)
     yield (
-        kernels.convolve(features.to(device), weight.to(device), device_map),
-        reference.convolve(features.double(), weight.double(), cpu_map),
-    )
-    yield (
-        kernels.weight_gradient(features.to(device), gradient.to(device), device_map),
-        reference.weight_gradient(features.double(), gradient.double(), cpu_map),
+        getattr(gpu, name)(features.to(device), other.to(device), _trial_map(device)),
+        getattr(reference, name)(features.double(), other.double(), kernel_map),
     )
 
 
-gpu_kernels = selfcheck.gpu_kernels("voxloom.ops.sparse_conv.gpu", "sparse convolution", _trial)
+gpu_kernels = selfcheck.gpu_kernels("voxloom.ops.sparse_conv.gpu", "sparse convolution", _gpu_trial)

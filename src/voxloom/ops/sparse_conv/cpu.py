@@ -1,4 +1,4 @@
-"""Fused sparse convolution on the CPU. Sums are always float32."""
+"""Fused sparse convolution on the CPU. Sums across offsets are always float32."""
 
 import numpy as np
 import torch
@@ -6,28 +6,42 @@ from torch import Tensor
 
 from voxloom.ops.kernel_map import KernelMap
 from voxloom.ops.runtime import empty_floats, parallel_for
-from voxloom.ops.sparse_conv import packing, tiles, weight_cache
+from voxloom.ops.runtime.threads import thread_budget
+from voxloom.ops.sparse_conv import narrow, packing, tiles, weight_cache, write_back
 from voxloom.ops.sparse_conv.epilogue import Epilogue
+from voxloom.ops.sparse_conv.formats import BFLOAT16, FLOAT32, INT8, Rows, empty_rows
 from voxloom.ops.sparse_conv.microkernels import PANEL
 
 _MOST_GROUPS = 16
 _MOST_PARTIAL_SUMS = 2**21
-_NO_ORDER = np.empty(0, np.int32)
-_NO_RESIDUAL = np.empty((0, 0), np.float32)
+_PACKERS = {FLOAT32: packing.pack, BFLOAT16: packing.pack_bfloat16_pairs, INT8: packing.pack_int8}
+_TILE, _DENSE_TILE = 288, 96
+"""Output rows whose sums stay in the cache together: with several offsets, and with one."""
+_SWEEP_BYTES = 2**17
+"""The weights that a block of rows meets before the next block has its turn."""
 
 
-def convolve(features: Tensor, weight: Tensor, kernel_map: KernelMap, epilogue: Epilogue | None = None) -> Tensor:
+def convolve(features: Tensor, weight: Tensor, kernel_map: KernelMap) -> Tensor:
     """See `reference.convolve`. Sixteen-bit values are widened, which is far faster than emulating their products."""
-    # Packing these is a straight copy, which is no slower than making sure that a cached one is still right.
-    straight = weight.dtype == torch.float32 and weight.stride(2) == 1
-    packed = packing.pack(weight) if straight else weight_cache.packed(weight, packing.pack)
-    return _convolve(_array(features), packed, weight.shape[2], kernel_map, epilogue).to(features.dtype)
+    return convolve_in(FLOAT32, features, weight, kernel_map, Epilogue()).to(features.dtype)
 
 
 def convolve_bfloat16(features: Tensor, weight: Tensor, kernel_map: KernelMap) -> Tensor:
     """`convolve` with the processor's own bfloat16 products."""
-    packed = weight_cache.packed(weight, packing.pack_bfloat16_pairs)
-    return _convolve(packing.bfloat16_pairs(features).numpy(), packed, weight.shape[2], kernel_map, None).bfloat16()
+    rows = Rows(packing.bfloat16_pairs(features).view(torch.float32).numpy(), BFLOAT16, features.shape[1])
+    out = empty_rows(kernel_map.target.count, weight.shape[2], BFLOAT16)
+    _convolve(rows, weight, kernel_map, Epilogue(), out)
+    halves = torch.from_numpy(out.words).flatten().view(torch.bfloat16).view(-1, 2 * out.words.shape[1])
+    return halves[:, : out.channels].contiguous()
+
+
+def convolve_in(
+    format: int, features: Tensor, weight: Tensor, kernel_map: KernelMap, epilogue: Epilogue, out_format: int = FLOAT32
+) -> Tensor:
+    """`epilogue(convolve(...))`, with features and weights rounded to one format, and the result to another."""
+    out = empty_rows(kernel_map.target.count, weight.shape[2], out_format)
+    _convolve(narrow.stored_as(features, format), weight, kernel_map, epilogue, out)
+    return narrow.as_tensor(out)
 
 
 def weight_gradient(features: Tensor, gradient: Tensor, kernel_map: KernelMap) -> Tensor:
@@ -35,7 +49,7 @@ def weight_gradient(features: Tensor, gradient: Tensor, kernel_map: KernelMap) -
 
     Groups of tiles are summed apart and then added in order. Their number follows from the sizes alone.
     """
-    starts = _tile_starts(kernel_map)
+    starts = _tile_starts(kernel_map, tiles.TILE)
     volume, inputs, outputs = kernel_map.volume, features.shape[1], gradient.shape[1]
     affordable = _MOST_PARTIAL_SUMS // (volume * inputs * outputs)
     groups = max(1, min(_MOST_GROUPS, (len(starts) - 1) // 4, affordable))
@@ -48,33 +62,52 @@ def weight_gradient(features: Tensor, gradient: Tensor, kernel_map: KernelMap) -
     return packing.unpack_sum(sums, outputs).to(features.dtype)
 
 
-def _convolve(
-    features: np.ndarray, weights: np.ndarray, outputs: int, kernel_map: KernelMap, epilogue: Epilogue | None
-) -> Tensor:
-    target, starts = kernel_map.target, _tile_starts(kernel_map)
-    out = empty_floats(target.count, outputs)
-    order = _NO_ORDER if target.order is None else target.order.numpy()
+def _convolve(features: Rows, weight: Tensor, kernel_map: KernelMap, epilogue: Epilogue, out: Rows) -> None:
+    # Packing these is a straight copy, which is no slower than making sure that a cached one is still right.
+    straight = features.format == FLOAT32 and weight.dtype == torch.float32 and weight.stride(2) == 1
+    weights = packing.pack(weight) if straight else weight_cache.packed(weight, _PACKERS[features.format])
+    target, size = kernel_map.target, _tile_size(kernel_map)
+    starts = _tile_starts(kernel_map, size)
+    order = np.arange(target.count, dtype=np.int32) if target.order is None else target.order.numpy()
     pairs = (kernel_map.source.rows.numpy(), target.ranks.numpy(), starts, order)
-    residual = _NO_RESIDUAL if epilogue is None or epilogue.residual is None else _array(epilogue.residual)
-    terms = _epilogue_terms(epilogue, outputs)
-    parallel_for(tiles.convolve, len(starts) - 1, features, weights, *pairs, terms, residual, out.numpy())
-    return out
+    sweep = max(1, _SWEEP_BYTES // weights[0, 0].nbytes)
+    residual = write_back.NO_ROWS if epilogue.residual is None else narrow.stored(epilogue.residual)
+    finish = (*_terms(epilogue, out.channels), residual, out)
+    parallel_for(tiles.convolve, len(starts) - 1, features.words, weights, *pairs, size, sweep, *finish)
 
 
-def _epilogue_terms(epilogue: Epilogue | None, outputs: int) -> np.ndarray:
-    """The scales, the shifts and the floor, as `microkernels.write_back` reads them."""
-    if epilogue is None:
-        return np.repeat(np.array([1, 0, -np.inf], np.float32), [outputs, outputs, 1])
-    floor = 0 if epilogue.relu else -np.inf
-    return np.concatenate([_array(epilogue.scale), _array(epilogue.shift), [floor]], dtype=np.float32)
+def _terms(epilogue: Epilogue, channels: int) -> tuple[np.ndarray, int]:
+    """The `terms` and `steps` of `write_back`."""
+    terms, steps = write_back.plain_terms(channels), 0
+    if epilogue.scale is not None or epilogue.shift is not None:
+        steps |= write_back.SCALE
+    given = {write_back.SCALES: epilogue.scale, write_back.SHIFTS: epilogue.shift}
+    if (norm := epilogue.layer_norm) is not None:
+        steps |= write_back.LAYER_NORM
+        given |= {write_back.NORM_SCALES: norm.weight, write_back.NORM_SHIFTS: norm.bias}
+        terms[write_back.EPS] = norm.eps
+    for row, values in given.items():
+        if values is not None:
+            terms[row, :channels] = values.detach().numpy()
+    if epilogue.relu:
+        terms[write_back.FLOOR] = 0
+    return terms, steps | (write_back.GELU if epilogue.gelu else 0)
 
 
 def _array(values: Tensor) -> np.ndarray:
     return values.detach().float().contiguous().numpy()
 
 
-def _tile_starts(kernel_map: KernelMap) -> np.ndarray:
+def _tile_size(kernel_map: KernelMap) -> int:
+    """No result depends on it, so where the rows are few it is made to give each thread an equal share."""
+    size, threads = _DENSE_TILE if kernel_map.volume == 1 else _TILE, thread_budget()
+    rounds = -(-kernel_map.target.count // (size * threads))
+    return size if rounds > 16 else max(size // 8, -(-kernel_map.target.count // (max(rounds, 1) * threads)))
+
+
+def _tile_starts(kernel_map: KernelMap, size: int) -> np.ndarray:
     target = kernel_map.target
-    if "tiles" not in target.cache:
-        target.cache["tiles"] = tiles.find_starts(target.ranks.numpy(), kernel_map.starts.numpy(), target.count)
-    return target.cache["tiles"]
+    if ("tiles", size) not in target.cache:
+        starts = tiles.find_starts(target.ranks.numpy(), kernel_map.starts.numpy(), target.count, size)
+        target.cache["tiles", size] = starts
+    return target.cache["tiles", size]

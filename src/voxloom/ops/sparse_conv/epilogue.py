@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass
 
-from torch import Tensor
+from torch import Tensor, nn
 
 
 @dataclass(frozen=True)
 class Epilogue:
-    """`rows * scale + shift + residual`, then a ReLU if asked for. `scale` and `shift` are (C,)."""
+    """`relu(gelu(layer_norm(rows * scale + shift)) + residual)`, or as much of it as is given, with (C,) terms."""
 
-    scale: Tensor
-    shift: Tensor
+    scale: Tensor | None = None
+    shift: Tensor | None = None
     residual: Tensor | None = None
     relu: bool = False
+    layer_norm: nn.LayerNorm | None = None
+    gelu: bool = False
+    hidden: bool = False
+    """Whether the channels are of like size and meant for another layer, so that they may stay in a narrow type."""

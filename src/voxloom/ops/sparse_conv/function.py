@@ -1,5 +1,8 @@
 """Sparse convolution with autograd, on whichever implementation suits the tensors."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -7,10 +10,19 @@ from torch import Tensor
 
 from voxloom.errors import InputError
 from voxloom.ops.kernel_map import KernelMap
-from voxloom.ops.sparse_conv import choice, cpu
+from voxloom.ops.runtime.tracing import untraced
+from voxloom.ops.sparse_conv import choice, cpu, narrow
 from voxloom.ops.sparse_conv.epilogue import Epilogue
+from voxloom.ops.sparse_conv.formats import FLOAT32
+
+_FORMAT: ContextVar[int] = ContextVar("format", default=FLOAT32)
+_RAW_INPUTS = 16
+_MOST_INPUTS = 2**16
+"""Beyond these, a sum of products of bytes could overflow."""
+_FEWEST_PRODUCTS = 64
 
 
+@untraced
 def sparse_conv(features: Tensor, weight: Tensor, kernel_map: KernelMap, bias: Tensor | None = None) -> Tensor:
     """Sparse convolution, differentiable to any order.
 
@@ -23,8 +35,8 @@ def sparse_conv(features: Tensor, weight: Tensor, kernel_map: KernelMap, bias: T
     Returns:
         (M, out), a row for each target cell of the map.
     """
-    if bias is not None and can_fuse_epilogue(features, weight, bias):
-        return fused_conv(features, weight, kernel_map, Epilogue(torch.ones_like(bias), bias))
+    if (bias is not None or is_narrowing()) and can_fuse_epilogue(features, weight, bias):
+        return fused_conv(features, weight, kernel_map, Epilogue(shift=bias))
     _check(features, weight, kernel_map)
     dtype = _compute_type(features, weight)
     if not features.is_cpu and kernel_map.source is kernel_map.target:  # An identity map: nothing to gather.
@@ -50,7 +62,33 @@ def fused_conv(features: Tensor, weight: Tensor, kernel_map: KernelMap, epilogue
     shape = (kernel_map.target.count, weight.shape[2])
     if epilogue.residual is not None and epilogue.residual.shape != shape:
         raise InputError(f"The residual must have the output's shape, {shape}, not {tuple(epilogue.residual.shape)}.")
-    return cpu.convolve(features, weight.detach(), kernel_map, epilogue)
+    format = _FORMAT.get()
+    out_format = format if epilogue.hidden else FLOAT32
+    if not _is_worth_narrowing(features, weight):
+        format = FLOAT32
+    return cpu.convolve_in(format, features, weight.detach(), kernel_map, epilogue, out_format)
+
+
+@contextmanager
+def narrowing(format: int) -> Iterator[None]:
+    """A block in which this thread's calls of `fused_conv` compute in a format."""
+    token = _FORMAT.set(format)
+    try:
+        yield
+    finally:
+        _FORMAT.reset(token)
+
+
+def is_narrowing() -> bool:
+    return _FORMAT.get() != FLOAT32
+
+
+def _is_worth_narrowing(features: Tensor, weight: Tensor) -> bool:
+    """Not for a few raw inputs, where metres stand beside intensities, nor where rounding costs more than it saves."""
+    volume, inputs, _ = weight.shape
+    if inputs > _MOST_INPUTS:
+        return False
+    return narrow.is_narrow(features) or (inputs > _RAW_INPUTS and volume * inputs >= _FEWEST_PRODUCTS)
 
 
 def _check(features: Tensor, weight: Tensor, kernel_map: KernelMap) -> None:

@@ -8,47 +8,82 @@ explains the notation. An argument `x_at` is an offset into the flat array `x`.
 from collections.abc import Iterator
 from functools import partial
 
-from numba import types
+import numpy as np
+from numba import from_dtype
 
 from voxloom.ops.runtime import Accumulator, Index, Pointer, generated, loop, products, simd
+from voxloom.ops.runtime.vectors import Vector, broadcast, load
+from voxloom.ops.sparse_conv.formats import BFLOAT16, FLOAT32, INT8, SCALE_WORDS
 
 PANEL = simd.LANES * simd.BLOCK_VECTORS
 BLOCK_ROWS, TAIL_ROWS = simd.BLOCK_ROWS, 4
 """Rows in a full block, and in the smaller one that finishes a list."""
+WEIGHT_TYPES = {FLOAT32: np.float32, BFLOAT16: np.int32, INT8: np.uint32}
+"""numba compiles a kernel for each type of its arguments, so the type of packed weights names their format."""
+
+_PRODUCTS = {FLOAT32: simd.multiply_add, BFLOAT16: products.bfloat16_pairs, INT8: products.int8}
 
 
 def _gather_gemm(
     features: Pointer,
-    channels: Index,
+    width: Index,
     sources: Pointer,
     targets: Pointer,
     first: Index,
     last: Index,
     weights: Pointer,
     weights_at: Index,
+    panels: Index,
     sums: Pointer,
     sums_at: Index,
+    pitch: Index,
     *,
     rows: int,
+    vectors: int,
 ) -> None:
-    """Gather a few input rows, multiply them by one panel of one offset's weights, and scatter-add the products.
+    """Gather a few input rows, multiply them by some panels of one offset's weights, and scatter-add the products.
 
-        for channel in range(channels):
-            for pair in range(first, min(first + rows, last + 1)):
-                sums[targets[pair], :PANEL] += features[sources[pair], channel] * weights[channel, :PANEL]
+        for panel in range(panels):
+            for word in range(width):
+                for pair in range(first, min(first + rows, last + 1)):
+                    sums[targets[pair], panel, :] += features[sources[pair], word] * weights[panel, word, :]
 
-    Features and weights are float32, or int32 that each hold the bfloat16 of two adjacent channels.
+    The type of `weights` says which format both hold: see `WEIGHT_TYPES`. Only the first `vectors` of a panel are used.
     """
+    format = next(format for format, kind in WEIGHT_TYPES.items() if from_dtype(kind) == weights.dtype)
+    depth = width - SCALE_WORDS if format == INT8 else width
     # Where fewer than `rows` pairs remain, the last is repeated, and writes the same values again.
     pairs = [(first + row).at_most(last) for row in range(rows)]
-    input_rows = [features + (sources + pair).load_index() * channels for pair in pairs]
-    output_rows = [sums + (sums_at + (targets + pair).load_index() * PANEL) for pair in pairs]
-    # The block meets `sums` only at the end, so the multipliers never wait for those rows to reach the cache.
-    product = products.bfloat16_pairs if weights.dtype == types.int32 else simd.multiply_add
-    block = Accumulator(sums.builder, rows, simd.BLOCK_VECTORS, product)
-    with loop(channels) as channel:
-        block.add_outer_product([row + channel for row in input_rows], weights + (weights_at + channel * PANEL))
-    block.write(output_rows, add=True)
+    input_rows = [features + (sources + pair).load_index() * width for pair in pairs]
+    output_rows = [sums + (sums_at + (targets + pair).load_index() * pitch) for pair in pairs]
+    with loop(panels, plain=True) as panel:
+        matrix = weights + (weights_at + panel * width * PANEL)
+        # The block meets `sums` only at the end, so the multipliers never wait for those rows to reach the cache.
+        block = Accumulator(sums.builder, rows, vectors, _PRODUCTS[format])
+        with loop(depth, plain=True, unroll=2) as word:
+            block.add_outer_product([row + word for row in input_rows], matrix + word * PANEL)
+        places = [row + panel * PANEL for row in output_rows]
+        if format == INT8:
+            _add_scaled(block, [row + depth for row in input_rows], matrix + depth * PANEL, places)
+        else:
+            block.write(places, add=True)
+
+
+def _add_scaled(block: Accumulator, row_scales: list[Pointer], column_scales: Pointer, places: list[Pointer]) -> None:
+    """Turn a block's exact integer sums into the products of the values that the codes stand for, and add those.
+
+    sums[row, column] += block[row, column] * step[row] * step[column] + zero[row] * weight_sum[column]
+    """
+    builder, lanes, results = column_scales.builder, simd.LANES, []
+    for totals, scales, place in zip(block.values(), row_scales, places, strict=True):
+        step, zero = broadcast(scales, lanes), broadcast(scales + 1, lanes)
+        for vector, total in enumerate(totals):
+            column = vector * lanes
+            exact = Vector(builder, builder.sitofp(Vector(builder, total).bits(), total.type))
+            result = zero.times_plus(load(column_scales + (PANEL + column), lanes), load(place + column, lanes))
+            results.append(((exact * load(column_scales + column, lanes)).times_plus(step, result), place + column))
+    for result, place in results:  # After every load, since a row may be named twice.
+        result.store(place)
 
 
 def _outer_products(
@@ -82,41 +117,6 @@ def _outer_products(
     block.write(output_rows, add=True)
 
 
-def _write_back(
-    sums: Pointer,
-    sums_at: Index,
-    panel_step: Index,
-    epilogue: Pointer,
-    residual: Pointer,
-    out: Pointer,
-    out_at: Index,
-    count: Index,
-    *,
-    with_residual: bool,
-) -> None:
-    """Apply the epilogue to one row of sums, write it out, and clear the sums for the next tile.
-
-        for column in range(count):
-            out[column] = max(sums[column] * scale[column] + shift[column] + residual[column], floor)
-            sums[column] = 0
-
-    The panels of `sums` lie `panel_step` apart. `epilogue` holds `count` scales, `count` shifts and the floor.
-    """
-    builder = out.builder
-    scales, shifts = epilogue, epilogue + count
-    floors = {lanes: (shifts + count).broadcast(lanes) for lanes in (simd.LANES, 1)}
-    for panel, within, lanes in _column_loops(count):
-        column = panel * PANEL + within
-        total = sums + (sums_at + panel * panel_step) + within
-        value = builder.fmul(total.load(lanes), (scales + column).load(lanes))
-        value = builder.fadd(value, (shifts + column).load(lanes))
-        if with_residual:
-            value = builder.fadd(value, (residual + out_at + column).load(lanes))
-        below = builder.fcmp_ordered("<", value, floors[lanes])  # False for a NaN, which therefore stays.
-        (out + out_at + column).store(builder.select(below, floors[lanes], value))
-        total.store(value.type(None))
-
-
 @generated
 def copy_row(
     source: Pointer, source_at: Index, target: Pointer, target_at: Index, panel_step: Index, count: Index
@@ -144,9 +144,8 @@ def _column_loops(count: Index) -> Iterator[tuple[Index, Index | int, int]]:
         yield count // PANEL, column, 1
 
 
-gather_gemm = generated(partial(_gather_gemm, rows=BLOCK_ROWS))
-gather_gemm_tail = generated(partial(_gather_gemm, rows=TAIL_ROWS))
+gather_gemm = generated(partial(_gather_gemm, rows=BLOCK_ROWS, vectors=simd.BLOCK_VECTORS))
+gather_gemm_tail = generated(partial(_gather_gemm, rows=TAIL_ROWS, vectors=simd.BLOCK_VECTORS))
+gather_gemm_half = generated(partial(_gather_gemm, rows=BLOCK_ROWS, vectors=simd.BLOCK_VECTORS // 2))
 outer_products = generated(partial(_outer_products, rows=BLOCK_ROWS, ragged=False))
 outer_products_tail = generated(partial(_outer_products, rows=TAIL_ROWS, ragged=True))
-write_back = generated(partial(_write_back, with_residual=False))
-write_back_with_residual = generated(partial(_write_back, with_residual=True))

@@ -5,10 +5,13 @@ import torch
 from torch import Tensor
 
 from voxloom.ops.runtime import empty_floats, kernel, parallel_for
-from voxloom.ops.sparse_conv.microkernels import PANEL, copy_row
+from voxloom.ops.sparse_conv.formats import BFLOAT16, CODE_BITS, INT8, SCALE_WORDS
+from voxloom.ops.sparse_conv.microkernels import PANEL, WEIGHT_TYPES, copy_row
 
 _GRAIN = 2**18
 """Floats that are worth waking a thread for."""
+_CODES_IN_A_WORD = 32 // CODE_BITS
+_TINY = np.finfo(np.float32).tiny
 
 
 def pack(weight: Tensor) -> np.ndarray:
@@ -36,8 +39,24 @@ def bfloat16_pairs(values: Tensor) -> Tensor:
 
 
 def pack_bfloat16_pairs(weight: Tensor) -> np.ndarray:
-    """`pack` for bfloat16 weights, with two adjacent input channels in each int32."""
-    return pack(bfloat16_pairs(weight.transpose(1, 2)).view(torch.float32).transpose(1, 2)).view(np.int32)
+    """`pack` in bfloat16, with two adjacent input channels in each word."""
+    pairs = bfloat16_pairs(weight.transpose(1, 2).bfloat16())
+    return pack(pairs.view(torch.float32).transpose(1, 2)).view(WEIGHT_TYPES[BFLOAT16])
+
+
+def pack_int8(weight: Tensor) -> np.ndarray:
+    """`pack` in codes from -127 to 127, with adjacent input channels in each word.
+
+    Each output channel of each offset has a step of its own. It follows the codes, and then the sum of the weights
+    that they stand for.
+    """
+    weight = weight.detach().float()
+    volume, inputs, outputs = weight.shape
+    words = -(-inputs // _CODES_IN_A_WORD)
+    packed = np.zeros((volume, -(-outputs // PANEL), words + SCALE_WORDS, PANEL), np.float32)
+    codes = packed.view(f"int{CODE_BITS}").reshape(*packed.shape, -1)
+    parallel_for(_quantize, volume, weight.contiguous().numpy(), codes, packed, grain=-(-_GRAIN // (inputs * outputs)))
+    return packed.view(WEIGHT_TYPES[INT8])
 
 
 def unpack_sum(partials: np.ndarray, outputs: int) -> Tensor:
@@ -65,6 +84,28 @@ def _pack(
             lane = column % PANEL
             for i in range(inputs):
                 target[i, lane] = source[np.uint64(i * in_step)]
+
+
+@kernel
+def _quantize(start: int, stop: int, weight: np.ndarray, codes: np.ndarray, packed: np.ndarray) -> None:
+    _, inputs, outputs = weight.shape
+    for offset in range(start, stop):
+        largest, total = np.zeros(outputs, np.float32), np.zeros(outputs, np.float32)
+        for i in range(inputs):
+            for column in range(outputs):
+                value = weight[offset, i, column]
+                largest[column] = max(largest[column], abs(value))
+                total[column] += value * np.float32(0)  # NaN if any weight is not finite.
+        for i in range(inputs):
+            word, place = divmod(i, _CODES_IN_A_WORD)
+            for column in range(outputs):
+                code = np.rint(weight[offset, i, column] / max(largest[column], _TINY) * np.float32(127))
+                codes[offset, column // PANEL, word, column % PANEL, place] = np.int16(code if code == code else 0)
+                total[column] += code
+        for column in range(outputs):
+            step = largest[column] / np.float32(127)
+            packed[offset, column // PANEL, -2, column % PANEL] = step
+            packed[offset, column // PANEL, -1, column % PANEL] = step * total[column]
 
 
 @kernel

@@ -7,23 +7,23 @@ thread count.
 import numpy as np
 
 from voxloom.ops.runtime import kernel, prefetch_line
+from voxloom.ops.runtime.scratch import LINE, aligned_zeros
+from voxloom.ops.sparse_conv.formats import Rows
 from voxloom.ops.sparse_conv.microkernels import (
     BLOCK_ROWS,
     PANEL,
     TAIL_ROWS,
     copy_row,
     gather_gemm,
+    gather_gemm_half,
     gather_gemm_tail,
     outer_products,
     outer_products_tail,
-    write_back,
-    write_back_with_residual,
 )
+from voxloom.ops.sparse_conv.write_back import row_pitch, write_back
 
-_TILE = 512
-"""Output rows whose sums stay in the cache together."""
-_LINE = 16
-"""Floats in a cache line."""
+TILE = 512
+"""Output rows in a tile of the weight gradient."""
 _WIDE = 128
 """From this many channels on, the weight gradient copies its input rows."""
 _PAIRS, _WIDE_PAIRS = 64, 128
@@ -31,29 +31,21 @@ _PAIRS, _WIDE_PAIRS = 64, 128
 
 
 @kernel
-def find_starts(ranks: np.ndarray, bounds: np.ndarray, count: int) -> np.ndarray:
-    """(tiles + 1, K): where each tile's pairs begin within each offset."""
-    starts = np.empty(((count + _TILE - 1) // _TILE + 1, len(bounds) - 1), np.int64)
+def find_starts(ranks: np.ndarray, bounds: np.ndarray, count: int, size: int) -> np.ndarray:
+    """(tiles + 1, K): where the pairs of each tile of `size` rows begin within each offset."""
+    starts = np.empty(((count + size - 1) // size + 1, len(bounds) - 1), np.int64)
     for offset in range(len(bounds) - 1):
         low = bounds[offset]
         for tile in range(len(starts)):
-            high = min(low + _TILE, bounds[offset + 1]) if tile else low
+            high = min(low + size, bounds[offset + 1]) if tile else low
             while low < high:
                 middle = (low + high) // 2
-                if ranks[middle] < tile * _TILE:
+                if ranks[middle] < tile * size:
                     low = middle + 1
                 else:
                     high = middle
             starts[tile, offset] = low
     return starts
-
-
-@kernel
-def _aligned_zeros(count: int) -> np.ndarray:
-    """Zeros that start on a cache line, so that no panel straddles two."""
-    block = np.zeros(count + _LINE, np.float32)
-    skip = (64 - np.int64(block.ctypes.data) % 64) % 64 // 4
-    return block[skip : skip + count]
 
 
 @kernel(inline="always")
@@ -68,8 +60,8 @@ def _prefetch_lines(values: np.ndarray, at: int, end: int, lines: int) -> int:
     if at >= end:
         return at
     for line in range(lines):
-        prefetch_line(values, at + _LINE * line)
-    return at + _LINE * lines
+        prefetch_line(values, at + LINE * line)
+    return at + LINE * lines
 
 
 @kernel
@@ -82,58 +74,70 @@ def convolve(
     targets: np.ndarray,
     starts: np.ndarray,
     order: np.ndarray,
-    epilogue: np.ndarray,
-    residual: np.ndarray,
-    out: np.ndarray,
+    size: int,
+    sweep: int,
+    terms: np.ndarray,
+    steps: int,
+    residual: Rows,
+    out: Rows,
 ) -> None:
-    """Fill the output rows of tiles `start:stop`.
+    """Fill the output rows of tiles `start:stop`, of `size` rows each.
 
         for each tile:
-            for each kernel offset, and each panel of output channels:
+            for each kernel offset, and each sweep of that many panels of output channels:
                 for each block of the offset's pairs that end in the tile:
-                    sums[targets] += features[sources] @ weights[offset, panel]
-            for each row of the tile:
-                out[row] = epilogue(sums[row])
+                    sums[targets] += features[sources] @ weights[offset, panels]
+            out[rows of the tile] = epilogue(sums)
 
-    `weights` is (K, panels, in, PANEL), and `starts` is from `find_starts`. `targets` are ranks among the sorted cells,
-    which `order` turns into rows. `order` and `residual` are empty where there is none.
+    `weights` is (K, panels, words, PANEL), and `starts` is from `find_starts`. `targets` are ranks among the sorted
+    cells, which `order` turns into rows. See `write_back` for the epilogue.
     """
-    volume, panels, inputs, _ = weights.shape
-    count, outputs = out.shape
-    panel_step = (_TILE + 1) * PANEL  # One spare row keeps the panels of a row in different cache sets.
-    sums = _aligned_zeros(panels * panel_step)
+    sums = aligned_zeros(size * row_pitch(out.channels))
     for tile in range(start, stop):
-        base = tile * _TILE
-        # While this tile is summed, fetch a few lines per block of its outputs and of the next tile's inputs.
-        next_in = (base + _TILE) * len(features) // count * inputs
-        next_out = base * outputs
-        last_in, last_out = next_in + 3 * _TILE // 2 * inputs, next_out + _TILE * outputs
-        for offset in range(volume):
-            first, end = starts[tile, offset], starts[tile + 1, offset]
-            for panel in range(panels):
-                weights_at = (offset * panels + panel) * inputs * PANEL
-                sums_at = panel * panel_step - base * PANEL
-                pair = first
-                while pair < end:
-                    next_in = _prefetch_lines(features, next_in, last_in, 3)
-                    next_out = _prefetch_lines(out, next_out, last_out, 2)
-                    if _fills_a_block(end - pair):
-                        gather_gemm(
-                            features, inputs, sources, targets, pair, end - 1, weights, weights_at, sums, sums_at
-                        )
-                        pair += BLOCK_ROWS
-                    else:
-                        gather_gemm_tail(
-                            features, inputs, sources, targets, pair, end - 1, weights, weights_at, sums, sums_at
-                        )
-                        pair += TAIL_ROWS
-        for rank in range(base, min(base + _TILE, count)):
-            row = order[rank] if len(order) else rank
-            sums_at, out_at = (rank - base) * PANEL, row * outputs
-            if len(residual):
-                write_back_with_residual(sums, sums_at, panel_step, epilogue, residual, out, out_at, outputs)
-            else:
-                write_back(sums, sums_at, panel_step, epilogue, residual, out, out_at, outputs)
+        base = tile * size
+        _sum_tile(features, weights, sources, targets, starts, tile, size, sweep, sums, out)
+        write_back(sums, order, base, min(size, len(order) - base), terms, steps, residual, out)
+
+
+@kernel(_nrt=False)
+def _sum_tile(
+    features: np.ndarray,
+    weights: np.ndarray,
+    sources: np.ndarray,
+    targets: np.ndarray,
+    starts: np.ndarray,
+    tile: int,
+    size: int,
+    sweep: int,
+    sums: np.ndarray,
+    out: Rows,
+) -> None:
+    volume, panels, width, _ = weights.shape
+    base, pitch, (count, out_width) = tile * size, row_pitch(out.channels), out.words.shape
+    whole = (out.channels + PANEL // 2 - 1) // PANEL  # Any panel after these is at most half full.
+    # While this tile is summed, fetch a few lines per block of its outputs and of the next tile's inputs.
+    next_in, next_out = (base + size) * len(features) // count * width, base * out_width
+    last_in, last_out = next_in + 3 * size // 2 * width, next_out + size * out_width
+    for offset in range(volume):
+        first, last = starts[tile, offset], starts[tile + 1, offset] - 1
+        for panel in range(0, whole, sweep):
+            at, sums_at = (offset * panels + panel) * width * PANEL, panel * PANEL - base * pitch
+            swept, pair = min(sweep, whole - panel), first
+            while pair <= last:
+                next_in = _prefetch_lines(features, next_in, last_in, 3 * swept)
+                next_out = _prefetch_lines(out.words, next_out, last_out, 2 * swept)
+                if _fills_a_block(last + 1 - pair):
+                    gather_gemm(features, width, sources, targets, pair, last, weights, at, swept, sums, sums_at, pitch)
+                    pair += BLOCK_ROWS
+                else:
+                    gather_gemm_tail(
+                        features, width, sources, targets, pair, last, weights, at, swept, sums, sums_at, pitch
+                    )
+                    pair += TAIL_ROWS
+        if whole < panels:
+            at, sums_at = (offset * panels + whole) * width * PANEL, whole * PANEL - base * pitch
+            for pair in range(first, last + 1, BLOCK_ROWS):
+                gather_gemm_half(features, width, sources, targets, pair, last, weights, at, 1, sums, sums_at, pitch)
 
 
 @kernel
@@ -161,21 +165,21 @@ def weight_gradient(
     groups, volume, panels, inputs, _ = sums.shape
     outputs, tiles = gradient.shape[1], len(starts) - 1
     # Narrow inputs are read in place. Wide rows lie a power of two apart, and would crowd into a few cache sets.
-    wide, pitch = min(inputs, outputs) >= _WIDE, inputs + _LINE
+    wide, pitch = min(inputs, outputs) >= _WIDE, inputs + LINE
     batch = _WIDE_PAIRS if wide else _PAIRS
     panel_step = (batch + 1) * PANEL
     row_starts = np.empty(batch, np.int64)
-    left = _aligned_zeros(batch * pitch) if wide else features.reshape(-1)
-    right = _aligned_zeros(panels * panel_step)
+    left = aligned_zeros(batch * pitch) if wide else features.reshape(-1)
+    right = aligned_zeros(panels * panel_step)
     for job in range(start, stop):
         group, share = divmod(job, shares)
         for offset in range(share, volume, shares):
             sums[group, offset] = 0
         for tile in range(group * tiles // groups, (group + 1) * tiles // groups):
             # A job that owns every offset prefetches the next tile's rows, as `convolve` does.
-            following = (tile + 1) * _TILE
+            following = (tile + 1) * TILE
             next_in, next_out = following * len(features) // len(gradient) * inputs, following * outputs
-            window = _TILE if shares == 1 else 0
+            window = TILE if shares == 1 else 0
             last_in, last_out = next_in + 3 * window // 2 * inputs, next_out + window * outputs
             for offset in range(share, volume, shares):
                 end = starts[tile + 1, offset]

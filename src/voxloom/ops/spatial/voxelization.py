@@ -8,6 +8,7 @@ from torch import Tensor
 
 from voxloom.errors import InputError
 from voxloom.geometry.tensors import as_rows, as_tensor
+from voxloom.ops.runtime.tracing import untraced
 from voxloom.ops.spatial.keys import distinct_cells
 
 
@@ -23,6 +24,7 @@ class Voxelization:
     """(N,) the cell of each point."""
 
 
+@untraced
 def voxelize(xyz: Any, voxel_size: float, *, batch: Any = None) -> Voxelization:
     """Find the cells `floor(xyz / voxel_size)` that some points occupy.
 
