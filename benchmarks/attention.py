@@ -29,9 +29,7 @@ def compare_attention(runs: int, length: int, heads: int, width: int, peak: tupl
     times = best_times({**calls, "ceiling": peak[0]}, clock=time.process_time)
     rate = 4 * runs * length**2 * heads * width / times["ours"]
     note = f"{rate / 1e9:.0f} GFLOP/s, {rate * times['ceiling'] / peak[1]:.0%} of the ceiling"
-    report(
-        f"attention, runs of {length}, heads of {width}, against torch", times["torch"] / times["ours"], 2, note=note
-    )
+    report(f"attention, heads of {width}, against torch", times["torch"] / times["ours"], 2, note=note)
 
 
 def compare_linear(count: int, inputs: int, outputs: int, peaks: dict[str, tuple]) -> None:

@@ -70,7 +70,11 @@ def main() -> None:
     else:
         print("spconv-triton needs a GPU and must be installed, so it is left out.")
     print(f"{torch.cuda.get_device_name(options.device) if coords.is_cuda else hardware()}; {len(coords)} voxels")
-    assert choice.kernels_for(features.new_ones(1, 32).half(), 32) != choice.REFERENCE, "Triton cannot be used"
+    if coords.is_cuda:
+        assert choice.kernels_for(features.half()) != choice.REFERENCE, "this GPU is too old for the Triton kernels"
+        assert choice.gpu_kernels(coords.device, torch.half, 32, 32, "convolve", tolerance=5e-3), (
+            "Triton cannot be used"
+        )
     for step in steps.values():
         check(ours(), step(), 0.05)
     times = best_times(steps, repeats=options.repeats)

@@ -115,7 +115,7 @@ def _waits(name, args, kwargs):
 
 
 @contextlib.contextmanager
-def pretended_gpu():
+def pretended_gpu(capability=(8, 0)):
     """Inside, "cuda" is the pretended GPU. Gives the object whose `waits` lists the calls that would wait for it."""
     mode, run_backward = PretendedGpu(), torch.autograd._engine_run_backward
     apply = torch.autograd.function.BackwardCFunction.apply
@@ -130,6 +130,7 @@ def pretended_gpu():
 
     with (
         mock.patch.object(torch.autograd, "_engine_run_backward", backward),
+        mock.patch.object(torch.cuda, "get_device_capability", lambda *_: capability),
         mock.patch.object(torch, "Generator", _Generators("Generator", (), {})),
         mode,
     ):
@@ -139,10 +140,10 @@ def pretended_gpu():
 @contextlib.contextmanager
 def pretended_machine():
     """Inside, commands too find the pretended GPU, as one without 16-bit arithmetic or Triton."""
-    answers = {"is_available": True, "device_count": 1, "get_device_capability": (6, 0), "is_bf16_supported": True}
+    answers = {"is_available": True, "device_count": 1, "is_bf16_supported": True}
     with (
         mock.patch.object(torch.cuda, "device", contextlib.nullcontext),
         mock.patch.multiple(torch.cuda, **{name: mock.Mock(return_value=each) for name, each in answers.items()}),
-        pretended_gpu() as mode,
+        pretended_gpu(capability=(6, 0)) as mode,
     ):
         yield mode

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from tests.gpu.conftest import kernels_of
+from tests.gpu.pretend import pretended_gpu
 from tests.nn.test_convolution import random_voxels, seeds
 from voxloom import SparseVoxels, nn
 from voxloom.ops.kernel_map import build
@@ -99,10 +100,25 @@ def test_kernels_are_trusted_only_after_their_self_check(device, monkeypatch, ca
     elif fault:
         monkeypatch.setattr(gpu, "weight_gradient", lambda *each: right(*each) * (1.02 if fault == "wrong" else None))
     noise = torch.get_rng_state()
-    chosen = [choice.gpu_kernels.__wrapped__(device, torch.float32, 4, outputs) for outputs in (5, 6)]
+    chosen = [
+        choice.gpu_kernels.__wrapped__(device, torch.float32, 4, outputs, "weight_gradient") for outputs in (5, 6)
+    ]
     assert chosen == [None if fault else gpu] * 2
     assert caplog.text.count("failed its self-check") == bool(fault)
     assert torch.equal(torch.get_rng_state(), noise)
+
+
+@pytest.mark.parametrize("capability", [(7, 5), (8, 0)])
+def test_only_kernels_that_are_needed_and_fast_are_compiled(monkeypatch, capability):
+    tried = []
+    monkeypatch.setattr(choice, "gpu_kernels", lambda *case, tolerance: tried.append(case[2:]))
+    x, layer = random_voxels(1, 0.1, 4), nn.SubmanifoldConv3d(4, 5)
+    with pretended_gpu(capability):
+        out = layer.cuda()(x.with_features(x.features.detach()).to("cuda")).features
+        forward = tried.copy()
+        out.sum().backward()
+    assert forward == [(4, 5, "convolve")] * (capability >= (8, 0))
+    assert tried == [*forward, (4, 5, "weight_gradient")] * (capability >= (8, 0))
 
 
 @needs_a_gpu

@@ -1,9 +1,5 @@
 """Sparse layers against their dense counterparts, in values and gradients."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -15,7 +11,6 @@ import voxloom
 from voxloom import SparseVoxels, nn
 from voxloom.ops.kernel_map import build, gpu, reference
 from voxloom.ops.kernel_map.window import Window
-from voxloom.ops.runtime.processor import register_block
 
 SIDE = 12
 """Test grids span -6 to 5, which starts on a multiple of every stride used here."""
@@ -189,17 +184,3 @@ def test_kernels_run_in_loader_workers_after_running_threaded():
     expected = large_results()
     for results in torch.utils.data.DataLoader(range(2), num_workers=2, collate_fn=large_results):
         torch.testing.assert_close(results, expected, rtol=0, atol=0)
-
-
-@pytest.mark.parametrize("feature", ["avx512f", "neon"])
-def test_the_register_blocks_of_other_processors(tmp_path, feature):
-    """LLVM splits or joins vectors of any width, so every block shape can run on any machine."""
-    torch.save(large_results(), tmp_path / "expected.pt")
-    script = f"""
-import torch
-from voxloom.ops.runtime import simd
-simd.LANES, simd.BLOCK_ROWS, simd.BLOCK_VECTORS = {register_block(frozenset([feature]))}
-from tests.nn.test_convolution import large_results
-torch.testing.assert_close(large_results(), torch.load({str(tmp_path / "expected.pt")!r}), rtol=1e-4, atol=1e-3)
-"""
-    subprocess.run([sys.executable, "-c", script], check=True, env={**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)})

@@ -15,7 +15,7 @@ from voxloom import InputError, nn
 from voxloom.nn.fused import normalize
 from voxloom.ops.batch_norm import reference
 from voxloom.ops.batch_norm.function import Normalize
-from voxloom.ops.sparse_conv import packing, tiles, weight_cache
+from voxloom.ops.sparse_conv import FLOAT32, cpu, packing, tiles, weight_cache
 
 
 def one_by_one(block, x, residual=None):
@@ -59,7 +59,7 @@ def test_inference_is_one_pass_and_keeps_a_nan(monkeypatch):
     x.features.data[0] = torch.nan
     expected, kernel, outputs = one_by_one(block, x), tiles.convolve, []
     monkeypatch.setattr(
-        tiles, "convolve", lambda *arguments: (kernel(*arguments), outputs.append(arguments[-1].copy()))
+        tiles, "convolve", lambda *arguments: (kernel(*arguments), outputs.append(arguments[-1].words.copy()))
     )
     with torch.no_grad():
         block(x)
@@ -95,7 +95,7 @@ def test_every_way_of_changing_weights_is_seen(transposed):
 def test_packed_weights_are_kept_at_inference_and_go_with_the_layer(monkeypatch):
     gc.collect()
     pack, packings, kept = packing.pack, [], len(weight_cache._entries)
-    monkeypatch.setattr(packing, "pack", lambda weight: (packings.append(1), pack(weight))[1])
+    monkeypatch.setitem(cpu._PACKERS, FLOAT32, lambda weight: (packings.append(1), pack(weight))[1])
     x, layer = random_voxels(0, 0.3, 4), spconv.SubMConv3d(4, 8, 3, bias=False)
     x = spconv.SparseConvTensor(x.features, x.coords + 6, [18] * 3, 8)
     layer(x).features.sum().backward()

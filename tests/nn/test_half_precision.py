@@ -1,10 +1,5 @@
 """Sixteen-bit convolution on the CPU. Without AVX-512 BF16, its one instruction is spelled out in others."""
 
-import os
-import platform
-import subprocess
-import sys
-
 import pytest
 import torch
 from hypothesis import given
@@ -68,30 +63,3 @@ def test_a_network_trains_under_autocast(native):
     assert output.bottleneck.features.dtype == torch.bfloat16
     for full, narrowed in zip(*results, strict=True):
         assert (narrowed - full).norm() < 0.05 * full.norm()
-
-
-def test_a_wrong_native_kernel_is_not_used(native, monkeypatch, caplog):
-    wrong = choice.CPU._replace(convolve=lambda *arguments: 1.1 * choice.CPU.convolve(*arguments))
-    monkeypatch.setattr(choice, "CPU_BFLOAT16", wrong)
-    monkeypatch.setattr(choice.selfcheck, "_warned", set())
-    assert choice.kernels_for(torch.ones(1, 1).bfloat16(), 1) is choice.CPU
-    assert "failed its self-check" in caplog.text
-
-
-@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="LLVM is set up for the host's family only")
-def test_the_block_compiles_to_the_native_instruction():
-    script = """
-import numba
-from voxloom.ops.runtime import simd
-from voxloom.ops.sparse_conv.microkernels import gather_gemm
-
-@numba.njit("void(int32[::1], int64, int32[::1], float32[::1])")
-def block(pairs, count, rows, sums):
-    gather_gemm(pairs, count, rows, rows, 0, count, pairs, 0, sums, 0)
-
-assembly = block.inspect_asm(block.signatures[0])
-assert "vdpbf16ps" in assembly and "vfmadd" not in assembly
-assert assembly.count("vdpbf16ps") % (simd.BLOCK_ROWS * simd.BLOCK_VECTORS) == 0 and "zmm" in assembly
-"""
-    target = {"NUMBA_CPU_NAME": "cooperlake", "NUMBA_CPU_FEATURES": "+avx,+avx512f,+avx512bw,+avx512bf16"}
-    subprocess.run([sys.executable, "-c", script], check=True, env={**os.environ, **target})

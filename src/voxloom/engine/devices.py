@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
-from voxloom.engine.ranks import Ranks
+from voxloom.engine.ranks import Ranks, usable_device
 from voxloom.engine.settings import TrainSettings
 from voxloom.errors import InputError
 from voxloom.launch import launched_ranks, under_srun, under_torchrun
@@ -16,7 +16,7 @@ from voxloom.launch import launched_ranks, under_srun, under_torchrun
 def launch(settings: TrainSettings) -> Iterator[Ranks]:
     """The ranks of a run: this process alone, those that `torchrun` or SLURM started, or this command run again."""
     devices, nodes = _layout(settings)
-    accelerator = _accelerator(settings, devices)
+    accelerator = _accelerator(settings, devices, nodes)
     with ExitStack() as stack:
         if len(devices) * nodes > 1:
             stack.callback(torch.set_num_threads, torch.get_num_threads())
@@ -25,8 +25,9 @@ def launch(settings: TrainSettings) -> Iterator[Ranks]:
 
             yield stack.enter_context(join(accelerator, devices, nodes))
         elif accelerator == "cuda":
+            ranks = Ranks(torch.device("cuda", devices[0]))
             stack.enter_context(torch.cuda.device(devices[0]))
-            yield Ranks(torch.device("cuda", devices[0]))
+            yield ranks
         else:
             yield Ranks(torch.device("cpu"))
 
@@ -53,7 +54,7 @@ def _layout(settings: TrainSettings) -> tuple[list[int], int]:
     return devices if len(devices) == per_node else list(range(per_node)), nodes
 
 
-def _accelerator(settings: TrainSettings, devices: list[int]) -> str:
+def _accelerator(settings: TrainSettings, devices: list[int], nodes: int) -> str:
     """`cpu` or `cuda`, once the devices are known to be there."""
     if settings.accelerator == "cuda" and not torch.cuda.is_available():
         raise InputError("accelerator is cuda, but torch sees no GPU. Install a CUDA build of torch, or use cpu.")
@@ -70,4 +71,7 @@ def _accelerator(settings: TrainSettings, devices: list[int]) -> str:
             f"This run needs the GPUs {devices}, but this process sees {present}, numbered from 0. "
             "Change --devices; under SLURM, ask for --gpus-per-node, not --gpus-per-task."
         )
+    # Only a run that asked for no GPU falls back from an unusable one. Ranks refuse theirs, since they must all agree.
+    if settings.accelerator == "auto" and settings.devices == 1 and len(devices) * nodes == 1:
+        return usable_device(None).type
     return "cuda"

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from voxloom.config import to_plain
 from voxloom.engine import seeds
@@ -26,7 +27,7 @@ from voxloom.engine.settings import OptimizerSettings, TrainSettings
 from voxloom.engine.stepper import Stepper
 from voxloom.engine.stopping import StopRequests
 from voxloom.engine.task import Samples, Task, card_of
-from voxloom.errors import InputError, NoResultError, suggest
+from voxloom.errors import InputError, NoResultError, VoxloomError, suggest
 from voxloom.io.files import without_folders
 from voxloom.io.hub import MODEL_NAME
 from voxloom.progress import progress
@@ -134,7 +135,21 @@ class Loop:
                 self.at = replace(self.at, round=self.at.round + 1, round_step=0, position=0, started=False)
         except Stopped:
             return False
+        except torch.OutOfMemoryError:
+            raise self._out_of_memory() from None
         return True
+
+    def _out_of_memory(self) -> VoxloomError:
+        settings = self.settings
+        fixes = ["lower --batch-size and raise --accumulate to match"] if settings.batch_size > 1 else []
+        fixes += ["lower --crop"] if hasattr(settings, "crop") else []
+        fixes += ["use --precision mixed"] if settings.precision == "full" else []
+        message = (
+            f"{self.ranks.device} ran out of memory after step {self.at.step}. What {self.folder} had saved is "
+            f"untouched. Stop other programs that use it, or {', or '.join(fixes) or 'train a smaller model'}."
+        )
+        # The other ranks cannot be told, and the command prints only the first one's errors of input.
+        return InputError(message) if self.ranks.rank == 0 else VoxloomError(message)
 
     def _start_round(self) -> None:
         with self.stopwatch.phase("starting rounds"):
@@ -253,7 +268,10 @@ class Loop:
         if at.validated == at.step or not (last or (self._due("validate", per_epoch) and not at.bad_steps)):
             return
         with self.stopwatch.phase("validating"), evaluating(self.task.model, self.ema.weights):
+            # Whole scans and training's crops need blocks of other sizes, and would split each other's cached ones.
+            torch.cuda.empty_cache()
             scores = self.task.evaluate(self._stoppable_cursor())
+            torch.cuda.empty_cache()
             metrics = self.ranks.gather({name: float(value) for name, value in scores.items()})[0]
         self._record("validation", metrics)
         headline = ", ".join(f"{name} {value:.4g}" for name, value in metrics.items() if "/" not in name)

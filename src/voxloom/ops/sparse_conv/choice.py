@@ -31,8 +31,8 @@ CPU_BFLOAT16 = Kernels(cpu.convolve_bfloat16, cpu.weight_gradient)
 _TOLERANCES = {torch.float32: 5e-3, torch.float16: 5e-3, torch.bfloat16: 2e-2}
 
 
-def kernels_for(features: Tensor, outputs: int) -> Kernels:
-    """The fastest kernels that can be trusted to turn these features into `outputs` channels."""
+def kernels_for(features: Tensor) -> Kernels:
+    """The fastest kernels that can be trusted with these features."""
     if features.dtype not in _TOLERANCES:
         return REFERENCE
     if features.is_cuda:

@@ -117,7 +117,7 @@ class _Convolve(torch.autograd.Function):
     def forward(ctx: Any, features: Tensor, weight: Tensor, kernel_map: KernelMap) -> Tensor:
         ctx.save_for_backward(features, weight)
         ctx.kernel_map = kernel_map
-        return choice.kernels_for(features, weight.shape[2]).convolve(features, weight, kernel_map)
+        return choice.kernels_for(features).convolve(features, weight, kernel_map)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
@@ -136,7 +136,7 @@ class _WeightGradient(torch.autograd.Function):
     def forward(ctx: Any, features: Tensor, gradient: Tensor, kernel_map: KernelMap) -> Tensor:
         ctx.save_for_backward(features, gradient)
         ctx.kernel_map = kernel_map
-        return choice.kernels_for(features, gradient.shape[1]).weight_gradient(features, gradient, kernel_map)
+        return choice.kernels_for(features).weight_gradient(features, gradient, kernel_map)
 
     @staticmethod
     def backward(ctx: Any, weight: Tensor) -> tuple[Tensor, Tensor, None]:
