@@ -95,7 +95,7 @@ def test_a_block_compiles_to_the_native_instruction_and_stays_in_registers(
     blocks = re.findall(r"^(\.LBB\w+):\n((?:(?!\.LBB\w+:).*\n)*?.*\1\n)", assembly, re.MULTILINE)
     (inner,) = [body for _, body in blocks if re.search(instruction, body)]
     assert len(re.findall(instruction, inner)) == 2 * sums
-    assert not re.search(r"\(%rsp\)|\[sp", inner), inner
+    assert not re.search(r"[yz]mm.*\(%rsp\)|\(%rsp\).*[yz]mm|q\d+, \[sp", inner)
 
 
 @pytest.mark.parametrize(

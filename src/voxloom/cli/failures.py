@@ -24,6 +24,11 @@ _MEMORY_ADVICE = (
     "This job needs more memory than the process may use. Close other programs or raise its limit (`ulimit -v`); "
     "or lower --tile-voxels, --crop or --batch-size, raise --voxel-size, or split the input."
 )
+_NO_GPU_MEMORY = ("cuda out of memory", "cuda error: out of memory", "_status_alloc_failed", "backend out of memory")
+_GPU_MEMORY_ADVICE = (
+    "The GPU ran out of memory. Stop other programs that use it; or lower --tile-voxels, --crop or --batch-size, "
+    "raise --voxel-size, or add --device cpu."
+)
 
 
 class _Stream:
@@ -77,6 +82,8 @@ def explained() -> Iterator[None]:
     except MemoryError:
         raise InputError(_MEMORY_ADVICE) from None
     except (RuntimeError, ImportError, OSError) as error:
+        if any(words in str(error).lower() for words in _NO_GPU_MEMORY):
+            raise InputError(_GPU_MEMORY_ADVICE) from None
         if any(words in str(error).lower() for words in _NO_MEMORY):
             raise InputError(_MEMORY_ADVICE) from None
         if not isinstance(error, OSError) or error.errno is None:

@@ -121,6 +121,7 @@ class Loop:
             write_settings(self.folder, self.recipe.as_yaml())
         self._metrics = MetricsLogger(self.folder, self.at.step)
         self._metrics.note_settings(self.at.step, without_folders(self.recipe.as_yaml()))
+        self._metrics.note_hyperparameters(self.at.step, self.recipe.settings)
 
     def run(self, *, dry: bool = False) -> bool:
         """Train to the end and return True, or stop early at a saved step boundary and return False."""

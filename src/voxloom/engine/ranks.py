@@ -1,5 +1,6 @@
 """What the processes of a run do together. This base class is a run of one process."""
 
+import logging
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -7,6 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from voxloom.errors import InputError, VoxloomError
+
+_log = logging.getLogger(__name__)
 
 Value = TypeVar("Value")
 
@@ -55,11 +58,25 @@ class Ranks:
 
 
 def usable_device(device: torch.device | str | None) -> torch.device:
-    """The device that a user named, once it is known to work. By default the first GPU, if there is one."""
-    if device is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
+    """The device that a user named, once it is known to work. By default the first GPU if that does, else the CPU."""
+    if device is not None:
+        if cause := device_fault(device):
+            raise InputError(f"The device '{device}' cannot be used ({cause}). Name another, such as 'cpu'.")
         return torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError, TypeError, ImportError) as error:  # Torch has one for each way to lack it.
-        cause = str(error).partition("\n")[0][:200]
-        raise InputError(f"The device '{device}' cannot be used ({cause}). Name another, such as 'cpu'.") from None
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    if cause := device_fault("cuda"):
+        _log.warning("The GPU cannot be used (%s), so this runs on the CPU. See `voxloom doctor`.", cause)
+        return torch.device("cpu")
+    return torch.device("cuda")
+
+
+def device_fault(device: torch.device | str) -> str | None:
+    """Why a device cannot compute, or None. torch also lists a card that is busy, full, or too old for its build."""
+    try:
+        probe = torch.ones(1, device=device)
+        if probe.is_cuda:
+            (probe + 1).item()
+    except (RuntimeError, AssertionError, TypeError, ImportError, torch.cuda.DeferredCudaCallError) as error:
+        return str(error).strip().partition("\n")[0][:200] or type(error).__name__
+    return None

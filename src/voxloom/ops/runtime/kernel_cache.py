@@ -11,6 +11,7 @@ from typing import Any
 
 import numba
 from numba.core import caching
+from numba.core.runtime import rtsys
 
 from voxloom.cache import cache_folder
 
@@ -101,7 +102,9 @@ class _Cache(caching.FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         compiled = None
         try:
-            compiled = super().load_overload(signature, context)
+            # numba's own would first import all that it can compile, which takes half a second and loading never needs.
+            rtsys.initialize(context)
+            compiled = self._load_overload(signature, context)
         except Exception:  # A file that a crash cut short can make pickle raise nearly anything.
             with contextlib.suppress(OSError):
                 self.flush()

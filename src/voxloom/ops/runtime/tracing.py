@@ -26,4 +26,7 @@ def untraced(function: Function) -> Function:
             disabled.append(torch.compiler.disable(function))
         return disabled[0](*arguments, **options)
 
+    # The compiler keeps what it learns with a function's code, and gives up on code that it sees in too many forms.
+    wrapper: Any = call
+    wrapper.__code__ = wrapper.__code__.replace(co_name=function.__name__)
     return cast(Function, call)

@@ -65,7 +65,8 @@ def weight_gradient(features: Tensor, gradient: Tensor, kernel_map: KernelMap) -
 def _convolve(features: Rows, weight: Tensor, kernel_map: KernelMap, epilogue: Epilogue, out: Rows) -> None:
     # Packing these is a straight copy, which is no slower than making sure that a cached one is still right.
     straight = features.format == FLOAT32 and weight.dtype == torch.float32 and weight.stride(2) == 1
-    weights = packing.pack(weight) if straight else weight_cache.packed(weight, _PACKERS[features.format])
+    pack = _PACKERS[features.format]
+    weights = pack(weight) if straight else weight_cache.packed(weight, pack)
     target, size = kernel_map.target, _tile_size(kernel_map)
     starts = _tile_starts(kernel_map, size)
     order = np.arange(target.count, dtype=np.int32) if target.order is None else target.order.numpy()
