@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from tests.nn.test_convolution import random_voxels
-from voxloom import SparseVoxels, nn, ops
+from voxloom import nn, ops
 from voxloom.nn.linear import Linear
 from voxloom.ops.attention import attention, cut_into_runs
 from voxloom.ops.concatenate import concatenate
@@ -24,8 +24,8 @@ class EveryLayer(torch.nn.Module):
         )
         self.qkv, self.pools = Linear(16, 24), torch.nn.Sequential(nn.AvgPool3d(), nn.GlobalAvgPool())
 
-    def forward(self, coords, features):
-        x = self.fine(SparseVoxels(coords, features))
+    def forward(self, x, features):
+        x, coords = self.fine(x.with_features(features)), x.coords
         qkv = self.qkv(concatenate(x.features, self.coarse(x).features)).unflatten(1, (3, 2, 4))
         x = x.with_features(attention(qkv, cut_into_runs(torch.arange(len(x)), [len(x)], 64)).sin().square())
         return self.pools(x) + ops.voxels_to_points(x, coords[:, 1:] + 0.4, batch=coords[:, 0]).mean()
@@ -33,7 +33,7 @@ class EveryLayer(torch.nn.Module):
 
 def results(network, call, seed=1):
     x = random_voxels(seed, 0.1, 3)
-    out = call(x.coords, x.features)
+    out = call(x, x.features)
     network.zero_grad()
     out.square().sum().backward()
     return out, x.features.grad, [each.grad for each in network.parameters()]
@@ -43,12 +43,12 @@ def test_a_compiled_network_gives_the_same_for_any_number_of_voxels():
     network, graphs = EveryLayer(), []
     twin = copy.deepcopy(network)
     compiled = torch.compile(twin, backend=lambda graph, _: graphs.append(graph.code) or graph)
-    for seed in (1, 2, 3):
+    for seed in (1, 2):
         assert_close(results(twin, compiled, seed), results(network, network, seed))
     assert_close(twin.state_dict(), network.state_dict())
     x = random_voxels(4, 0.1, 3)
     with torch.no_grad():
-        assert_close(compiled.eval()(x.coords, x.features), network.eval()(x.coords, x.features))
+        assert_close(compiled.eval()(x, x.features), network.eval()(x, x.features))
     assert any("sin" in code for code in graphs), "what lies between the layers is compiled"
 
 

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from voxloom.errors import InputError
+from voxloom.geometry.tracing import untraced
 from voxloom.geometry.voxels import Sites, SparseVoxels
 from voxloom.ops.kernel_map import KernelMap, Triple, Window, build_map, identity_map, strided_map, submanifold_map
-from voxloom.ops.runtime.tracing import untraced
 from voxloom.ops.sparse_conv import sparse_conv
 
 Size = int | Sequence[int]

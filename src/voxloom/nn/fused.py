@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 
+from voxloom.geometry.tracing import untraced
 from voxloom.geometry.voxels import SparseVoxels
 from voxloom.nn.convolution import Convolution, StridedConv3d, SubmanifoldConv3d, TransposedConv3d
 from voxloom.nn.pointwise import BatchNorm, ReLU, RowNorm
 from voxloom.ops.batch_norm import Normalize
 from voxloom.ops.kernel_map import KernelMap
-from voxloom.ops.runtime.tracing import untraced
 from voxloom.ops.sparse_conv import Epilogue, can_fuse_epilogue, fused_conv, sparse_conv
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")

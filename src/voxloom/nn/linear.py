@@ -4,9 +4,9 @@ import platform
 
 from torch import Tensor, nn
 
+from voxloom.geometry.tracing import untraced
 from voxloom.nn.fused import folded, is_plain, normalize
 from voxloom.ops.kernel_map import identity_map
-from voxloom.ops.runtime.tracing import untraced
 from voxloom.ops.sparse_conv import Epilogue, can_fuse_epilogue, fused_conv, is_narrowing
 
 _FEWEST_ROWS = 256

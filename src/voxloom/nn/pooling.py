@@ -3,11 +3,11 @@
 from torch import Tensor, nn
 
 from voxloom.errors import InputError
+from voxloom.geometry.tracing import untraced
 from voxloom.geometry.voxels import SparseVoxels
 from voxloom.nn.convolution import Size, strided_window
 from voxloom.ops.kernel_map import KernelMap, box_of, strided_map
 from voxloom.ops.point_voxel import points_to_voxels
-from voxloom.ops.runtime.tracing import untraced
 
 
 @untraced

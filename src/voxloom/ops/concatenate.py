@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from voxloom.geometry.tracing import untraced
 from voxloom.ops.runtime import empty_floats
-from voxloom.ops.runtime.tracing import untraced
 from voxloom.ops.sparse_conv import can_fuse_epilogue, concatenate_narrow, is_narrow
 
 

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from voxloom.errors import InputError
 from voxloom.geometry.tensors import as_rows, as_tensor
+from voxloom.geometry.tracing import untraced
 from voxloom.geometry.voxels import SparseVoxels
 from voxloom.ops.blend import Blend
 from voxloom.ops.kernel_map import rows_around
-from voxloom.ops.runtime.tracing import untraced
 from voxloom.ops.spatial import batch_indices
 
 _FAR = 2.0**32

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from voxloom.errors import InputError
+from voxloom.geometry.tracing import untraced
 from voxloom.ops.attention import cpu, reference
 from voxloom.ops.attention.runs import Runs, cut_into_runs
 from voxloom.ops.runtime import selfcheck
-from voxloom.ops.runtime.tracing import untraced
 
 
 @untraced

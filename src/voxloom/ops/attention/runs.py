@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from voxloom.errors import InputError
-from voxloom.ops.runtime.tracing import untraced
+from voxloom.geometry.tracing import untraced
 
 
 class Padded(NamedTuple):

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
+from voxloom.geometry.tracing import untraced
 from voxloom.geometry.voxels import Sites
 from voxloom.ops.kernel_map import cpu, gpu, reference
 from voxloom.ops.kernel_map.pairs import KernelMap, Side
 from voxloom.ops.kernel_map.sites import box_of, coarsen, sorted_coords, sorted_order
 from voxloom.ops.kernel_map.window import Window
-from voxloom.ops.runtime.tracing import untraced
 from voxloom.ops.spatial import Box, keys
 
 

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from voxloom.errors import InputError
+from voxloom.geometry.tracing import untraced
 from voxloom.geometry.voxels import Sites
 from voxloom.ops.kernel_map.window import Triple, Window
-from voxloom.ops.runtime.tracing import untraced
 from voxloom.ops.spatial import Box, keys
 
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from voxloom.errors import InputError
+from voxloom.geometry.tracing import untraced
 from voxloom.ops.kernel_map import KernelMap
-from voxloom.ops.runtime.tracing import untraced
 from voxloom.ops.sparse_conv import choice, cpu, narrow
 from voxloom.ops.sparse_conv.epilogue import Epilogue
 from voxloom.ops.sparse_conv.formats import FLOAT32

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from voxloom.errors import InputError
 from voxloom.geometry.tensors import as_rows, as_tensor
-from voxloom.ops.runtime.tracing import untraced
+from voxloom.geometry.tracing import untraced
 from voxloom.ops.spatial.keys import distinct_cells
 
 
