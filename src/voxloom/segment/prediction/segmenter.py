@@ -16,6 +16,7 @@ from voxloom.engine.model_file import UnknownArchitectureError, checksum
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud, as_cloud
 from voxloom.geometry.voxels import SparseVoxels
+from voxloom.nn.precision import Precision, computing_in, usable_precision
 from voxloom.progress import progress
 from voxloom.segment.backbones.architectures import build_backbone, settings_from
 from voxloom.segment.backbones.base import Backbone, BackboneSettings, Output, PointInput
@@ -49,6 +50,16 @@ class Segmenter:
         """How many turned and scaled views of a scan are averaged, where a call does not say."""
         self.backbone: Any = None
         """The class of a user's own network, or its place, as the caller gave it."""
+        self._precision: Precision = "full"
+
+    @property
+    def precision(self) -> Precision:
+        """What the network computes in: "full", "mixed" or "int8". One that the hardware lacks reads back as "full"."""
+        return self._precision
+
+    @precision.setter
+    def precision(self, name: str) -> None:
+        self._precision = usable_precision(name, self.network.classifier.weight.device)
 
     @cached_property
     def checksum(self) -> str:
@@ -210,10 +221,11 @@ class Segmenter:
             own += [of_points] if per_point else []
             del cells, of_points
         x = SparseVoxels(_joined(coords), _joined(features).to(device))
-        if not per_point:
-            return self.network(x), voxels
+        with computing_in(self.precision, device):
+            if not per_point:
+                return self.network(x), voxels
+            output = self.network(x, PointInput(_joined(own).to(device), _joined(voxels).to(device)))
         sizes = [len(each) for each in own]
-        output = self.network(x, PointInput(_joined(own).to(device), _joined(voxels).to(device)))
         return output, torch.arange(sum(sizes)).split(sizes)
 
 
