@@ -1,5 +1,6 @@
 """Fixtures that every part of the suite uses."""
 
+import logging
 import os
 import sys
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from voxloom.cli.main import main
 
 hypothesis.settings.register_profile("seeded", deadline=None, derandomize=True, max_examples=30, database=None)
 hypothesis.settings.load_profile("seeded")
+# What a command prints must not depend on which test was the first to need a kernel.
+logging.getLogger("voxloom.ops.runtime.kernel_cache").setLevel(logging.WARNING)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -9,6 +9,7 @@ import torch
 
 from voxloom.config import update
 from voxloom.engine.model_file import UnknownArchitectureError, open_as
+from voxloom.errors import InputError
 from voxloom.io.files import PathLike
 from voxloom.lazy import resolve
 
@@ -37,19 +38,27 @@ _ARCHITECTURES = {
 }
 
 
-def load(model: PathLike, *, device: torch.device | str | None = None, backbone: Any = None) -> Any:
+def load(
+    model: PathLike, *, device: torch.device | str | None = None, precision: str = "full", backbone: Any = None
+) -> Any:
     """Open a `model.safetensors` file, the run folder that holds it, or `hf://owner/name`. No code from it is run.
 
     Args:
         model: Its path or address.
         device: Where it computes. By default, the first GPU if there is one.
+        precision: For a segmentation model: "int8", which runs on the CPU, or "mixed" for 16 bits. Either applies
+            only where the hardware has the type.
         backbone: For a model that was trained on a network of your own: its class, or `file.py:Class`.
     """
-    return open_model(os.fspath(model), device=device, backbone=backbone)[0]
+    return open_model(os.fspath(model), device=device, precision=precision, backbone=backbone)[0]
 
 
 def open_model(
-    model: PathLike, *architectures: str, device: torch.device | str | None = None, backbone: Any = None
+    model: PathLike,
+    *architectures: str,
+    device: torch.device | str | None = None,
+    precision: str = "full",
+    backbone: Any = None,
 ) -> tuple[Any, dict[str, Any]]:
     """A model and its card. If `architectures` are given, any other is refused."""
 
@@ -64,7 +73,14 @@ def open_model(
         options = {} if backbone is None else {"backbone": backbone}
         return resolve(_ARCHITECTURES[name].restore).restore(card, weights, place, **options)
 
-    return open_as(model, restore, *architectures, device=device)
+    if precision == "int8" and device is None:
+        device = "cpu"
+    opened, card = open_as(model, restore, *architectures, device=device)
+    if precision != "full":
+        if card["architecture"] not in SEGMENTERS:
+            raise InputError(f"{model} holds a {card['architecture']} model, which runs only in full precision.")
+        opened.precision = precision
+    return opened, card
 
 
 def evaluate(model: PathLike, data: str, changes: Mapping[str, Any], **opening: Any) -> dict[str, Any]:

@@ -3,13 +3,14 @@
 import argparse
 from collections.abc import Sequence
 
-from voxloom.cli.flags import MODEL_HELP, add_backbone_flag, add_device_flag, given
+from voxloom.cli.flags import MODEL_HELP, add_backbone_flag, add_device_flag, add_precision_flag, given
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("--data", metavar="PATH", required=True, help="the dataset, or `simulated`")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_precision_flag(parser)
     add_device_flag(parser)
     add_backbone_flag(parser)
     parser.epilog = "Each kind of model takes further flags, which its page in the manual lists."
@@ -22,7 +23,10 @@ def run(arguments: argparse.Namespace) -> None:
     from voxloom.models import evaluate
 
     result = evaluate(
-        arguments.model, arguments.data, parse_flags(arguments.flags), **given(arguments, "device", "backbone")
+        arguments.model,
+        arguments.data,
+        parse_flags(arguments.flags),
+        **given(arguments, "device", "precision", "backbone"),
     )
     confusion = None if arguments.json else result.pop("confusion", None)
     print_result(result, arguments.json)

@@ -21,6 +21,11 @@ def add_device_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", metavar="cpu|cuda", help="where the network runs (default: a GPU if there is one)")
 
 
+def add_precision_flag(parser: argparse.ArgumentParser) -> None:
+    text = "a segmenter's arithmetic: float32, 16 bits where the hardware has them, or int8 on the CPU (default: full)"
+    parser.add_argument("--precision", choices=("full", "mixed", "int8"), help=text)
+
+
 def add_backbone_flag(parser: argparse.ArgumentParser) -> None:
     text = "the class of a model that was trained on a network of your own"
     parser.add_argument("--backbone", type=_class_place, metavar="FILE.py:Class", help=text)

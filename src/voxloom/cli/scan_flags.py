@@ -45,7 +45,7 @@ def open_segmenter(arguments: argparse.Namespace) -> Any:
     if not arguments.model:
         require(not stated, "--metres-per-unit, --up and --scanner are for a segmentation model. Add --model MODEL.")
         return None
-    model = open_model(arguments.model, *SEGMENTERS, **given(arguments, "device", "backbone"))[0]
+    model = open_model(arguments.model, *SEGMENTERS, **given(arguments, "device", "precision", "backbone"))[0]
     model.stated = update(Stated(), to_plain(stated))
     model.views = getattr(arguments, "views", 1)
     require(model.views >= 1, f"--views must be 1 or more, not {model.views}.")

@@ -6,7 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 
 from voxloom.cli.columns import add_columns_flag
-from voxloom.cli.flags import MODEL_HELP, add_device_flag, add_overwrite_flag, given
+from voxloom.cli.flags import MODEL_HELP, add_device_flag, add_overwrite_flag, add_precision_flag, given
 from voxloom.cli.scan_flags import add_scan_flags, add_worker_flags, open_segmenter
 from voxloom.errors import InputError
 from voxloom.tuning import starting_up
@@ -29,6 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--confidence", action="store_true", help="add the probability of each point's label")
     parser.add_argument("--height-above-ground", action="store_true", help="add that field, as HeightAboveGround")
     parser.add_argument("--views", type=int, default=1, metavar="N", help="average so many turned and scaled views")
+    add_precision_flag(parser)
     add_device_flag(parser)
     parser.add_argument(
         "--split", choices=("test", "val"), help="of a dataset, whose benchmark's submission is written"

@@ -251,3 +251,14 @@ def test_scans_that_stand_alone_are_read_once_and_keep_their_own_labels(cli, tmp
         cloud, labelled = voxloom.read_points(scan), voxloom.read_points(tmp_path / "out" / scan.name)
         np.testing.assert_array_equal(labelled.xyz, cloud.xyz)
         np.testing.assert_array_equal(labelled.fields["prediction"], model.predict(cloud))
+
+
+def test_another_precision_or_number_of_views_makes_an_output_out_of_date(cli, land, tmp_path):
+    voxloom.write_points(tmp_path / "a.laz", land.select(land.xyz[:, 0] < land.xyz[:, 0].min() + 40))
+    command, labels = ["segment", "aerial", tmp_path / "a.laz", "--out", tmp_path / "b.laz", "--confidence"], []
+    for flags in ([], ["--precision", "int8"], ["--views", 2]):
+        assert "Wrote" in cli(*command, *flags).out and "up to date" in cli(*command, *flags).out
+        labels.append(voxloom.read_points(tmp_path / "b.laz").fields)
+    for other in labels[1:]:
+        assert (other["prediction"] == labels[0]["prediction"]).mean() > 0.97
+        assert (other["confidence"] != labels[0]["confidence"]).any()

@@ -13,6 +13,7 @@ from voxloom.compat.spconv.layout import Repeats
 from voxloom.compat.spconv.unsupported import missing_from, refuse
 from voxloom.compat.spconv.window import WindowLayer
 from voxloom.errors import InputError
+from voxloom.geometry.tracing import untraced
 from voxloom.nn.fused import conv_norm, normalize
 from voxloom.ops.kernel_map import KernelMap, identity_map
 from voxloom.ops.sparse_conv import sparse_conv
@@ -85,6 +86,7 @@ class SparseConvolution(WindowLayer):
     def is_inverseable(self) -> bool:
         return self.indice_key is not None and not self.subm
 
+    @untraced
     def forward(self, input: SparseConvTensor, add_input: SparseConvTensor | None = None) -> SparseConvTensor:
         out = self.convolve(input)
         if add_input is not None and not self.conv1x1:  # spconv's 1x1 layers ignore it.
@@ -106,6 +108,7 @@ class SparseConvolution(WindowLayer):
             refuse(f"act_type={self.act_type}; add the activation as a layer")
         return features.sigmoid()
 
+    @untraced
     def convolve(self, x: SparseConvTensor, norm: nn.Module | None = None, relu: bool = False) -> SparseConvTensor:
         """The convolution, and then `norm` and a ReLU if given, as `SparseSequential` would apply them."""
         if self.conv1x1:

@@ -11,6 +11,7 @@ from voxloom.compat.spconv.core import ConvAlgo, SparseConvTensor
 from voxloom.compat.spconv.layout import Repeats
 from voxloom.compat.spconv.unsupported import missing_from
 from voxloom.compat.spconv.window import WindowLayer
+from voxloom.geometry.tracing import untraced
 from voxloom.nn.pooling import pool
 from voxloom.ops.kernel_map import KernelMap
 
@@ -54,6 +55,7 @@ class _Pool(WindowLayer):
         super().__init__(ndim, window, indice_key, algo, record_voxel_count and not subm, name)
         self.subm = subm
 
+    @untraced
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         out, data = self.route(input)
         rows, repeats = self._pool(input.features, data.kernel_map, data.source.repeats), data.target.repeats
@@ -108,6 +110,7 @@ class SparseAvgPool(_Pool):
 class SparseGlobalMaxPool(SparseModule):
     """(B, C) maxima; zero for a sample with no rows."""
 
+    @untraced
     def forward(self, input: SparseConvTensor) -> Tensor:
         features, samples = input.features, input.indices[:, 0].long()
         start = features.new_zeros(input.batch_size, features.shape[1]).index_fill_(0, samples, -torch.inf)

@@ -92,7 +92,7 @@ def _label(
             opening=Opening.of(model),
             options=options,
             ledger=ledger,
-            device=delivery.device,
+            device="cpu" if model.precision == "int8" else delivery.device,
             overwrite=delivery.overwrite,
             opened=None if workers.elsewhere else model,
         )

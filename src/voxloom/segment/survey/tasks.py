@@ -38,11 +38,18 @@ class Opening:
     checksum: str
     stated: Stated
     views: int
+    precision: str
     backbone: Any
 
     @staticmethod
     def of(model: Segmenter) -> "Opening":
-        return Opening(checksum=model.checksum, stated=model.stated, views=model.views, backbone=model.backbone)
+        return Opening(
+            checksum=model.checksum,
+            stated=model.stated,
+            views=model.views,
+            precision=model.precision,
+            backbone=model.backbone,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +78,7 @@ def _open(path: Path, opening: Opening, device: str | None) -> Segmenter:
     model = open_as(path, functools.partial(restore, backbone=opening.backbone), device=device)[0]
     if model.checksum != opening.checksum:
         raise InputError(f"{path} has changed since the job began. Repeat the command, once its training has ended.")
-    model.stated, model.views = opening.stated, opening.views
+    model.stated, model.views, model.precision = opening.stated, opening.views, opening.precision
     return model
 
 
