@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import shutil
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from PIL import Image
 
 import voxloom
 from tests.io.clouds import CUBE, TRIANGLES, UTM
+from tests.viewer.browsing import chromium
 from voxloom.report.page import write_page
 from voxloom.report.scene_data import scene_data
 from voxloom.report.sections import Confusion, Curves, Layer, Line, Picture, Scene, Table, Text
@@ -21,12 +21,8 @@ RED, GREEN = (255, 0, 0), (0, 255, 0)
 
 @pytest.fixture(scope="module")
 def browser():
-    api = pytest.importorskip("playwright.sync_api")
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if program is None:
-        pytest.skip("Chromium is not installed")
-    with api.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program, args=["--enable-unsafe-swiftshader"])
+    with chromium() as launched:
+        yield launched
 
 
 @contextlib.contextmanager

@@ -17,6 +17,10 @@ from voxloom.viewer.hosting import listen, running
 
 PATIENCE = 300_000
 """Milliseconds after which a page counts as hung. It is no measure of speed."""
+BLIND = """
+Object.assign(WebGL2RenderingContext.prototype, { drawArrays() {}, getSyncParameter() { return this.SIGNALED } });
+"""
+"""A script for tests that look at no picture. The page then behaves as with a fast GPU, and costs little."""
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
 
 
@@ -46,7 +50,7 @@ class Tab:
         self.page, self.faults = context.new_page(), []
         self.root = self.page
         self.page.set_default_timeout(PATIENCE)
-        self.page.add_init_script(script)
+        context.add_init_script(script)
         own = ("data:", "/".join(address.split("/")[:3]) + "/")
         self.page.on("pageerror", lambda error: self.faults.append(str(error)))
         self.page.on("request", lambda request: request.url.startswith(own) or self.faults.append(request.url))

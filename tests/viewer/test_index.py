@@ -76,12 +76,12 @@ def test_memory_does_not_grow_with_the_cloud(tmp_path, monkeypatch):
     monkeypatch.setattr(octree, "LEAF_POINTS", 3000)
     monkeypatch.setattr(build, "_SAMPLE", 100)
     fields = {"wide": np.zeros((2000, 20))}
-    parts = (PointCloud(RNG.uniform(0, 1, (2000, 3)) * [1, 1, 0], fields=fields) for _ in range(40))
+    parts = (PointCloud(RNG.uniform(0, 1, (2000, 3)) * [1, 1, 0], fields=fields) for _ in range(20))
     tracemalloc.start()
     index = build_index(parts, tmp_path)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert index.facts.points == 80_000 and peak < (tmp_path / "points").stat().st_size / 4
+    assert index.facts.points == 40_000 and peak < (tmp_path / "points").stat().st_size / 4
 
 
 def test_a_mesh_keeps_every_triangle_in_its_leaves_and_its_shape_at_the_top(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ import trimesh
 
 import voxloom
 from tests.io.clouds import UTM
-from tests.viewer.browsing import Tab, served, where
+from tests.viewer.browsing import BLIND, Tab, served, where
 from voxloom import InputError, Mesh, PointCloud
 from voxloom.viewer import notebook
 from voxloom.viewer.app import viewer_app
@@ -118,7 +118,10 @@ def test_a_mesh_is_refined_and_picked(browser, tmp_path, monkeypatch):
     monkeypatch.setattr(mesh_tree, "_GRID", 6)
     ball = trimesh.creation.icosphere(3)
     voxloom.write_mesh(tmp_path / "a.ply", Mesh(ball.vertices, ball.faces, np.tile([0, 1.0, 0], (642, 1))))
-    with served(viewer_app(open_scene([tmp_path / "a.ply"]))) as server, Tab(browser, server.address) as tab:
+    with (
+        served(viewer_app(open_scene([tmp_path / "a.ply"]))) as server,
+        Tab(browser, server.address, (560, 300)) as tab,
+    ):
         tab.press("t")
         assert tab.text(".detail") == "1,280 triangles · full detail"
         assert float(click(tab, GREEN)["z"]) == pytest.approx(1, abs=0.02)
@@ -129,16 +132,16 @@ def test_a_browser_without_webgl_and_an_empty_file_are_told_in_words(browser, tm
     with served(viewer_app(open_scene([tmp_path / "a.ply"]))) as server:
         with Tab(browser, server.address, script="HTMLCanvasElement.prototype.getContext = () => null") as tab:
             assert "WebGL 2" in tab.text("[role=alert]")
-        with Tab(browser, server.address) as tab:
+        with Tab(browser, server.address, script=BLIND) as tab:
             tab.settle()
             assert "nothing to show" in tab.text(".message")
 
 
 def test_a_notebook_shows_a_cloud_with_no_server(browser):
     cloud = yard().with_fields(**{"</script>": np.arange(3602)})
-    with Tab(browser, "data:text/html,", (1000, 460)) as tab:
+    with Tab(browser, "data:text/html,", (900, 340)) as tab:
         tab.page.context.set_offline(True)
-        tab.page.set_content(view(cloud, height=440)._repr_html_())
+        tab.page.set_content(view(cloud, height=320)._repr_html_())
         tab.root = tab.page.frames[1]
         tab.root.get_by_role("button", name="RGB").click()
         point = click(tab, RED)

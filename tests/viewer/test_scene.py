@@ -108,7 +108,7 @@ def test_the_colour_blind_can_tell_the_classes_apart(vision):
 
 
 def test_classes_keep_their_colours_as_more_are_added():
-    names = ["pole", "tree", "high vegetation", "Ground", *map(str, range(30))]
+    names = ["pole", "tree", "high vegetation", *map(str, range(30)), "Ground"]
     colors = class_colors(names)
     assert len(set(colors)) == len(names) and class_colors(names[:3]) == colors[:3]
-    assert colors[3] == class_colors(["ground"])[0]
+    assert colors[-1] == class_colors(["ground"])[0]

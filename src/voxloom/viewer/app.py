@@ -9,7 +9,7 @@ from typing import Annotated, Any, get_type_hints
 import msgspec
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
@@ -88,17 +88,20 @@ def _endpoint(call: Callable[..., Any]) -> Callable[[Request], Any]:
     async def endpoint(request: Request) -> Response:
         try:
             asked = decoder.decode(await request.body())
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        except (msgspec.DecodeError, UnicodeError, RecursionError, ClientDisconnect) as error:
             return PlainTextResponse(f"The request is not understood: {error}.", 400)
         try:
-            result = await run_in_threadpool(call, asked)
+            return _response(await run_in_threadpool(call, asked))
         except (VoxloomError, OSError) as error:
             return PlainTextResponse(str(error).encode(errors="replace"), 409)
         except Exception as error:
             _log.error("A request failed with %r.", error, exc_info=True)
             return PlainTextResponse(f"The server failed with {error!a}.", 500)
-        if isinstance(result, bytes):
-            return Response(result, media_type="application/octet-stream")
-        return Response(json.dumps(result, allow_nan=False), media_type="application/json")
 
     return endpoint
+
+
+def _response(result: Any) -> Response:
+    if isinstance(result, bytes):
+        return Response(result, media_type="application/octet-stream")
+    return Response(json.dumps(result, allow_nan=False), media_type="application/json")

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from voxloom.io.columns import plain_name
+from voxloom.io.fields import ASPRS
 from voxloom.io.files import natural_key
 from voxloom.viewer.colors import class_colors
 from voxloom.viewer.index.records import MOST_CLASSES, Field, class_keys
 from voxloom.viewer.layer import Layer
+
+_NO_CLASS = {ASPRS[0][0], ASPRS[1][0]}
 
 
 @dataclass
@@ -74,7 +77,7 @@ def colorings_of(layers: Sequence[Layer], wanted: str | None = None) -> dict[str
         usual = [end for own in coloring.fields.values() for end in own.usual or ()]
         coloring.offset = min(usual, default=0.0)
         is_wanted = wanted is not None and coloring.is_named(wanted)
-        informative = coloring.classes.keys() - {"never classified"} if coloring.classes else len(set(ends)) > 1
+        informative = coloring.classes.keys() - _NO_CLASS if coloring.classes else len(set(ends)) > 1
         if informative or (is_wanted and ends):
             kept[attribute] = coloring
     return kept

@@ -26,12 +26,13 @@ _USUAL = (
 
 
 def class_colors(names: Iterable[str]) -> list[Color]:
-    """Common classes get the colours that one expects. A class that is added last changes no other's colour."""
-    reserved = {color for _, colors in _USUAL for color in colors[:1]}
-    free = sorted(PALETTE, key=reserved.__contains__)
-    found: list[Color] = []
+    """Common classes get the colours that one expects, and the others what is left."""
+    usual: list[Color | None] = []
     for name in names:
         words = name.lower().replace("_", " ")
-        usual = next((colors for pattern, colors in _USUAL if re.fullmatch(rf"(high )?({pattern})s?", words)), ())
-        found.append(next((color for color in (*usual, *free) if color not in found), class_color(len(found))))
-    return found
+        options = next((colors for pattern, colors in _USUAL if re.fullmatch(rf"(high )?({pattern})s?", words)), ())
+        usual.append(next((color for color in options if color not in usual), None))
+    # Those of common classes go last, so that adding such a class seldom changes another's colour.
+    reserved = {colors[0] for _, colors in _USUAL}
+    left = (color for color in sorted(PALETTE, key=reserved.__contains__) if color not in usual)
+    return [color or next(left, class_color(place)) for place, color in enumerate(usual)]

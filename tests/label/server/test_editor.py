@@ -9,7 +9,7 @@ import pytest
 
 import voxloom
 from tests.io.clouds import UTM
-from tests.viewer.browsing import Tab, chromium, command, request, served, where
+from tests.viewer.browsing import BLIND, Tab, chromium, command, request, served, where
 from voxloom import PointCloud
 from voxloom.io.files import file_digest
 from voxloom.label.server.app import editor_app
@@ -64,24 +64,20 @@ def asked(tab):
     return tab.page.get_attribute(".card", "data-region")
 
 
-def type_into(tab, label, text):
-    tab.page.get_by_label(label).fill(text)
-    tab.press("Enter")
-
-
 def test_from_no_classes_to_labelled_scans(browser, scan):
     digest = file_digest(scan)
-    with editing(scan, classes=None) as (session, address), Tab(browser, address, SIZE) as tab:
+    with editing(scan, classes=None) as (session, address), Tab(browser, address, SIZE, BLIND) as tab:
         first = asked(tab)
         assert "Add your classes" in tab.text(".card")
+        tab.press("n")
         for name in ("ground", "roof", "roof"):
-            type_into(tab, "Add a class", name)
+            tab.page.keyboard.type(name)
+            tab.press("Enter")
         assert "roof" in tab.text(".notices")
-        type_into(tab, "Rename roof", MARKUP)
+        tab.page.get_by_label("Rename roof").fill(MARKUP)
+        tab.press("Enter")
         assert session.classes == {1: "ground", 2: MARKUP} and session.progress().answers == 0
         assert tab.page.locator("img").count() == 0 and MARKUP in tab.text(".answers")
-        outline = np.argwhere((tab.picture() == 255).all(axis=2))[:, ::-1]
-        assert np.abs(outline.mean(axis=0) - MIDDLE).max() < 40
 
         tab.press("Enter")
         assert "no guess" in tab.text(".outcome") and asked(tab) == first
@@ -126,6 +122,8 @@ def test_the_lasso_and_the_brush_split_a_region_and_correct_any_place(browser, s
     with editing(scan) as (session, address), Tab(browser, address, SIZE) as tab:
         key = asked(tab)
         rows = session.region(key).rows
+        outline = np.argwhere((tab.picture() == 255).all(axis=2))[:, ::-1]
+        assert np.abs(outline.mean(axis=0) - MIDDLE).max() < 40
         tab.press("t", "l")
         tab.drag((3, 140), (MIDDLE[0], 140), (MIDDLE[0], 340), (3, 340))
         assert (labels(session) == -1).all() and "selected" in tab.text(".card strong")
@@ -163,7 +161,7 @@ def test_a_full_disk_shows_and_two_tabs_keep_apart(browser, scan, monkeypatch):
     def refuse(_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    with editing(scan) as (session, address), Tab(browser, address, SIZE) as tab:
+    with editing(scan) as (session, address), Tab(browser, address, SIZE, BLIND) as tab:
         key = asked(tab)
         with monkeypatch.context() as full:
             full.setattr(os, "fsync", refuse)
@@ -190,10 +188,10 @@ def test_a_full_disk_shows_and_two_tabs_keep_apart(browser, scan, monkeypatch):
 def test_an_answer_survives_a_kill_which_the_page_shows(browser, scan):
     dataset = scan.parents[1] / "labelled"
     words = "label", "serve", scan.parent, "--into", dataset, "--classes", "2=ground", "6=building"
-    with command(*words) as (process, address), Tab(browser, address, SIZE) as tab:
+    with command(*words) as (process, address), Tab(browser, address, SIZE, BLIND, "no-preference") as tab:
         key = asked(tab)
-        tab.page.keyboard.press("6")
-        tab.page.wait_for_selector(".outcome:has-text('Saved')")
+        tab.press("6")
+        assert tab.text(".outcome") == "Saved: building" and tab.page.get_attribute(".stage", "data-region") != key
         process.kill()
         assert "nothing more can be saved" in tab.text(".notices div")
     with Session(scan.parent, dataset) as session:

@@ -14,6 +14,9 @@ import { button, element, fill, keycap } from "./dom.js";
 /** @type {Record<string, string>} */
 const NAMES = { " ": "Space", Escape: "Esc", ArrowLeft: "←", ArrowRight: "→", ArrowUp: "↑", ArrowDown: "↓", "=": "+" };
 
+/** A control that has the focus keeps these. */
+const CONTROL_KEYS = ["Enter", "Space", "←", "→", "↑", "↓"];
+
 export class Keys {
   /** @type {Map<string, Command[]>} */
   groups = new Map();
@@ -24,7 +27,7 @@ export class Keys {
   constructor() {
     this.sheet.addEventListener("click", () => this.sheet.close());
     addEventListener("keydown", (event) => this.#press(event));
-    // A list, a slider or a box that was set with the mouse would otherwise keep the keys to itself.
+    // A list, a slider or a box that was set with the mouse would otherwise keep Enter and Space.
     addEventListener("change", ({ target }) => {
       const isChoice = target instanceof HTMLElement && target.matches("select, [type=range], [type=checkbox]");
       if (isChoice && target.matches(":hover, select")) target.blur();
@@ -51,13 +54,13 @@ export class Keys {
 
   /** @param {KeyboardEvent} event */
   #press(event) {
-    const [key, target] = [nameOf(event), /** @type {HTMLElement} */ (event.target)];
+    const [key, focused] = [nameOf(event), /** @type {HTMLElement} */ (document.activeElement)];
     if (this.sheet.open || event.defaultPrevented) return;
-    if (target.matches("input, select")) {
-      if (key === "Esc") target.blur();
+    if (focused.matches("[type=text], [type=number]")) {
+      if (key === "Esc") focused.blur();
       return;
     }
-    if (target.matches("button, summary") && ["Enter", "Space"].includes(key)) return;
+    if (focused.matches("button, select, input") && CONTROL_KEYS.includes(key)) return;
     if (key === "Esc") this.escapes.some((end) => end());
     const command = [...this.groups.values()].flat().find((each) => each.run && each.keys.includes(key));
     if (!command) return;
@@ -67,15 +70,15 @@ export class Keys {
 }
 
 /**
- * Digits go by their place, since some keyboards need Shift for them.
+ * The top row gives digits on every keyboard, with or without the Shift that some need for them.
  * @param {KeyboardEvent} event
  */
 function nameOf(event) {
-  const digit = event.code.match(/^(?:Digit|Numpad)(\d)$/)?.[1];
-  const altGraph = event.getModifierState("AltGraph");
   const named = NAMES[event.key] ?? (event.key.length === 1 ? event.key.toUpperCase() : event.key);
-  const key = digit && !altGraph ? digit : named;
-  const control = (event.ctrlKey || event.metaKey) && !altGraph;
-  const shift = event.shiftKey && /^([A-Z0-9]|[←→↑↓])$/.test(key);
-  return `${control ? "Ctrl+" : ""}${event.altKey && !altGraph && /^\w/.test(key) ? "Alt+" : ""}${shift ? "Shift+" : ""}${key}`;
+  if (event.getModifierState("AltGraph")) return named;
+  const key = event.code.match(/^Digit(\d)$/)?.[1] ?? named;
+  const control = (event.ctrlKey || event.metaKey) && "Ctrl";
+  const alt = event.altKey && /^\w/.test(key) && "Alt";
+  const shift = event.shiftKey && /^[A-Z0-9←→↑↓]$/.test(key) && !/^\d$/.test(event.key) && "Shift";
+  return [control, alt, shift, key].filter(Boolean).join("+");
 }

@@ -63,7 +63,7 @@ export class Look {
    */
   sizes(node, gap) {
     const most = this.fine ? 3 : 11;
-    const least = Math.min(Math.max(2, 1.1 * gap), most, 6);
+    const least = Math.min(Math.max(2, 1.3 * gap), most, 6);
     return [least * this.pointSize, most * this.pointSize, 1.3 * node.info.grain * this.pointSize];
   }
 }

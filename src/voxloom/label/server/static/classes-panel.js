@@ -8,6 +8,9 @@ import { NO_COLOR, cssColor } from "../../../viewer/static/ramps.js";
 /** @import {Labeller} from "./labeller.js" */
 /** @import {LabelClass} from "./types.js" */
 
+const ADD = "Add a class";
+const ADD_MORE = "Another, or Esc to go on";
+
 export class ClassesPanel {
   summary = element("p", { className: "soft summary" });
   /** @type {Set<number>} Class numbers, with -1 for points that have none. */
@@ -24,18 +27,39 @@ export class ClassesPanel {
   constructor({ stage, keys }, labeller) {
     this.stage = stage;
     this.labeller = labeller;
-    const name = nameField({ placeholder: "Add a class", ariaLabel: "Add a class", className: "grow" });
-    const add = async () => {
-      if (!name.value.trim()) return name.focus();
-      if (await labeller.change("name_class", { name: name.value.trim() })) name.value = "";
-      name.blur();
-    };
-    name.addEventListener("keydown", (event) => event.key === "Enter" && !event.isComposing && add());
-    const adding = element("div", { className: "row" }, name, button({}, add, "Add"));
+    const name = nameField({ placeholder: ADD, ariaLabel: ADD, className: "grow" });
+    const adding = element(
+      "div",
+      { className: "row" },
+      name,
+      button({}, () => this.#add(name), "Add"),
+    );
+    name.addEventListener("blur", () => (name.placeholder = ADD));
+    name.addEventListener("keydown", (event) => {
+      if (event.key === "Enter" && !event.isComposing) {
+        event.preventDefault(); // It must not also accept the guess.
+        if (name.value) void this.#add(name);
+        else name.blur();
+      }
+      // After a class is added, a digit is an answer again.
+      if (name.placeholder === ADD_MORE && !name.value && /^\d$/.test(event.key)) name.blur();
+    });
     this.element = section("Classes", this.#rows, adding);
     this.element.firstElementChild?.append(element("small", {}, "labels"), element("small", {}, "points"));
     keys.add("Answers", { keys: ["N"], title: "Add a class", run: () => name.focus() });
     labeller.onChange(() => this.#update());
+  }
+
+  /**
+   * The field keeps the focus, or else the letters of a second name would act as commands.
+   * @param {HTMLInputElement} field
+   */
+  async #add(field) {
+    const name = field.value.trim();
+    field.focus();
+    if (!name) return;
+    Object.assign(field, { value: "", placeholder: ADD_MORE });
+    if (!(await this.labeller.change("name_class", { name }))) field.value ||= name;
   }
 
   #update() {

@@ -19,7 +19,6 @@ startPage(async () => {
   const [notices, who] = [new Notices(), identity()];
   const connection = new Connection((lost) => notices.set("server", lost ? LOST : ""), { who });
   const workspace = new Workspace(connection, notices);
-  workspace.say("Opening the session…", { busy: true });
   /** @type {{scans: string[], dataset: string}} */
   const pool = await connection.call("pool");
   document.title = `${pool.dataset} · voxloom`;
