@@ -88,7 +88,7 @@ def _content(scene: Scene, points: int) -> dict[str, Any]:
     layers = list(scene.layers.values())
     parts = [part for layer in layers for part in _parts(scene, layer, attributes, MOST_FACES // len(layers))]
     shown = sum(layer.index.facts.points for layer in layers if not layer.index.facts.triangles)
-    advice = "`voxloom view --serve` shows every one."
+    advice = "The command voxloom view --serve shows all."
     if shown < points:
         about["notes"].append(f"Thinned to {shown:,} of {points:,} points. {advice}")
     if len(parts) < sum(len(layer.index.nodes) for layer in layers):

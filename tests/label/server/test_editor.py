@@ -13,7 +13,11 @@ from tests.viewer.browsing import BLIND, Tab, chromium, command, request, served
 from voxloom import PointCloud
 from voxloom.io.files import file_digest
 from voxloom.label.server.app import editor_app
+from voxloom.label.server.regions import describe_region
+from voxloom.label.server.scans import Scans
+from voxloom.label.session.records import Region
 from voxloom.label.session.session import Session
+from voxloom.viewer.app import application
 from voxloom.viewer.colors import class_colors
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -226,3 +230,24 @@ def test_a_stroke_takes_exactly_its_points_and_bad_requests_change_nothing(scan)
         assert session.version == label["seen"]
         assert request(address, "api/label", label).status == 200
         assert np.array_equal(labels(session) == 2, expected)
+
+
+def test_a_region_behind_a_wall_is_shown_from_its_open_side(browser, tmp_path):
+    x, y = np.mgrid[-30:30, -30:30].reshape(2, -1) * 0.3
+    xyz = np.vstack([np.column_stack([x, y, 0 * x + 1]), np.column_stack([x, 0 * x - 2, y + 10])])
+    scan = tmp_path / "scans" / "a.ply"
+    voxloom.write_points(scan, xyz)
+    rows = np.flatnonzero(np.linalg.norm(xyz - [0, 0, 1], axis=1) < 0.7)
+    region = Region(key="a", scan=scan, rows=rows, guess=None, confidence=None, centre=xyz[0], radius=1, context=8)
+    question = describe_region(Scans([scan], ["a"], None, None).layer(0), region)
+    choose = """async ([question, angles]) => {
+        const { viewpoint } = await import("./viewpoint.js");
+        return angles.map((each) => viewpoint(question, each));
+    }"""
+    with (
+        served(application({}, ["voxloom.label.server"])) as server,
+        Tab(browser, server.address + "label/server/static/types.js") as tab,
+    ):
+        through, clear = {"yaw": 0.3, "pitch": 0.6}, {"yaw": 3.0, "pitch": 0.5}
+        turned, kept = tab.page.evaluate(choose, [question, [through, clear]])
+    assert np.cos(turned["yaw"]) < 0.1 and kept == clear

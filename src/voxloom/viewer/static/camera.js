@@ -166,7 +166,7 @@ export function onTheWay(from, to, share) {
 }
 
 /** @param {{yaw: number, pitch: number}} angles */
-function axesOf({ yaw, pitch }) {
+export function axesOf({ yaw, pitch }) {
   /** @type {Vec3} */
   const forward = [Math.sin(yaw) * Math.cos(pitch), Math.cos(yaw) * Math.cos(pitch), -Math.sin(pitch)];
   /** @type {Vec3} */

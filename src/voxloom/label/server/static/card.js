@@ -3,6 +3,7 @@
 import { button, element, fill, keycap, swatch } from "../../../viewer/static/dom.js";
 import { counted, percent } from "../../../viewer/static/format.js";
 import { CLASS_KEYS, keysOf } from "./class-keys.js";
+import { HIDDEN } from "./viewpoint.js";
 
 /** @import {Child} from "../../../viewer/static/dom.js" */
 /** @import {Workspace} from "../../../viewer/static/workspace.js" */
@@ -80,7 +81,9 @@ export class Card {
     if (selection.points) return worded("Give them a class.", `${counted(selection.points, "point")} selected`);
     if (!question) return worded("The lasso and the brush still correct any place.", "No region is left to ask about");
     if (!atQuestion) return worded("The lasso and the brush label any place here.", "The question is in another scan");
-    const [guess, size] = [this.labeller.classOf(question.guess), counted(question.node.points, "point")];
+    const guess = this.labeller.classOf(question.guess);
+    const isCovered = question.views.every((view) => view.covered > HIDDEN);
+    const size = counted(question.node.points, "point") + (isCovered ? " under others: X cuts those away" : "");
     if (!guess) return worded(size, "What is the outlined region?");
     const sureness = question.confidence === null ? "" : `${percent(question.confidence)} sure · `;
     return worded(sureness + size, "Is this ", swatch(guess.color), guess.name, "?");

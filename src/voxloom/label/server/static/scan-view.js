@@ -1,9 +1,11 @@
 // Keeping the 3D view in step with the session: the scan, the region that is asked about, and the classes' colours.
 
+import { axesOf } from "../../../viewer/static/camera.js";
 import { checkbox, element, section } from "../../../viewer/static/dom.js";
 import { ring } from "../../../viewer/static/drawing.js";
 import { TreeNode } from "../../../viewer/static/node.js";
 import { add, centre, dot, radius } from "../../../viewer/static/vectors.js";
+import { viewpoint } from "./viewpoint.js";
 
 /** @import {Coloring, SceneInfo, Slab, Vec3} from "../../../viewer/static/types.js" */
 /** @import {Workspace} from "../../../viewer/static/workspace.js" */
@@ -148,9 +150,12 @@ export class ScanView {
     for (const coloring of colors.colorings) if (coloring.kind === "height") coloring.range = [...question.heights];
     colors.showRange();
     profile.moveTo(centre(question.node));
+    // A profile, or a view from straight above, was chosen on purpose.
+    const isFixed = stage.camera.orthographic || stage.destination.pitch === Math.PI / 2;
+    const { yaw, pitch } = isFixed ? stage.destination : viewpoint(question, stage.destination);
     // The card covers the foot of the view, so the region stands a little above its middle.
-    const target = add(centre(question.node), stage.camera.axes.up, -0.08 * question.reach);
-    stage.flyTo({ target, distance: STAND_OFF * question.reach }, { jump });
+    const target = add(centre(question.node), axesOf({ yaw, pitch }).up, -0.08 * question.reach);
+    stage.flyTo({ target, yaw, pitch, distance: STAND_OFF * question.reach }, { jump });
   }
 
   /** @returns {Slab | null} */

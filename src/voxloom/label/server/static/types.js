@@ -36,6 +36,7 @@
  * @property {NodeInfo} node
  * @property {number} reach The radius of the surroundings to show.
  * @property {[number, number]} heights Their range there.
+ * @property {{yaw: number, pitch: number, covered: number}[]} views The share of it that is hidden from each side.
  * @property {number | null} guess
  * @property {number | null} confidence
  */
