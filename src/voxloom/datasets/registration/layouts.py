@@ -1,6 +1,7 @@
 """Recognising a registration dataset from its path."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -19,13 +20,24 @@ from voxloom.datasets.registration.places import (
 )
 from voxloom.datasets.segmentation import nuscenes, semantickitti
 from voxloom.datasets.simulated import streets
-from voxloom.datasets.simulated.street_pairs import street_pair
+from voxloom.datasets.simulated.street_pairs import street_view, viewpoint
 from voxloom.datasets.sources import simulated_count
 from voxloom.errors import InputError
 from voxloom.io.files import list_files
 from voxloom.io.text.poses import has_lidar_poses, read_lidar_poses
 
 _MOVABLE = ("car", "truck", "other-vehicle", "person", "bicyclist", "motorcyclist")
+_VIEWPOINTS = (-10.0, -4.0, 4.5, 10.5)
+"""Metres along a simulated street."""
+_OTHER_NAMES = {
+    "car": "vehicle",
+    "road": "driveable",
+    "building": "manmade",
+    "fence": "manmade",
+    "pole": "manmade",
+    "trunk": "vegetation",
+}
+"""What nuScenes calls the simulator's classes."""
 
 
 def open_pairs(data: str, split: Split) -> PairData:
@@ -77,13 +89,29 @@ def _sweeps(sequence: Path, labelled: Mapping[str, Scan]) -> list[Place]:
 
 def _simulated(count: int) -> PairData:
     data = streets.simulated_streets(count)
+    classes, movable = _street_classes(data.classes.names)
     train, held = (
-        [Place(scan.name, partial(_read, scan), scan.name, simulate_pair=partial(_street_pair, scan)) for scan in scans]
+        [Place(scan.name, partial(_read, scan), scan.name, views=_views(scan.name, classes)) for scan in scans]
         for scans in (data.train, data.validation)
     )
-    return PairData(data.name, *_street_classes(data.classes.names), 8000, 80.0, train, held, held)
+    return PairData(data.name, classes, movable, 8000, 80.0, train, held, held)
 
 
-def _street_pair(scan: Scan, rng: np.random.Generator) -> tuple[Points, Points, np.ndarray]:
-    source, target, pose = street_pair(int(scan.name.split()[-1]), apart=rng.uniform(-10, 10), turn=rng.normal(0, 0.1))
-    return valid_points(source), valid_points(target), pose
+def simulated_places(count: int, classes: Sequence[str]) -> list[Place]:
+    """Training streets, each seen from far-apart viewpoints, and labelled with another dataset's classes."""
+    views = [_views(scan.name, classes) for scan in streets.simulated_streets(count).train]
+    return [replace(each[0], views=each) for each in views]
+
+
+def _views(street: str, classes: Sequence[str]) -> tuple[Place, ...]:
+    seed, views = int(street.split()[-1]), []
+    for frame, along in enumerate(_VIEWPOINTS):
+        name = f"{street} at {along:g} m"
+        views.append(Place(name, partial(_read_view, seed, along, classes), name, frame, viewpoint(seed, along)))
+    return tuple(views)
+
+
+def _read_view(seed: int, along: float, classes: Sequence[str]) -> Points:
+    names = [name if name in classes else _OTHER_NAMES[name] for name in streets.CLASSES.names]
+    scan = valid_points(street_view(seed, along))
+    return scan._replace(labels=np.array([0, *map(classes.index, names)])[scan.labels])

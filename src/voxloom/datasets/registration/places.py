@@ -10,6 +10,7 @@ import numpy as np
 
 from voxloom.config import require
 from voxloom.datasets.labelled import LabelledCloud
+from voxloom.errors import suggest
 
 Split = Literal["places", "paper"]
 """`places` holds out whole sequences or scenes, as the dataset does. `paper` cuts each one in three, as SARNet's
@@ -40,19 +41,27 @@ class Place:
     """(4, 4) in metres, if known."""
     neighbours: tuple["Place", ...] = ()
     """The scans of the same split that are near it in time and in space."""
-    simulate_pair: Callable[[np.random.Generator], tuple[Points, Points, np.ndarray]] | None = None
+    views: tuple["Place", ...] = ()
+    """Scans of one simulated street, which stand in for this one and its neighbours in pairs."""
 
     @property
     def has_pair(self) -> bool:
-        return bool(self.neighbours or self.simulate_pair)
+        return bool(self.neighbours or self.views)
 
-    def read_pair(self, rng: np.random.Generator) -> tuple[Points, Points, np.ndarray]:
-        """A nearby scan, this one, and the (4, 4) pose from the first to the second."""
-        if self.simulate_pair:
-            return self.simulate_pair(rng)
-        source = self.neighbours[int(rng.integers(len(self.neighbours)))]
-        assert source.world_from_lidar is not None and self.world_from_lidar is not None
-        return source.read(), self.read(), np.linalg.inv(self.world_from_lidar) @ source.world_from_lidar
+    def pair(self, rng: np.random.Generator, *, far: bool = False) -> tuple["Place", "Place", np.ndarray]:
+        """A nearby scan, this one, and the (4, 4) pose from the first to the second.
+
+        With `far`, a neighbour is drawn in proportion to its distance.
+        """
+        target, others = self, self.neighbours
+        if self.views:
+            target = self.views[int(rng.integers(len(self.views)))]
+            others = tuple(view for view in self.views if _near(target, view))
+        poses = np.array([place.world_from_lidar for place in (target, *others)])
+        poses = np.linalg.inv(poses[0]) @ poses[1:]
+        metres = np.linalg.norm(poses[:, :3, 3], axis=1) + 0.1
+        index = rng.choice(len(others), p=metres / metres.sum()) if far else rng.integers(len(others))
+        return others[int(index)], target, poses[index]
 
 
 @dataclass(frozen=True)
@@ -68,6 +77,12 @@ class PairData:
     validation: Sequence[Place]
     test: Sequence[Place]
     """The same as `validation` where a dataset has only one held-out split with labels."""
+
+    def with_movable(self, names: Sequence[str] | None) -> "PairData":
+        """The same with other classes taken to move, if any are named."""
+        for name in names or ():
+            require(name in self.classes, f"{self.name} has no class '{name}'. {suggest(name, self.classes)}")
+        return self if names is None else replace(self, movable=tuple(name in names for name in self.classes))
 
 
 def sweep_fingerprint(path: Path) -> str:

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from voxloom.ops.farthest import reference
 from voxloom.ops.runtime import kernel, parallel_for
 
 
@@ -13,13 +12,13 @@ def farthest_points(xyz: Tensor, weights: Tensor, count: int) -> Tensor:
 
     It starts at the first point that has any weight, then repeatedly takes the one whose weight times its squared
     distance to the nearest chosen point is largest. Once none is left, it repeats the first.
+
+    Each choice waits for the last, so on a GPU it would be thousands of tiny launches. The CPU does it for any device.
     """
-    xyz, weights = xyz.detach().float(), weights.detach().float()
-    if xyz.device.type != "cpu":
-        return reference.farthest_points(xyz, weights, count)
+    columns, shares = (values.detach().float().contiguous().cpu().numpy() for values in (xyz.mT, weights))
     rows = np.empty((len(xyz), count), np.int64)
-    parallel_for(_sample, len(xyz), xyz.mT.contiguous().numpy(), weights.contiguous().numpy(), rows)
-    return torch.from_numpy(rows)
+    parallel_for(_sample, len(xyz), columns, shares, rows)
+    return torch.from_numpy(rows).to(xyz.device)
 
 
 @kernel

@@ -81,7 +81,7 @@ def try_pair(model: Registrar, pair: Pair, *, given: bool) -> Trial:
     poses = [pose[0].cpu() for pose in output.poses]
     seconds, pose = time.perf_counter() - start, poses[-1].double().numpy()
     loss = registration_loss(poses, torch.from_numpy(pair.target_from_source), torch.from_numpy(pair.source))
-    accuracy = (output.logits.argmax(dim=-1).cpu().numpy() == labels).mean()
+    accuracy = (output.logits.argmax(dim=-1).cpu().numpy() == np.take_along_axis(labels, output.rows.cpu().numpy(), 1)).mean()
     return Trial(pose, _errors(pose, pair), float(loss), float(accuracy), seconds)
 
 

@@ -12,8 +12,9 @@ from voxloom.datasets.registration.places import Points
 from voxloom.errors import NoResultError
 from voxloom.geometry.cloud import PointCloud, as_cloud
 from voxloom.geometry.rigid import nearest_rotation
-from voxloom.register.sarnet.network import NetworkSettings, Output, SARNet
+from voxloom.register.sarnet.network import Output, SARNet
 from voxloom.register.sarnet.protocol import resample
+from voxloom.register.sarnet.settings import NetworkSettings
 
 _SENSOR_REACH = 25.0
 """A cloud whose middle is more metres than this from its origin is not in a sensor's frame, and is centred first."""

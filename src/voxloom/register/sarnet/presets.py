@@ -1,8 +1,8 @@
 """The SARNet presets."""
 
-from voxloom.engine.settings import Cadence, OptimizerSettings
-from voxloom.register.sarnet.network import NetworkSettings
+from voxloom.engine.settings import Best, Cadence, OptimizerSettings
 from voxloom.register.sarnet.protocol import ProtocolSettings
+from voxloom.register.sarnet.settings import NetworkSettings
 from voxloom.register.sarnet.task import SARNetSettings, SARNetTask
 
 _PUBLISHED = SARNetSettings(
@@ -14,28 +14,33 @@ _PUBLISHED = SARNetSettings(
 )
 _SMALL = SARNetSettings(
     model=NetworkSettings(
-        stages=(16, 32, 64),
-        blocks=(32,),
+        stages=(16, 32),
+        blocks=(64,),
         width=64,
-        neighbours=8,
-        keypoints=256,
-        iterations=3,
-        repeats=5,
-        level=True,
-        reach=8.0,
+        neighbours=6,
+        keypoints=384,
+        iterations=1,
+        invariant=True,
+        sampling="class",
+        class_power=0.0,
+        within_classes=False,
+        no_match=True,
+        consensus=1.2,
         dropout=0.0,
         momentum=0.1,
     ),
-    protocol=ProtocolSettings(points=2048, noise=0.001),
-    modes=("clean", "jitter"),
+    protocol=ProtocolSettings(points=8192, voxel_size=0.4, noise=0.001, far=True),
+    modes=("poses", "sectors"),
+    simulated=0.3,
     augment=True,
-    labels="mixed",
+    labels="predicted",
     matching=1.0,
     validation_pairs=20,
     steps=2000,
     batch_size=2,
     optimizer=OptimizerSettings(lr=3e-3, clip=10.0, schedule="cosine", warmup=0.02),
-    every=Cadence(validate=250, log=20, save=200),
+    every=Cadence(validate=1000, log=20, save=200),
+    best=Best(),
 )
 
 PRESETS = {"sarnet": (SARNetTask, _PUBLISHED), "sarnet-small": (SARNetTask, _SMALL)}

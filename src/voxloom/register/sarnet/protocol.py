@@ -1,6 +1,5 @@
 """Making training and test pairs: the paper's three modes, which copy one scan, and real pairs from poses."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,13 +11,17 @@ from scipy.spatial.transform import Rotation
 from voxloom.config import require
 from voxloom.datasets.registration.places import PairData, Place, Points
 from voxloom.datasets.segmentation.augment import AugmentSettings, move_points
+from voxloom.datasets.store import Store
 from voxloom.geometry.poses import move, pose_of
 from voxloom.register.classical.surface import downsample
 
-Mode = Literal["clean", "jitter", "crop", "poses"]
+Mode = Literal["clean", "jitter", "crop", "poses", "sectors"]
+REAL_MODES = ("poses", "sectors")
+"""Those that pair two different scans."""
 
-_KEPT_BY_A_CROP = 0.7
-_CACHED_PLACES = 64
+_CACHE_BYTES = 5e8
+_SECTOR_JITTER = 60.0
+"""Augmentation changes the sectors' width and their stagger by up to so many degrees."""
 _AUGMENTATION = AugmentSettings(flip=True, scale=0.15)
 
 
@@ -37,12 +40,22 @@ class ProtocolSettings:
     """The deviation in the jitter and crop modes, as a share of the dataset's nominal diagonal."""
     moving: float = 0.5
     """The share of copied pairs in which each movable class also moves on its own."""
+    crop: float = 0.7
+    """The share of each cloud that the crop mode keeps."""
+    sector: float = 240.0
+    """The degrees of each scan, about its scanner, that the sectors mode keeps."""
+    stagger: float = 90.0
+    """The degrees between the starts of the two sectors."""
+    far: bool = False
+    """Draw a scan's partner in proportion to its distance, since most neighbours are near copies."""
 
     def __post_init__(self) -> None:
         require(self.points is None or self.points >= 64, "points must be at least 64.")
         require(0 < self.voxel_size < math.inf, "voxel_size must be positive.")
         require(min(self.degrees, self.metres, self.noise) >= 0, "degrees, metres and noise cannot be negative.")
         require(0 <= self.moving <= 1, "moving is a share from 0 to 1.")
+        require(0.1 <= self.crop <= 1, "crop is a share from 0.1 to 1.")
+        require(0 < self.sector <= 360 and 0 <= self.stagger <= 180, "sector is up to 360 degrees, and stagger 180.")
 
 
 class Pair(NamedTuple):
@@ -64,7 +77,10 @@ def resample(cloud: Points, voxel_size: float, count: int, rng: np.random.Genera
 
 
 class PairMaker:
-    """Makes a pair from a place's index and a generator. `augment` first turns, mirrors and resizes the place."""
+    """Makes a pair from a place's index and a generator. `augment` first turns, mirrors and resizes the place.
+
+    A share `mixed` of the pairs comes from one of the `simulated` places instead.
+    """
 
     def __init__(
         self,
@@ -74,23 +90,28 @@ class PairMaker:
         settings: ProtocolSettings,
         *,
         augment: bool = False,
+        simulated: Sequence[Place] = (),
+        mixed: float = 0.0,
     ) -> None:
+        self.simulated, self.mixed, self._scans = simulated, mixed, Store(_CACHE_BYTES)
         self.data, self.modes, self.settings, self.augment = data, modes, settings, augment
-        self.places = [place for place in places if place.has_pair or "poses" not in modes]
+        self.places = [place for place in places if place.has_pair or set(modes).isdisjoint(REAL_MODES)]
         require(
             bool(self.places or not places),
-            f"{data.name} has no two nearby scans with poses in this split, which the mode 'poses' needs. "
-            "Add each sequence's poses.txt and calib.txt, or choose another mode.",
+            f"{data.name} has no two nearby scans with poses in this split, which the modes 'poses' and "
+            "'sectors' need. Add each sequence's poses.txt and calib.txt, or choose another mode, such as crop.",
         )
 
     def __call__(self, index: int, rng: np.random.Generator) -> Pair:
         mode, place, s = self.modes[int(rng.integers(len(self.modes)))], self.places[index], self.settings
         count = s.points or self.data.points
         motion = _pose(rng.uniform(0, s.degrees, 3), rng.uniform(-s.metres, s.metres, 3))
-        if mode == "poses":
-            source, target, truth = place.read_pair(rng)
+        if self.mixed and rng.random() < self.mixed:
+            place = self.simulated[int(rng.integers(len(self.simulated)))]
+        if mode in REAL_MODES:
+            source, target, truth = self._real_pair(place, mode, rng)
         else:
-            source = target = _read(place)
+            source = target = self._scans.get((place.name, place.fingerprint), place.read)
             truth = np.eye(4)
         if self.augment:
             change = pose_of(move_points(np.eye(3), _AUGMENTATION, False, rng), 0)
@@ -100,12 +121,28 @@ class PairMaker:
             source = target = resample(target, s.voxel_size, count, rng)
         source = source._replace(xyz=move(motion, source.xyz))
         source, target = (self._degrade(cloud, mode, count, rng) for cloud in (source, target))
-        if mode != "poses" and rng.random() < s.moving:
+        if mode not in REAL_MODES and rng.random() < s.moving:
             for label in np.flatnonzero(self.data.movable):
                 rows, own = source.labels == label, _pose(rng.uniform(-3, 3, 3), rng.uniform(-1, 1, 3) * [10, 1, 0.1])
                 source.xyz[rows] = move(own, source.xyz[rows])
         clouds = source.xyz.astype(np.float32), target.xyz.astype(np.float32)
         return Pair(*clouds, source.labels, target.labels, (truth @ np.linalg.inv(motion)).astype(np.float32))
+
+    def _real_pair(self, place: Place, mode: Mode, rng: np.random.Generator) -> tuple[Points, Points, np.ndarray]:
+        *places, truth = place.pair(rng, far=self.settings.far)
+        source, target = (self._scans.get(each.fingerprint, self._thinned, each) for each in places)
+        if mode == "sectors":
+            start, width, stagger = rng.uniform(0, 360), self.settings.sector, self.settings.stagger
+            if self.augment:
+                width, stagger = [width, stagger] + rng.uniform(-1, 1, 2) * min(_SECTOR_JITTER, width / 4)
+            source, target = sector(source, start, width), sector(target, start + rng.choice([-1, 1]) * stagger, width)
+        return source, target, truth
+
+    def _thinned(self, place: Place) -> Points:
+        """A scan at half the voxel size, which is a third of the work to move and to resample each time."""
+        scan = place.read()
+        centroids, first = downsample(scan.xyz, self.settings.voxel_size / 2)
+        return Points(centroids, scan.labels[first])
 
     def _degrade(self, cloud: Points, mode: Mode, count: int, rng: np.random.Generator) -> Points:
         if mode == "clean":
@@ -113,18 +150,19 @@ class PairMaker:
             return Points(cloud.xyz[order], cloud.labels[order])
         if mode == "crop":
             depth = cloud.xyz @ rng.normal(size=3)
-            kept = depth <= np.quantile(depth, _KEPT_BY_A_CROP)
+            kept = depth <= np.quantile(depth, self.settings.crop)
             cloud = Points(cloud.xyz[kept], cloud.labels[kept])
             if set(self.modes) == {"crop"}:  # Among other modes, it must have their size to share a batch.
-                count = math.ceil(_KEPT_BY_A_CROP * count)
+                count = math.ceil(self.settings.crop * count)
         cloud = resample(cloud, self.settings.voxel_size, count, rng)
-        deviation = 0.0 if mode == "poses" else self.settings.noise * self.data.diagonal
+        deviation = 0.0 if mode in REAL_MODES else self.settings.noise * self.data.diagonal
         return cloud._replace(xyz=cloud.xyz + deviation * rng.normal(size=(count, 3)).clip(-5, 5))
 
 
-@functools.lru_cache(maxsize=_CACHED_PLACES)
-def _read(place: Place) -> Points:
-    return place.read()
+def sector(scan: Points, start: float, width: float) -> Points:
+    """The points of a scan in its sensor's frame within some degrees of azimuth; or all, if none lies there."""
+    kept = (np.degrees(np.arctan2(scan.xyz[:, 1], scan.xyz[:, 0])) - start) % 360 < width
+    return Points(scan.xyz[kept], scan.labels[kept]) if kept.any() else scan
 
 
 def _pose(degrees: np.ndarray, translation: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 import torch
 
 from voxloom.config import require
-from voxloom.datasets.registration.layouts import open_pairs
+from voxloom.datasets.registration.layouts import open_pairs, simulated_places
 from voxloom.datasets.registration.places import Split, unseen
 from voxloom.datasets.sources import warn_no_validation
 from voxloom.engine.cursor import Cursor
@@ -19,12 +19,14 @@ from voxloom.register.page import before_and_after
 from voxloom.register.sarnet import losses
 from voxloom.register.sarnet.evaluation import seeded_pair, summarise, try_pair
 from voxloom.register.sarnet.model import Registrar, describe
-from voxloom.register.sarnet.network import NetworkSettings, SARNet
+from voxloom.register.sarnet.network import SARNet
 from voxloom.register.sarnet.protocol import Mode, Pair, PairMaker, ProtocolSettings
+from voxloom.register.sarnet.settings import NetworkSettings
 from voxloom.report.sections import Section, Text
 
 _PARTNER_REACH = 0.04
-"""As a share of the nominal diagonal."""
+"""As a share of the nominal diagonal. With "no match" to choose, half of it is used."""
+_SIMULATED_STREETS = 64
 _VALIDATION_STREAM = 1
 
 
@@ -36,6 +38,10 @@ class SARNetSettings(TrainSettings):
     """Each pair is made in one of these, drawn at random."""
     augment: bool = False
     """Turn, mirror and resize each training place, so that a few places are not learnt by heart."""
+    simulated: float = 0.0
+    """The share of training pairs that come from simulated streets, seen from 6 to 15 m apart."""
+    movable: tuple[str, ...] | None = None
+    """The classes on which no keypoint is put. By default, the dataset's vehicles and people."""
     split: Split = "places"
     labels: Literal["given", "predicted", "mixed"] = "given"
     """Which classes guide the matching in training. `mixed` takes turns. Validation always predicts them."""
@@ -48,7 +54,12 @@ class SARNetSettings(TrainSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(bool(self.modes), "modes must name at least one of clean, jitter, crop and poses.")
+        require(bool(self.modes), "modes must name at least one of clean, jitter, crop, poses and sectors.")
+        require(0 <= self.simulated <= 1, "simulated is a share from 0 to 1.")
+        require(
+            self.matching > 0 or not (self.model.no_match or self.model.consensus),
+            "model.no_match and model.consensus learn only from the loss on matches. Set matching above 0, such as 1.",
+        )
         require(self.matching >= 0 and self.validation_pairs > 0, "matching and validation_pairs must be positive.")
 
 
@@ -60,9 +71,17 @@ class SARNetTask(Task):
 
     def __init__(self, settings: SARNetSettings) -> None:
         super().__init__(settings)
-        self.data = data = open_pairs(settings.data, settings.split)
+        self.data = data = open_pairs(settings.data, settings.split).with_movable(settings.movable)
         require(bool(data.train), f"{settings.data} has no training scans. Check --data and --split.")
-        self.training = PairMaker(data, data.train, settings.modes, settings.protocol, augment=settings.augment)
+        self.training = PairMaker(
+            data,
+            data.train,
+            settings.modes,
+            settings.protocol,
+            augment=settings.augment,
+            simulated=simulated_places(_SIMULATED_STREETS, data.classes) if settings.simulated else (),
+            mixed=settings.simulated,
+        )
         self._fingerprints = [place.fingerprint for place in data.train]
         self.validation = self._validation_without(self._fingerprints)
         self.model = SARNet(settings.model, data.movable)
@@ -102,14 +121,18 @@ class SARNetTask(Task):
         output, count = self.model(source, target, labels if given else None), len(source)
         with torch.autocast(source.device.type, enabled=False):
             registration = losses.registration_loss(output.poses, truth, source, settings.squared)
-            segmentation = losses.segmentation_loss(output.logits, labels)
+            segmentation = losses.segmentation_loss(output.logits, labels.gather(1, output.rows))
             terms = {
                 "balanced": Loss(count * losses.balanced(registration, segmentation, self.model.log_scales), count),
                 "registration": Loss(count * registration, count, 0.0),
                 "segmentation": Loss(count * segmentation, count, 0.0),
             }
             if settings.matching:
-                matching = losses.matching_loss(output, truth, _PARTNER_REACH * self.data.diagonal)
+                reach = _PARTNER_REACH * self.data.diagonal
+                if settings.model.no_match:
+                    matching = losses.assignment_loss(output, truth, reach / 2)
+                else:
+                    matching = losses.matching_loss(output, truth, reach)
                 terms["matching"] = Loss(count * matching, count, settings.matching)
         return terms
 
