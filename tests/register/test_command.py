@@ -42,6 +42,8 @@ def test_a_scan_lands_on_a_georeferenced_tile_with_every_row_and_field(cli, tmp_
     )
     assert np.array_equal(aligned.fields["tag"], fields["tag"]) and aligned.fields["nz"].min() > 0.9999
     np.testing.assert_allclose(read_pose(pose), printed["target_from_source"], rtol=0, atol=1e-9)
+    assert 0.003 < printed["rms"] < 0.03 and 0 < max(printed["uncertainty"]["translation"]) < 0.005
+    assert "Residual RMS" in page.read_text() and "signed distance" in page.read_text()
     assert "Before" in page.read_text() and "<b>é" not in page.read_text()
 
     again = cli("register", a, b, "--initial", pose, "--local")
@@ -57,6 +59,22 @@ def test_the_aligned_cloud_takes_the_units_of_the_target(cli, tmp_path):
     aligned = voxloom.read_points(tmp_path / "out.las")
     assert result.code == 0 and "different units" in result.err and aligned.metres_per_unit == 1
     assert np.abs(aligned.xyz - move(truth, source)).mean() < 0.01
+
+
+def test_a_dent_shows_in_the_distances_to_a_design(cli, tmp_path):
+    vertices = np.array([[0, 0, 0], [3, 0, 0], [0.6, 2, 0], [1.9, 0.5, 1.2]])
+    faces, rng = np.array([[0, 2, 1], [0, 1, 3], [1, 2, 3], [2, 0, 3]]), np.random.default_rng(0)
+    scan = np.concatenate([rng.dirichlet([1, 1, 1], 2500) @ vertices[face] for face in faces])
+    dent = np.linalg.norm(scan - [1.4, 0.6, 0], axis=1) < 0.25
+    scan[dent, 2] += 0.02
+    voxloom.write_mesh(tmp_path / "design.stl", Mesh(vertices, faces))
+    voxloom.write_points(tmp_path / "scan.ply", np.r_[displaced(scan, 0)[0], [[np.nan, 0, 0]]])
+    result = cli(
+        "register", tmp_path / "scan.ply", tmp_path / "design.stl", "--distances", "--out", tmp_path / "out.ply"
+    )
+    assert result.code == 0 and "outside the mesh" in result.err and "rms" in result.out
+    distances = voxloom.read_points(tmp_path / "out.ply").fields["signed_distance"]
+    np.testing.assert_allclose(distances, np.r_[-0.02 * dent, np.nan], atol=1e-4)
 
 
 def test_a_mesh_keeps_its_faces_and_a_table_takes_named_columns(cli, tmp_path):
@@ -92,6 +110,7 @@ def test_no_answer_exits_with_3_and_writes_no_cloud(cli, files, tmp_path, as_jso
         ("--pose a.ply/pose.txt", "is a file"),
         ("--initial absent.txt", "does not exist"),
         ("--model absent", "does not exist"),
+        ("--distances", "--out"),
         ("--drop car", "--model"),
         ("--voxel-size -1", "positive"),
     ],

@@ -4,17 +4,22 @@ import argparse
 from pathlib import Path
 
 from voxloom.cli.columns import add_columns_flag
-from voxloom.cli.flags import MODEL_HELP, add_overwrite_flag
+from voxloom.cli.flags import MODEL_HELP, add_device_flag, add_overwrite_flag, given
 from voxloom.cli.scan_flags import add_scan_flags, open_segmenter
 from voxloom.errors import NoResultError
 
-_OPTIONS = ("columns", "initial", "local", "voxel_size", "drop", "out", "pose", "report")
+_OPTIONS = ("columns", "initial", "local", "voxel_size", "drop", "out", "distances", "pose", "report")
+_SHOWN = ("confidence", "reason", "method", "overlap", "rms", "uncertainty")
 _KEYS = (
     "ok",
     "target_from_source",
     "confidence",
     "reason",
     "overlap",
+    "rms",
+    "uncertainty",
+    "pivot",
+    "covariance",
     "voxel_size",
     "method",
     "source_scale",
@@ -29,6 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="ALIGNED", help="write the moved source; the suffix picks the format"
     )
+    parser.add_argument("--distances", action="store_true", help="add signed distances to TARGET to the moved source")
     parser.add_argument("--pose", type=Path, metavar="FILE", help="write the 4x4 pose as text")
     parser.add_argument("--report", type=Path, metavar="PAGE.html", help="write a before-and-after page")
     parser.add_argument("--initial", type=Path, metavar="FILE", help="a rough pose to try first")
@@ -36,6 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--voxel-size", type=float, metavar="SIZE", help="in TARGET's units (default: from the data)")
     parser.add_argument("--drop", nargs="*", metavar="CLASS", help="classes to leave out (default: movable ones)")
     add_columns_flag(parser)
+    add_device_flag(parser)
     add_overwrite_flag(parser)
     add_scan_flags(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
@@ -52,7 +59,9 @@ def run(arguments: argparse.Namespace) -> None:
     outputs = [path for path in (arguments.out, arguments.pose, arguments.report) if path]
     aids = filter(None, [arguments.initial, arguments.model and locate_model(arguments.model)])
     with Outputs("register", outputs, clouds, overwrite=arguments.overwrite, also_reads=aids):
-        model, card = open_model(arguments.model, *SEGMENTERS, "sarnet") if arguments.model else (None, {})
+        model, card = (None, {})
+        if arguments.model:
+            model, card = open_model(arguments.model, *SEGMENTERS, "sarnet", **given(arguments, "device", "backbone"))
         sarnet = model if card.get("architecture") == "sarnet" else None
         result = register_files(
             clouds,
@@ -64,7 +73,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print_result({key: getattr(result, key) for key in _KEYS}, as_json=True)
     elif result.ok:
-        print_result({key: getattr(result, key) for key in ("confidence", "reason", "method")}, as_json=False)
+        print_result({key: getattr(result, key) for key in _SHOWN}, as_json=False)
         # With every digit: at a UTM northing, a rotation's ninth is a centimetre.
         rows = (" ".join(f"{value!r:>23}" for value in row) for row in result.matrix.tolist())
         print("target_from_source", *rows, sep="\n")

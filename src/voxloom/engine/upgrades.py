@@ -49,6 +49,23 @@ ADDED = {
         },
         preprocessing={"per_point": False},
     ),
+    "SARNetSettings": Added(
+        ("sarnet",),
+        settings={
+            "model.invariant": False,
+            "model.sampling": "even",
+            "model.class_power": 1.0,
+            "model.within_classes": True,
+            "model.no_match": False,
+            "model.consensus": 0.0,
+            "protocol.crop": 0.7,
+            "protocol.sector": 240.0,
+            "protocol.stagger": 90.0,
+            "protocol.far": False,
+            "simulated": 0.0,
+            "movable": None,
+        },
+    ),
     "SimulateSettings": Added(settings={"regions.split_ground": False, "selection.class_budgets": False}),
 }
 

@@ -1,5 +1,6 @@
 """What a registration leaves on disk: the moved source and a page."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,15 @@ from voxloom.io.formats.las_header import LasHeader
 from voxloom.io.motion import moved
 from voxloom.io.text.poses import as_pose, read_matrix
 from voxloom.register.classical.alignment import Alignment, points_of
-from voxloom.register.page import before_and_after
+from voxloom.register.classical.surface import thinned
+from voxloom.register.distances import FIELD, signed_distances
+from voxloom.register.page import before_and_after, distance_view, quality_table
 from voxloom.report.page import write_page
 from voxloom.report.sections import Section, Table, Text
 
+_log = logging.getLogger(__name__)
+
+_SHOWN_DISTANCES = 150_000
 _OF_THE_FRAME = ("crs", "crs_wkt", "unit_lengths")
 """Metadata that says what coordinates mean, and so comes from the target."""
 
@@ -27,11 +33,20 @@ def read_initial_pose(path: Path, source: PointCloud | Mesh, target: PointCloud 
     return as_pose(rigid if holds_units else matrix, str(path))
 
 
-def aligned(source: PointCloud | Mesh, target: PointCloud | Mesh, result: Alignment) -> PointCloud | Mesh:
-    """Every row, field and face of the source, in the target's coordinates. Directions turn with it."""
-    if isinstance(source, Mesh):
-        return with_faces(_aligned_cloud(source.vertices(), target, result), source.faces)
-    return _aligned_cloud(source, target, result)
+def aligned(
+    source: PointCloud | Mesh, target: PointCloud | Mesh, result: Alignment, *, distances: bool = False
+) -> PointCloud | Mesh:
+    """Every row, field and face of the source, in the target's coordinates. Directions turn with it.
+
+    With `distances`, a field holds each point's signed distance to the target.
+    """
+    points = source.vertices() if isinstance(source, Mesh) else source
+    cloud = _aligned_cloud(points, target, result)
+    if distances:
+        found = signed_distances(np.where(points.located[:, None], cloud.xyz, np.nan), target, result.voxel_size)
+        _log.info("%s is positive %s.", FIELD, found.positive)
+        cloud = cloud.with_fields(**{FIELD: found.values})
+    return with_faces(cloud, source.faces) if isinstance(source, Mesh) else cloud
 
 
 def _aligned_cloud(source: PointCloud, target: PointCloud | Mesh, result: Alignment) -> PointCloud:
@@ -45,7 +60,7 @@ def _aligned_cloud(source: PointCloud, target: PointCloud | Mesh, result: Alignm
 
 
 def result_sections(source: PointCloud | Mesh, target: PointCloud | Mesh, result: Alignment) -> list[Section]:
-    """The verdict, both clouds before and after, and the pose."""
+    """The verdict and its quality, both clouds before and after, the distances between them, and the pose."""
     verdict = Text("Registered" if result.ok else "Not registered", result.reason)
     ours, theirs = (cloud.xyz[cloud.valid] for cloud in map(points_of, (source, target)))
     if not len(ours) or not len(theirs):
@@ -54,6 +69,10 @@ def result_sections(source: PointCloud | Mesh, target: PointCloud | Mesh, result
     title = "After" if result.ok else "The best guess, which is not trusted"
     rows = [[f"{value:.12g}" for value in row] for row in result.matrix]
     views = before_and_after(ours * result.source_scale, theirs, result.apply(ours), caption, title)
+    if result.ok:
+        shown = result.apply(thinned(ours, _SHOWN_DISTANCES))
+        distances = signed_distances(shown, target, result.voxel_size)
+        views = [quality_table(result), *views, distance_view(shown, distances, len(ours))]
     return [verdict, *views, Table("target_from_source", ("x", "y", "z", "1"), rows)]
 
 

@@ -2,9 +2,12 @@
 
 import numpy as np
 
-from voxloom.report.sections import Layer, Scene, Section
+from voxloom.register.classical.alignment import Alignment
+from voxloom.register.distances import Distances
+from voxloom.report.sections import Layer, Scene, Section, Table
 
 _SOURCE, _TARGET = (235, 125, 35), (50, 120, 200)
+_UNMEASURED = (170, 170, 170)
 
 
 def before_and_after(
@@ -22,3 +25,31 @@ def before_and_after(
         Scene("Before", [Layer("source", shown, color=_SOURCE), fixed], caption=note),
         Scene(after, [Layer("source", moved, color=_SOURCE), fixed], caption=caption),
     ]
+
+
+def quality_table(result: Alignment) -> Table:
+    """What a surveyor signs for."""
+    rows = [("Overlap", f"{result.overlap:.0%} of the smaller cloud")]
+    if result.uncertainty and result.pivot is not None:
+        turns, shifts = (", ".join(f"{value:.2g}" for value in each) for each in result.uncertainty.values())
+        rows += [
+            ("Residual RMS along the normals", f"{result.rms:.3g}"),
+            ("Standard deviation of turns about x, y, z, in degrees", turns),
+            ("Standard deviation of shifts along x, y, z", shifts),
+            ("Middle of the overlap, where those hold", ", ".join(f"{value:.9g}" for value in result.pivot)),
+        ]
+    return Table("Quality, in the target's units", ("Measure", "Value"), rows)
+
+
+def distance_view(xyz: np.ndarray, distances: Distances, total: int) -> Scene:
+    """(N, 3) points of the moved source, of `total` in all, coloured by their signed distances."""
+    measured = np.isfinite(distances.values)
+    values = distances.values[measured]
+    caption = f"In the target's units, and positive {distances.positive}. Grey points lie beyond the target."
+    if len(values):
+        median, most = np.quantile(np.abs(values), [0.5, 0.95])
+        caption += f" Half are within {median:.2g}, and 95% within {most:.2g}, where the colours end."
+        values = values.clip(-most, most)
+    layers = [Layer("source", xyz[measured], values=values), Layer("beyond", xyz[~measured], color=_UNMEASURED)]
+    layers = [layer for layer in layers if len(layer.xyz)]
+    return Scene("Distances", layers, value_name="signed distance", caption=caption, start="value", total=(total, 0))

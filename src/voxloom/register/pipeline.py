@@ -27,6 +27,7 @@ def register_files(
     segmenter: Any,
     drop: Sequence[str] | None,
     out: Path | None,
+    distances: bool,
     pose: Path | None,
     report: Path | None,
     **options: Any,
@@ -37,6 +38,7 @@ def register_files(
     """
     require(drop is None or bool(segmenter), "--drop names classes of a segmentation model. Give one as --model.")
     require(not (sarnet and initial), "A SARNet gives the rough pose itself. Leave out --initial.")
+    require(bool(out) or not distances, "--distances adds a field to the moved source. Add --out FILE.")
     source, target = (read_geometry(path, columns=columns) for path in paths)
     if initial:
         options["initial"] = read_initial_pose(initial, source, target)
@@ -53,7 +55,7 @@ def register_files(
         _log.info("The files are in different units, so the matrix also scales by %.9g.", result.source_scale)
 
     if result.ok and out:
-        write_geometry(out, aligned(source, target, result))
+        write_geometry(out, aligned(source, target, result, distances=distances))
     if result.ok and pose:
         write_pose(pose, result.matrix)
     if report:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from tests.mapping.buildings import stations
 from tests.register.scenes import assert_near, box, displaced, street
 from voxloom.geometry.poses import move, pose_of
 from voxloom.register import align
@@ -67,6 +68,13 @@ def test_one_small_surface_is_enough_to_hold_a_motion():
         for _ in range(2)
     )
     assert_near(polish(FullScan(source), FullScan(target), NUDGE, 0.2).target_from_source, np.eye(4), source, 3e-4)
+
+
+def test_a_pose_is_kept_where_the_patches_know_less_than_it_did():
+    (first, _, _, _, last, _), poses = stations(0)
+    truth = np.linalg.inv(poses[4]) @ poses[0]
+    fit = polish(FullScan(first.xyz, np.zeros(3)), FullScan(last.xyz, np.zeros(3)), truth, 0.27, thorough=True)
+    assert_near(fit.target_from_source, truth, first.xyz, 0.003)
 
 
 def test_the_two_faces_of_a_wall_are_not_paired():

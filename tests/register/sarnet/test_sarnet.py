@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 import voxloom
 from tests.processes import assert_survives_a_kill
 from tests.register.scenes import assert_near, street
-from voxloom.datasets.registration.layouts import open_pairs
+from voxloom.datasets.registration.layouts import open_pairs, simulated_places
 from voxloom.datasets.registration.places import unseen
 from voxloom.datasets.simulated.lidar import Lidar
 from voxloom.datasets.simulated.street_pairs import street_pair
@@ -25,11 +25,15 @@ from voxloom.register.sarnet import losses
 from voxloom.register.sarnet.evaluation import summarise
 from voxloom.register.sarnet.layers import range_and_height
 from voxloom.register.sarnet.matcher import Matcher
-from voxloom.register.sarnet.network import NetworkSettings, SARNet
+from voxloom.register.sarnet.network import SARNet
 from voxloom.register.sarnet.protocol import PairMaker, ProtocolSettings
+from voxloom.register.sarnet.settings import NetworkSettings
 
 TINY = ["--model.stages", "8,8", "--model.blocks", "16", "--model.width", "16", "--model.neighbours", "4"]
-TINY += ["--model.keypoints", "64", "--protocol.points", "256", "--validation-pairs", "4"]
+TINY += ["--model.keypoints", "64", "--protocol.points", "256", "--validation-pairs", "4", "--simulated", "0"]
+SOFT = ["--model.invariant", "false", "--model.level", "true", "--model.consensus", "0", "--labels", "mixed"]
+SOFT += ["--model.within-classes", "true", "--model.iterations", "3", "--model.reach", "8", "--model.repeats", "5"]
+"""The paper's way to a pose, whose gradient passes through soft matches and an SVD."""
 CAMERA_FROM_LIDAR = np.array([[0, -1, 0, 0.1], [0, 0, -1, 0.2], [1, 0, 0, -0.3], [0, 0, 0, 1]])
 SMALL_LIDAR = Lidar(beams=16, columns=240)
 
@@ -79,6 +83,29 @@ def test_other_pairs_overlap_under_their_pose_with_their_labels(kitti, mode, cou
     assert 0 < np.quantile(gaps, 0.3) < 0.3 and (labels == pair.source_labels)[gaps < 0.2].mean() > 0.9
 
 
+def test_the_crop_and_the_sectors_keep_what_their_settings_say(kitti):
+    assert len(make(kitti, "crop", points=1000, crop=0.4)[0].source) == 400
+    pair = make(kitti, "sectors", points=4000, sector=120, stagger=60, degrees=0, metres=0)[0]
+    source, target = (set(np.degrees(np.arctan2(xyz[:, 1], xyz[:, 0])) // 5) for xyz in (pair.source, pair.target))
+    assert 24 <= len(source) <= 26 and 24 <= len(target) <= 26 and 12 <= len(source & target) <= 14
+    assert np.quantile(cKDTree(pair.target).query(move(pair.target_from_source, pair.source))[0], 0.1) < 0.3
+
+
+def test_simulated_pairs_are_mixed_in_from_far_apart_with_the_datasets_classes(kitti):
+    data = open_pairs(str(kitti), "places")
+    settings, simulated = ProtocolSettings(points=3000, degrees=0, metres=0), simulated_places(1, data.classes)
+    maker = PairMaker(data, data.train, ("poses",), settings, simulated=simulated, mixed=0.5)
+    pairs = [maker(0, np.random.default_rng(seed)) for seed in range(8)]
+    far = [pair for pair in pairs if np.linalg.norm(pair.target_from_source[:3, 3]) > 5.9]
+    assert 0 < len(far) < len(pairs)
+    for pair in far:
+        gaps, rows = cKDTree(pair.target).query(move(pair.target_from_source, pair.source))
+        assert (
+            np.quantile(gaps, 0.3) < 0.4 and (pair.target_labels[rows] == pair.source_labels)[gaps < 0.2].mean() > 0.9
+        )
+        assert data.classes.index("building") in pair.source_labels
+
+
 def test_jitter_is_a_share_of_the_diagonal(kitti):
     quiet, noisy = (make(kitti, "jitter", noise=noise)[0].target for noise in (0.0, 0.01))
     assert (noisy - quiet).std() == pytest.approx(1.02, rel=0.02)
@@ -109,10 +136,19 @@ def test_nuscenes_has_the_intended_classes_and_the_lidars_poses(tmp_path):
     for name, rows in tables.items():
         (tmp_path / f"v1.0-mini/{name}.json").write_text(json.dumps(rows))
     data = open_pairs(str(tmp_path), "places")
-    source, _, pose = data.train[0].read_pair(np.random.default_rng(0))
+    source, _, pose = data.train[0].pair(np.random.default_rng(0))
     assert (len(data.train), len(data.test), len(data.classes)) == (2, 1, 14)
-    assert source.labels.tolist() == [1, 3, 13, 0] and np.flatnonzero(data.movable).tolist() == [1, 2, 3, 4, 5, 7]
+    assert source.read().labels.tolist() == [1, 3, 13, 0] and np.flatnonzero(data.movable).tolist() == [
+        1,
+        2,
+        3,
+        4,
+        5,
+        7,
+    ]
     np.testing.assert_allclose(pose[:3, 3], [0, -5, 0], atol=1e-9)
+    names = {data.classes[label] for label in simulated_places(1, data.classes)[0].read().labels}
+    assert {"vehicle", "driveable", "manmade"} <= names and "unlabelled" not in names
 
 
 def test_keypoints_weigh_classes_by_size_and_skip_movable_and_unshared_ones():
@@ -131,7 +167,9 @@ def test_range_and_height_survive_a_tilt_and_a_shift():
 
 def test_partners_are_of_the_same_class():
     source, target, labels = torch.randn(1, 4, 3), torch.randn(1, 4, 3), torch.tensor([[0, 1, 2, 3], [2, 0, 1, 4]])
-    matches = Matcher(2, (8,), 8, 2, 5, 0.0)(source, target, labels, torch.randn(2, 4, 2))
+    matches = Matcher(NetworkSettings(blocks=(8,), width=8, neighbours=2), 2, 5, 0.0)(
+        source, target, labels, torch.randn(2, 4, 2)
+    )
     torch.testing.assert_close(matches.partners[0, :3], target[0, [1, 2, 0]])
     assert matches.confidence[0, 3] == 0 and (matches.confidence[0, :3] > 0).all()
 
@@ -149,7 +187,7 @@ def test_losses_and_scores_by_hand():
 
 def test_it_learns_is_scored_and_registers_files(cli, kitti, tmp_path):
     run, table = tmp_path / "run", tmp_path / "pairs.csv"
-    flags = ["--modes", "clean", "--steps", 60, "--optimizer.lr", 0.01, "--every.log", 15, "--out", run]
+    flags = ["--modes", "clean", "--steps", 60, "--optimizer.lr", 0.01, "--every.log", 15, "--out", run, *SOFT]
     assert cli("train", "sarnet-small", *TINY, "--data", kitti, *flags).code == 0
     first, *_, last = (record for record in read_records(run) if record["phase"] == "train")
     assert last["registration"] < 0.7 * first["registration"] and last["segmentation"] < 0.9 * first["segmentation"]
@@ -159,6 +197,8 @@ def test_it_learns_is_scored_and_registers_files(cli, kitti, tmp_path):
         run,
         "--data",
         kitti,
+        "--mode",
+        "clean",
         "--pairs",
         6,
         "--threshold-degrees",
@@ -176,11 +216,12 @@ def test_it_learns_is_scored_and_registers_files(cli, kitti, tmp_path):
         solved = [int(row["solved"]) for row in rows if row["variant"] == variant]
         assert metrics[f"{variant}/recall"] == pytest.approx(np.mean(solved))
     assert "held out" in cli("evaluate", run, "--data", kitti / "sequences/00").err
+    assert json.loads(cli("evaluate", run, "--data", kitti, "--pairs", 1, "--json").out)["mode"] == "poses"
 
     source, target, truth, *_ = street(0)
     voxloom.write_points(tmp_path / "a.ply", source)
     voxloom.write_points(tmp_path / "b.ply", target)
-    result = cli("register", tmp_path / "a.ply", tmp_path / "b.ply", "--model", run, "--json")
+    result = cli("register", tmp_path / "a.ply", tmp_path / "b.ply", "--model", run, "--device", "cpu", "--json")
     assert_near(np.array(json.loads(result.out)["target_from_source"]), truth, source, 0.05)
     model = voxloom.load(run)
     near, far = model.predict(source + 100, target + 100), model.predict(source + 5e6, target + 5e6)
@@ -210,8 +251,39 @@ def test_the_published_size_takes_a_step(cli, kitti):
     assert cli("train", "sarnet", "--data", kitti, "--dry-run", "--workers", 0, *flags).code == 0
 
 
+def test_the_published_preset_takes_the_options_of_the_small_one(cli, kitti):
+    flags = ["--model.no-match", "true", "--model.sampling", "class", "--model.invariant", "true", "--matching", 1]
+    flags += ["--modes", "sectors", "--simulated", 0.1, "--movable", "person", "--labels", "predicted"]
+    result = cli("train", "sarnet", *TINY, "--data", kitti, "--dry-run", "--workers", 0, "--batch-size", 1, *flags)
+    assert result.code == 0, result.err
+
+
+def test_without_poses_it_trains_and_is_scored_on_single_scans_and_says_so(cli, kitti, tmp_path):
+    data = shutil.copytree(kitti, tmp_path / "data", ignore=shutil.ignore_patterns("poses.txt"))
+    flags = ["--data", data, "--steps", 1, "--movable", "pole", "--out", tmp_path / "run"]
+    result = cli("train", "sarnet-small", *TINY, *flags)
+    assert result.code == 0 and "cut from single scans" in result.err
+    model = voxloom.load(tmp_path / "run")
+    assert np.array(model.classes)[model.network.movable.numpy()].tolist() == ["pole"]
+    result = cli("evaluate", tmp_path / "run", "--data", data, "--pairs", 1, "--json")
+    assert json.loads(result.out)["mode"] == "clean" and "says little" in result.err
+    assert cli("evaluate", tmp_path / "run", "--data", data, "--mode", "sectors").code == 2
+
+
 def test_every_mode_trains_on_the_simulator(cli):
-    flags = ["--modes", "clean", "jitter", "crop", "poses", "--batch-size", 4, "--data", "simulated:2", "--dry-run"]
+    flags = [
+        "--modes",
+        "clean",
+        "jitter",
+        "crop",
+        "poses",
+        "sectors",
+        "--batch-size",
+        4,
+        "--data",
+        "simulated:2",
+        "--dry-run",
+    ]
     assert cli("train", "sarnet-small", *TINY, *flags).code == 0
 
 
@@ -220,6 +292,8 @@ def test_data_that_cannot_be_used(cli, kitti, tmp_path):
         (["--data", tmp_path], "neither SemanticKITTI nor nuScenes"),
         (["--data", kitti / "sequences/08"], "no training scans"),
         (["--data", kitti, "--split", "paper", "--modes", "poses"], "no two nearby scans"),
+        (["--data", kitti, "--movable", "cars"], "Did you mean 'car'"),
+        (["--data", kitti, "--matching", 0], "loss on matches"),
     ):
         result = cli("train", "sarnet-small", *flags, "--dry-run")
         assert result.code == 2 and message in result.err

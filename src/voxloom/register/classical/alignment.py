@@ -72,6 +72,14 @@ class Alignment:
         before = np.diag([*(self.source_scale * np.array([1, 1, self._heights[0]])), 1])
         return np.diag([1, 1, 1 / self._heights[1], 1]) @ self.target_from_source @ before
 
+    @property
+    def uncertainty(self) -> dict[str, list[float]] | None:
+        """Standard deviations: `rotation_degrees` about x, y and z, and `translation` along them."""
+        if self.covariance is None:
+            return None
+        turns, shifts = np.split(np.sqrt(self.covariance.diagonal()), 2)
+        return {"rotation_degrees": np.degrees(turns).tolist(), "translation": shifts.tolist()}
+
     def apply(self, xyz: Any) -> np.ndarray:
         """(N, 3) points of the source's file, in the coordinates of the target's."""
         return move(self.matrix, as_array(xyz, np.float64))

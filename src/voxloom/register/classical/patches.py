@@ -119,6 +119,25 @@ def target_planes(patches: Patches, target: FullScan, pose: np.ndarray, max_dist
     return ball_planes(target.tree, lowered, patches.radii)
 
 
+def normals_at(scan: FullScan, xyz: np.ndarray, max_distance: float) -> tuple[np.ndarray, np.ndarray]:
+    """(M, 3) normals at points of a scan, each of its smallest smooth patch or else its smoothest; and their radii."""
+    radii = 1.03 * scan.tree.query(xyz, min(len(scan), 2 * _FEWEST_POINTS))[0][:, -1].clip(min=max_distance / 500)
+    pending, planes = np.arange(len(xyz)), ball_planes(scan.tree, xyz, radii)
+    normals, chosen, least = planes.normals.copy(), radii.copy(), np.full(len(xyz), np.inf)
+    while len(pending):
+        wider = ball_planes(scan.tree, xyz[pending], _GROWTH * radii[pending])
+        roughness = np.where(_is_broad(wider), _roughness(planes), np.inf)
+        better = roughness < least[pending]
+        rows = pending[better]
+        normals[rows], chosen[rows], least[rows] = planes.normals[better], radii[rows], roughness[better]
+        radii[pending] *= _GROWTH
+        going = (least[pending] > 5 * _SMOOTH) & (radii[pending] < _LARGEST * max_distance)
+        # Once a patch shows a plane, growing goes on only while that gets smoother.
+        going &= better | np.isinf(least[pending])
+        pending, planes = pending[going], wider.select(going)
+    return normals, chosen
+
+
 def is_plane(planes: Planes) -> np.ndarray:
     """(M,) whether each still passes as a patch, with some slack for the points that a moved ball gains and loses."""
     thin, narrow, long = planes.variances.T

@@ -37,6 +37,8 @@ _START, _PRIOR, _EXACT = 0.25, 0.2, 1e-7
 """Deviations, in correspondence distances: of the gaps at first, of the starting pose, and the least of any gap."""
 _CERTAIN, _UNKNOWN = 1e-5, 100.0
 """The least deviation that is stated for a motion, and that of one which nothing resists, likewise."""
+_VAGUE, _SIGNIFICANT = 0.05, 3.0
+"""A motion whose deviation exceeds this share of the correspondence distance is made only if it is so many of those."""
 _NEGLIGIBLE = 0.1
 """A pose whose deviation is under this share of the RMS is not worth more patches."""
 _BENT = 2.0
@@ -107,8 +109,14 @@ class _Frame(NamedTuple):
         rotation = Rotation.from_rotvec(turn).as_matrix()
         return pose_of(rotation, self.pivot + shift - rotation @ self.pivot)
 
+    def step(self, motion: np.ndarray) -> np.ndarray:
+        turn = Rotation.from_matrix(motion[:3, :3]).as_rotvec()
+        return np.r_[turn, move(motion, self.pivot[None])[0] - self.pivot] / self.scales
 
-def polish(source: FullScan, target: FullScan, target_from_source: np.ndarray, max_distance: float) -> Fit:
+
+def polish(
+    source: FullScan, target: FullScan, target_from_source: np.ndarray, max_distance: float, *, thorough: bool = False
+) -> Fit:
     """Adjust a pose that is already good. It is not verified, and a motion that nothing resists is not made.
 
     Args:
@@ -116,18 +124,20 @@ def polish(source: FullScan, target: FullScan, target_from_source: np.ndarray, m
         target: The scan that stays, in the same unit.
         target_from_source: (4, 4) good to about a third of `max_distance`.
         max_distance: The correspondence distance, such as the voxel size at which the pose was found.
+        thorough: Lay the patches densely even where few would fix the overlap, for a pose that carries far beyond it.
     """
     start = np.array(target_from_source, np.float64)
-    fit, settled = _fit(source, target, start, SPARSE, max_distance)
-    if settled:
+    fit, settled = _fit(source, target, start, start, SPARSE, max_distance)
+    if settled and not thorough:
         return fit
-    denser, _ = _fit(source, target, fit.target_from_source, DENSE, max_distance)
+    denser, _ = _fit(source, target, start, fit.target_from_source, DENSE, max_distance)
     return denser if denser.patches else fit
 
 
-def _fit(source: FullScan, target: FullScan, start: np.ndarray, cover: Cover, max_distance: float) -> tuple[Fit, bool]:
-    """The fit on one cover of patches, and whether a denser cover would add nothing to it."""
-    pose = start
+def _fit(
+    source: FullScan, target: FullScan, start: np.ndarray, pose: np.ndarray, cover: Cover, max_distance: float
+) -> tuple[Fit, bool]:
+    """The fit on one cover of patches, from a `pose` on the way from `start`; and whether more would add nothing."""
     seeds, overlap = _overlap(source, target, pose, cover, max_distance)
     if not len(seeds):
         return _unfitted(pose, 0.0, _Frame(pose[:3, 3].copy(), max_distance, max_distance)), False
@@ -148,6 +158,12 @@ def _fit(source: FullScan, target: FullScan, start: np.ndarray, cover: Cover, ma
             break
 
     variances, axes = _uncertainty(seen, step, weights, patches.centres[seen.rows] / max_distance, cover)
+
+    # Where the patches know no better than the start did, go back to it.
+    made = frame.step(pose @ np.linalg.inv(start)) @ axes
+    doubtful = (variances > _VAGUE**2) & (made**2 < _SIGNIFICANT**2 * variances)
+    pose = frame.motion(-axes @ (made * doubtful)) @ pose
+
     covariance = (axes * variances) @ axes.T * np.outer(frame.scales, frame.scales)
     information = (axes / variances) @ axes.T / np.outer(frame.scales, frame.scales)
     rms = _rms(patches, seen.rows, target, pose, max_distance)

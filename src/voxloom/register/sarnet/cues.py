@@ -14,6 +14,8 @@ from voxloom.register.classical.surface import downsample, thinned
 CUES = 6
 HALF_SIDE = 64.0
 """Metres from a cloud's middle to the border of its bird's-eye grids. Points beyond fall in the border's cells."""
+_FARTHEST = 1000.0
+"""Stray points are drawn in to so many metres."""
 _SHARE = 4
 """One in so many points is described and labelled."""
 _NEIGHBOURS = 10
@@ -42,7 +44,7 @@ def describe_points(xyz: Tensor) -> Described:
 
 
 def _describe(xyz: np.ndarray) -> tuple[np.ndarray, ...]:
-    level = _levelled(xyz)
+    level = _levelled(xyz).clip(-_FARTHEST, _FARTHEST)
     heights = level[:, 2] - _ground(level)
 
     # A sparse cloud was filled up with copies, which are no neighbours and are chosen last.

@@ -34,9 +34,10 @@ _TEST_STREAM = 2
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluateSettings:
-    mode: Mode = "clean"
+    mode: Mode | None = None
+    """By default `poses`, which pairs two real scans; or `clean`, where the data has no poses."""
     protocol: ProtocolSettings = field(default_factory=ProtocolSettings)
-    """By default the paper's, with as many points as the model trained on."""
+    """By default the paper's, with the points and the voxel size that the model trained on."""
     threshold_degrees: tuple[float, ...] = (2.0,)
     threshold_metres: tuple[float, ...] = (0.5,)
     """A pair succeeds within both limits. Give lists of one length for several recalls."""
@@ -81,7 +82,9 @@ def try_pair(model: Registrar, pair: Pair, *, given: bool) -> Trial:
     poses = [pose[0].cpu() for pose in output.poses]
     seconds, pose = time.perf_counter() - start, poses[-1].double().numpy()
     loss = registration_loss(poses, torch.from_numpy(pair.target_from_source), torch.from_numpy(pair.source))
-    accuracy = (output.logits.argmax(dim=-1).cpu().numpy() == np.take_along_axis(labels, output.rows.cpu().numpy(), 1)).mean()
+    accuracy = (
+        output.logits.argmax(dim=-1).cpu().numpy() == np.take_along_axis(labels, output.rows.cpu().numpy(), 1)
+    ).mean()
     return Trial(pose, _errors(pose, pair), float(loss), float(accuracy), seconds)
 
 
@@ -141,7 +144,7 @@ def _evaluate(model: Registrar, card: Mapping[str, Any], data: str, settings: Ev
     metrics |= {f"{variant}/{name}": value for variant, each in scores.items() for name, value in each.items()}
     return {
         "metrics": metrics,
-        "mode": settings.mode,
+        "mode": maker.modes[0],
         "pairs": count,
         "scans": min(count, len(maker.places)),
         "inference_seconds": sum(trial.seconds for trial in predicted),
@@ -153,8 +156,18 @@ def _held_out(model: Registrar, card: Mapping[str, Any], data: str, settings: Ev
     places = unseen(dataset.test, set(trained_on(card, "fingerprints")))
     if not places:
         raise nothing_held_out(data, "scans", "Give a dataset with a validation split (sequence 08 in SemanticKITTI).")
-    protocol = replace(settings.protocol, points=settings.protocol.points or model.points)
-    return PairMaker(dataset, places, (settings.mode,), protocol)
+    if dataset.classes == model.classes:
+        dataset = replace(dataset, movable=tuple(card["movable"]))
+    mode = settings.mode or ("poses" if any(place.has_pair for place in places) else "clean")
+    if mode == "clean" and not settings.mode:
+        _log.warning(
+            "%s has no two nearby held-out scans with poses, so copies of single scans are scored, which says little "
+            "about real pairs. Add each sequence's poses.txt and calib.txt.",
+            data,
+        )
+    given = settings.protocol
+    protocol = replace(given, points=given.points or model.points, voxel_size=given.voxel_size or model.voxel_size)
+    return PairMaker(dataset, places, (mode,), protocol)
 
 
 def _write_trials(path: Path, rows: Sequence[Sequence[Any]], settings: EvaluateSettings) -> None:

@@ -40,7 +40,7 @@ def matching_loss(output: Output, truth: Tensor, reach: float) -> Tensor:
 def assignment_loss(output: Output, truth: Tensor, reach: float) -> Tensor:
     """Cross-entropy of both clouds' keypoints' choices, of which one is to have no partner.
 
-    Keypoints do not repeat between scans, so the wanted choice is shared among those near the true place, by a Gaussian.
+    Keypoints do not repeat between scans, so a Gaussian shares the wanted choice among those near the true place.
     Having no partner counts as much as one at `reach`.
     """
     ours, theirs = output.keypoints.chunk(2)

@@ -19,6 +19,7 @@ Mode = Literal["clean", "jitter", "crop", "poses", "sectors"]
 REAL_MODES = ("poses", "sectors")
 """Those that pair two different scans."""
 
+_VOXEL_SIZE = 0.3
 _CACHE_BYTES = 5e8
 _SECTOR_JITTER = 60.0
 """Augmentation changes the sectors' width and their stagger by up to so many degrees."""
@@ -31,7 +32,8 @@ class ProtocolSettings:
 
     points: int | None = None
     """In each cloud. By default, the dataset's customary number."""
-    voxel_size: float = 0.3
+    voxel_size: float | None = None
+    """By default 0.3 m, or in scoring a model its own."""
     degrees: float = 45.0
     """The source turns by up to this much about each axis."""
     metres: float = 5.0
@@ -51,7 +53,7 @@ class ProtocolSettings:
 
     def __post_init__(self) -> None:
         require(self.points is None or self.points >= 64, "points must be at least 64.")
-        require(0 < self.voxel_size < math.inf, "voxel_size must be positive.")
+        require(self.voxel_size is None or 0 < self.voxel_size < math.inf, "voxel_size must be positive.")
         require(min(self.degrees, self.metres, self.noise) >= 0, "degrees, metres and noise cannot be negative.")
         require(0 <= self.moving <= 1, "moving is a share from 0 to 1.")
         require(0.1 <= self.crop <= 1, "crop is a share from 0.1 to 1.")
@@ -79,7 +81,8 @@ def resample(cloud: Points, voxel_size: float, count: int, rng: np.random.Genera
 class PairMaker:
     """Makes a pair from a place's index and a generator. `augment` first turns, mirrors and resizes the place.
 
-    A share `mixed` of the pairs comes from one of the `simulated` places instead.
+    A share `mixed` of the pairs comes from one of the `simulated` places instead. With `copies`, where no place has a
+    real pair, two sectors of one scan stand in for all the real modes, if sectors is among them.
     """
 
     def __init__(
@@ -92,10 +95,15 @@ class PairMaker:
         augment: bool = False,
         simulated: Sequence[Place] = (),
         mixed: float = 0.0,
+        copies: bool = False,
     ) -> None:
         self.simulated, self.mixed, self._scans = simulated, mixed, Store(_CACHE_BYTES)
         self.data, self.modes, self.settings, self.augment = data, modes, settings, augment
         self.places = [place for place in places if place.has_pair or set(modes).isdisjoint(REAL_MODES)]
+        self.voxel_size = settings.voxel_size or _VOXEL_SIZE
+        self.lacks_poses = copies and "sectors" in modes and bool(places) and not self.places
+        if self.lacks_poses:
+            self.places, self.modes = list(places), ["sectors" if mode == "poses" else mode for mode in modes]
         require(
             bool(self.places or not places),
             f"{data.name} has no two nearby scans with poses in this split, which the modes 'poses' and "
@@ -118,7 +126,7 @@ class PairMaker:
             source, target = (cloud._replace(xyz=move(change, cloud.xyz)) for cloud in (source, target))
             truth = change @ truth @ np.linalg.inv(change)
         if mode == "clean":
-            source = target = resample(target, s.voxel_size, count, rng)
+            source = target = resample(target, self.voxel_size, count, rng)
         source = source._replace(xyz=move(motion, source.xyz))
         source, target = (self._degrade(cloud, mode, count, rng) for cloud in (source, target))
         if mode not in REAL_MODES and rng.random() < s.moving:
@@ -129,7 +137,7 @@ class PairMaker:
         return Pair(*clouds, source.labels, target.labels, (truth @ np.linalg.inv(motion)).astype(np.float32))
 
     def _real_pair(self, place: Place, mode: Mode, rng: np.random.Generator) -> tuple[Points, Points, np.ndarray]:
-        *places, truth = place.pair(rng, far=self.settings.far)
+        *places, truth = place.pair(rng, far=self.settings.far) if place.has_pair else (place, place, np.eye(4))
         source, target = (self._scans.get(each.fingerprint, self._thinned, each) for each in places)
         if mode == "sectors":
             start, width, stagger = rng.uniform(0, 360), self.settings.sector, self.settings.stagger
@@ -141,7 +149,7 @@ class PairMaker:
     def _thinned(self, place: Place) -> Points:
         """A scan at half the voxel size, which is a third of the work to move and to resample each time."""
         scan = place.read()
-        centroids, first = downsample(scan.xyz, self.settings.voxel_size / 2)
+        centroids, first = downsample(scan.xyz, self.voxel_size / 2)
         return Points(centroids, scan.labels[first])
 
     def _degrade(self, cloud: Points, mode: Mode, count: int, rng: np.random.Generator) -> Points:
@@ -154,7 +162,7 @@ class PairMaker:
             cloud = Points(cloud.xyz[kept], cloud.labels[kept])
             if set(self.modes) == {"crop"}:  # Among other modes, it must have their size to share a batch.
                 count = math.ceil(self.settings.crop * count)
-        cloud = resample(cloud, self.settings.voxel_size, count, rng)
+        cloud = resample(cloud, self.voxel_size, count, rng)
         deviation = 0.0 if mode in REAL_MODES else self.settings.noise * self.data.diagonal
         return cloud._replace(xyz=cloud.xyz + deviation * rng.normal(size=(count, 3)).clip(-5, 5))
 

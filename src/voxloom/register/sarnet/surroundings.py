@@ -42,7 +42,7 @@ class Surroundings(nn.Module):
         self.register_buffer("storeys", torch.tensor(_STOREYS), persistent=False)
 
     def forward(self, described: Described, features: Tensor, centres: Tensor) -> Tensor:
-        """(B, K, 2 * width) at (B, K, 2) `centres` of the plan, given (B, M, inputs) features of the described points."""
+        """(B, K, 2 * width) at (B, K, 2) `centres` of the plan, given the described points' (B, M, inputs)."""
         fine = _blurred(self._grid(described, self.paint(features).float()))
         coarse = _blurred(nn.functional.avg_pool2d(fine, 2))
         table = torch.cat([grid.permute(0, 2, 3, 1).flatten(1, 2) for grid in (fine, coarse)], dim=1)

@@ -1,6 +1,7 @@
 """Training SARNet."""
 
 import hashlib
+import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
@@ -24,6 +25,8 @@ from voxloom.register.sarnet.protocol import Mode, Pair, PairMaker, ProtocolSett
 from voxloom.register.sarnet.settings import NetworkSettings
 from voxloom.report.sections import Section, Text
 
+_log = logging.getLogger(__name__)
+
 _PARTNER_REACH = 0.04
 """As a share of the nominal diagonal. With "no match" to choose, half of it is used."""
 _SIMULATED_STREETS = 64
@@ -33,7 +36,7 @@ _VALIDATION_STREAM = 1
 @dataclass(frozen=True, kw_only=True)
 class SARNetSettings(TrainSettings):
     model: NetworkSettings = field(default_factory=NetworkSettings)
-    protocol: ProtocolSettings = field(default_factory=ProtocolSettings)
+    protocol: ProtocolSettings = field(default=ProtocolSettings(voxel_size=0.3))
     modes: tuple[Mode, ...] = ("jitter",)
     """Each pair is made in one of these, drawn at random."""
     augment: bool = False
@@ -81,7 +84,14 @@ class SARNetTask(Task):
             augment=settings.augment,
             simulated=simulated_places(_SIMULATED_STREETS, data.classes) if settings.simulated else (),
             mixed=settings.simulated,
+            copies=True,
         )
+        if self.training.lacks_poses:
+            _log.warning(
+                "%s has no two nearby scans with poses, so pairs are cut from single scans, which teach less. "
+                "Add each sequence's poses.txt and calib.txt.",
+                settings.data,
+            )
         self._fingerprints = [place.fingerprint for place in data.train]
         self.validation = self._validation_without(self._fingerprints)
         self.model = SARNet(settings.model, data.movable)
@@ -90,13 +100,13 @@ class SARNetTask(Task):
             *(f"matchers.{index}.with_class.0." for index in range(settings.model.iterations)),
         )
         points = settings.protocol.points or data.points
-        self.registrar = Registrar(self.model, data.classes, points, settings.protocol.voxel_size)
+        self.registrar = Registrar(self.model, data.classes, points, self.training.voxel_size)
 
     def _validation_without(self, seen: Iterable[str]) -> PairMaker:
         places = unseen(self.data.validation, set(seen))
         if not places:
             warn_no_validation(self.settings.data, "scans")
-        return PairMaker(self.data, places, self.settings.modes, self.settings.protocol)
+        return PairMaker(self.data, places, self.settings.modes, self.settings.protocol, copies=True)
 
     def inherit(self, card: Mapping[str, Any], *, continuing: bool) -> None:
         parent = card["training_data"]
@@ -123,7 +133,6 @@ class SARNetTask(Task):
             registration = losses.registration_loss(output.poses, truth, source, settings.squared)
             segmentation = losses.segmentation_loss(output.logits, labels.gather(1, output.rows))
             terms = {
-                "balanced": Loss(count * losses.balanced(registration, segmentation, self.model.log_scales), count),
                 "registration": Loss(count * registration, count, 0.0),
                 "segmentation": Loss(count * segmentation, count, 0.0),
             }
@@ -133,8 +142,12 @@ class SARNetTask(Task):
                     matching = losses.assignment_loss(output, truth, reach / 2)
                 else:
                     matching = losses.matching_loss(output, truth, reach)
-                terms["matching"] = Loss(count * matching, count, settings.matching)
-        return terms
+                weight = settings.matching
+                if settings.model.consensus:  # Its pose has no gradient, so the matches take its place in the balance.
+                    registration, weight = weight * matching, 0.0
+                terms["matching"] = Loss(count * matching, count, weight)
+            balanced = losses.balanced(registration, segmentation, self.model.log_scales)
+        return {"balanced": Loss(count * balanced, count), **terms}
 
     def _held_out(self, index: int) -> tuple[str, Pair]:
         return seeded_pair(self.validation, index, self.settings.validation_pairs, (_VALIDATION_STREAM,))
@@ -167,8 +180,9 @@ class SARNetTask(Task):
             return [Text("No validation", f"{self.data.name} has no held-out scans, so there are no scores.")]
         name, pair = self._held_out(0)
         trial = try_pair(self.registrar, pair, given=False)
+        copied = " Both clouds are cut from that one scan." if self.validation.lacks_poses else ""
         caption = (
-            f"{name} of {self.data.name}, held out from training. With predicted labels and no refinement, the pose "
-            f"is off by {trial.errors[0]:.2f} degrees and {trial.errors[1]:.2f} m."
+            f"{name} of {self.data.name}, held out from training.{copied} With predicted labels and no "
+            f"refinement, the pose is off by {trial.errors[0]:.2f} degrees and {trial.errors[1]:.2f} m."
         )
         return before_and_after(pair.source, pair.target, move(trial.pose, pair.source), caption)
