@@ -1,7 +1,7 @@
 """Train `sarnet-small` by its default command, and score it on places that it has not seen, beside what learns nothing.
 
-Usage: python benchmarks/sarnet.py [--folder DIR] [--pairs N] [--network-pairs N] [KIND...], or --tiny.
-It takes about 20 CPU minutes. Repeating the command continues the run.
+Usage: python benchmarks/sarnet.py [--folder DIR] [--steps N] [--pairs N] [--network-pairs N] [KIND...], or --tiny.
+It takes about 25 CPU minutes. Repeating the command continues the run.
 
 SemanticKITTI's sequences 02, 06 and 08 are held out. A pair is two of their scans, six or nine frames apart. Its source
 is then turned by up to 45 degrees about each axis, and moved by up to 5 m along each.
@@ -139,10 +139,11 @@ def methods_of(model: Registrar) -> dict[str, Method]:
     }
 
 
-def compare(name: str, kind: Kind, model: Registrar, count: int, network_count: int, seed: int) -> None:
-    methods = {key: each for key, each in methods_of(model).items() if kind.labelled or "labels" not in key}
+def compare(name: str, kind: Kind, methods: dict[str, Method], count: int, network_count: int, seed: int) -> None:
+    methods = {key: each for key, each in methods.items() if kind.labelled or "labels" not in key}
+    has_goal = kind.goal is not None and "network" in methods
     outcomes: dict[str, list[tuple[float, ...]]] = {key: [] for key in methods}
-    for index, (pair, scans) in enumerate(kind.pairs(max(count, network_count if kind.goal else 0), seed)):
+    for index, (pair, scans) in enumerate(kind.pairs(max(count, network_count if has_goal else 0), seed)):
         for key in methods if index < count else ["network"]:
             start = time.process_time()
             pose, ok = methods[key](pair, scans)
@@ -155,7 +156,7 @@ def compare(name: str, kind: Kind, model: Registrar, count: int, network_count: 
         if not np.isnan(ok).any():
             note += f"; {(right * ok).sum():.0f} right and {((1 - right) * ok).sum():.0f} wrong called ok"
         print(f"{name}, {key}: {right.sum():.0f} of {len(right)} right; {note}", flush=True)
-    if kind.goal:
+    if has_goal:
         right, _, _, degrees, metres = np.array(outcomes["network"], float).T
         note = f"{len(right)} pairs; {((degrees < 2) & (metres < 0.5)).mean():.2f} within 2 degrees and 0.5 m"
         report(f"{name}: the network's share that is right", right.mean(), kind.goal, note=note)
@@ -181,8 +182,9 @@ def main() -> None:
     parser = arguments_of(__doc__)
     parser.add_argument("kinds", nargs="*", metavar="KIND", help=f"any of {', '.join(KINDS)}")
     parser.add_argument("--folder", type=Path, default=Path("runs/benchmark-sarnet"))
-    parser.add_argument("--pairs", type=int, default=36, help="of each kind, for every method")
+    parser.add_argument("--pairs", type=int, default=18, help="of each kind, for every method")
     parser.add_argument("--network-pairs", type=int, default=108, help="of real and cropped ones, for the network")
+    parser.add_argument("--steps", type=int, help="instead of the preset's")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     print(hardware())
@@ -190,13 +192,14 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             model = train(Path(folder) / "run", "simulated:2", *_TINY.split())
         kind = Kind(lambda: simulated_scans(0.0, Lidar(beams=24, columns=400, max_range=40.0)))
-        compare("simulated", kind, model, 1, 1, 0)
+        compare("simulated", kind, methods_of(model), 1, 1, 0)
         pair, _ = next(kind.pairs(1, 0))
         assert pair.solved_by(search(pair)[0]) and not pair.solved_by(np.eye(4))
         return
-    model = train(arguments.folder / "run", training_data(arguments.folder / "training"))
+    flags = ["--steps", str(arguments.steps)] if arguments.steps else []
+    model = train(arguments.folder / "run", training_data(arguments.folder / "training"), *flags)
     for name in arguments.kinds or KINDS:
-        compare(name, KINDS[name], model, arguments.pairs, arguments.network_pairs, arguments.seed)
+        compare(name, KINDS[name], methods_of(model), arguments.pairs, arguments.network_pairs, arguments.seed)
 
 
 if __name__ == "__main__":

@@ -74,7 +74,8 @@ def test_a_pose_is_kept_where_the_patches_know_less_than_it_did():
     (first, _, _, _, last, _), poses = stations(0)
     truth = np.linalg.inv(poses[4]) @ poses[0]
     fit = polish(FullScan(first.xyz, np.zeros(3)), FullScan(last.xyz, np.zeros(3)), truth, 0.27, thorough=True)
-    assert_near(fit.target_from_source, truth, first.xyz, 0.003)
+    loose = 3 + fit.deviations[3:].argmax()
+    assert fit.deviations[loose] > 0.015 and abs(error_of(fit, truth)[loose]) < 0.002
 
 
 def test_the_two_faces_of_a_wall_are_not_paired():

@@ -58,7 +58,13 @@ def _convoy(seed: int, along: float, share: float) -> list[Solid]:
     rng, solids = np.random.default_rng([seed, 0xC0]), []
     for y in (-_LANE, _LANE):
         for slot in np.arange(-4.0, 5.0)[rng.random(9) < share]:
-            x, length, height = along + _SLOT * (slot + rng.uniform(-0.1, 0.1)), rng.uniform(5, 8), rng.uniform(2.4, 3.8)
-            lorry = Solid("box", (x, y, 0.3 + height / 2), (length / 2, 1.15, height / 2), CLASSES.names.index("car"), 0.4)
+            x, length, height = (
+                along + _SLOT * (slot + rng.uniform(-0.1, 0.1)),
+                rng.uniform(5, 8),
+                rng.uniform(2.4, 3.8),
+            )
+            lorry = Solid(
+                "box", (x, y, 0.3 + height / 2), (length / 2, 1.15, height / 2), CLASSES.names.index("car"), 0.4
+            )
             solids += [lorry] if rng.random() < 0.5 else car(rng, x, y)
     return solids

@@ -36,10 +36,10 @@ _SMALL = SARNetSettings(
     labels="predicted",
     matching=1.0,
     validation_pairs=20,
-    steps=1600,
+    steps=3000,
     batch_size=2,
     optimizer=OptimizerSettings(lr=3e-3, clip=10.0, schedule="cosine", warmup=0.02),
-    every=Cadence(validate=800, log=20, save=200),
+    every=Cadence(validate=1000, log=20, save=200),
     best=Best(),
 )
 
