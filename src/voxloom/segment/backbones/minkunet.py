@@ -16,7 +16,7 @@ from voxloom.nn.pointwise import RowNorm
 from voxloom.ops.concatenate import concatenate
 from voxloom.ops.kernel_map import coarsen
 from voxloom.ops.point_voxel import points_to_voxels, voxels_to_points
-from voxloom.segment.backbones.base import Backbone, BackboneSettings, Output  # noqa: F401
+from voxloom.segment.backbones.base import Backbone, BackboneSettings
 
 TORCHSPARSE = "torchsparse-1"
 """The released SPVCNN, in which a voxel's features sit at its lowest corner, not at its centre."""

@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from voxloom.geometry.tracing import untraced
 from voxloom.ops.attention import Runs, cut_into_runs
 from voxloom.ops.curves import CURVES, DEEPEST, curve_codes
 from voxloom.ops.spatial import argsort
@@ -48,6 +49,7 @@ class Serialization:
         start = cells.new_zeros(len(counts), 3)
         return start.scatter_reduce_(0, cloud[:, None].expand_as(cells), cells, reduction, include_self=False)
 
+    @untraced
     def runs(self, block: int, depths: Sequence[int]) -> Runs:
         """The runs of a stage's nth block, along a curve that has so many bits an axis in each cloud."""
         key = self._curves[block % len(CURVES)], tuple(depths)

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from voxloom.config import require
+from voxloom.geometry.tracing import untraced
 from voxloom.geometry.voxels import SparseVoxels
 from voxloom.nn.convolution import SubmanifoldConv3d
 from voxloom.nn.fused import ConvBlock, normalize
@@ -131,13 +132,13 @@ class Attending(nn.Module):
     def forward(self, stream: Tensor, runs: Runs, angles: Tensor | None) -> tuple[Tensor, Tensor]:
         """The new stream, and the MLP's term in it."""
         qkv = self.qkv(self.norm(stream)).unflatten(1, (3, self.heads, self.head_width))
-        stream = stream + self._dropped(self.project(attention(qkv, runs, angles=angles)))
-        term = self._dropped(self.contract(self.expand(self.mlp_norm(stream), gelu=True)))
+        mixed, drops = attention(qkv, runs, angles=angles), self.training and self.drop_path > 0
+        stream = stream + self._dropped(self.project(mixed)) if drops else self.project(mixed, residual=stream)
+        term = self.contract(self.expand(self.mlp_norm(stream), gelu=True))
+        term = self._dropped(term) if drops else term
         return stream + term, term
 
     def _dropped(self, term: Tensor) -> Tensor:
-        if not (self.training and self.drop_path):
-            return term
         return term * nn.functional.dropout(term.new_ones(len(term), 1), self.drop_path)
 
 
@@ -253,6 +254,7 @@ class Transformer(Backbone):
 class PTv3(Transformer):
     variants = (POINTCEPT_151,)
 
+    @untraced
     def _level(self, x: SparseVoxels, finer: list[_Level | None]) -> _Level:
         """A curve loses one level of depth at each pooling."""
         serialization = self._serialize(x)
@@ -268,6 +270,7 @@ class PTv3(Transformer):
 
 
 class LitePT(Transformer):
+    @untraced
     def _level(self, x: SparseVoxels, finer: list[_Level | None]) -> _Level:
         serialization, pairs = self._serialize(x), self.settings.head_width // 6
         frequencies = _ROTARY_BASE ** -(torch.arange(pairs, dtype=torch.float32, device=x.coords.device) / pairs)
