@@ -8,7 +8,7 @@ Usage: python benchmarks/attention.py [--tiny]
 import time
 
 import torch
-from ceilings import TYPES, ceiling
+from ceilings import PRECISIONS, TYPES, ceiling
 from harness import arguments_of, best_times, check, hardware, report
 from torch.nn import functional
 
@@ -16,8 +16,6 @@ from voxloom.nn.linear import Linear
 from voxloom.nn.precision import computing_in
 from voxloom.ops.attention import attention, cut_into_runs
 from voxloom.ops.runtime import keep_freed_memory
-
-PRECISIONS = {"float32": "full", "bfloat16": "mixed", "int8": "int8"}
 
 
 def compare_attention(runs: int, length: int, heads: int, width: int, peak: tuple) -> None:
@@ -53,11 +51,12 @@ def compare_linear(count: int, inputs: int, outputs: int, peaks: dict[str, tuple
 @torch.no_grad()
 def main() -> None:
     tiny = arguments_of(__doc__).parse_args().tiny
-    keep_freed_memory()
+    if not tiny:
+        keep_freed_memory()
     torch.set_num_threads(1)
     torch.manual_seed(0)
     print(hardware())
-    peaks = {name: ceiling(name) for name in TYPES}
+    peaks = {name: ceiling(name, 200_000 if tiny else 2_000_000) for name in TYPES}
     for runs, length, heads, width in [(2, 50, 2, 18)] if tiny else [(4, 1024, 16, 16), (4, 1024, 14, 18)]:
         compare_attention(runs, length, heads, width, peaks["float32"])
     for sizes in [(300, 72, 80)] if tiny else [(60_000, 72, 72), (6000, 252, 1008), (6000, 1008, 252)]:

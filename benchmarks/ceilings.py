@@ -17,6 +17,7 @@ from llvmlite import ir
 from voxloom.ops.runtime import Index, Pointer, generated, loop, products, simd
 from voxloom.ops.runtime.vectors import Variable, Vector, load
 
+PRECISIONS = {"float32": "full", "bfloat16": "mixed", "int8": "int8"}
 CHAINS = simd.BLOCK_ROWS * simd.BLOCK_VECTORS
 """Independent sums, which hide the instruction's latency."""
 TYPES: dict[str, tuple[Callable[..., Any], int]] = {"float32": (simd.multiply_add, 1)}

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from voxloom.nn import fused
 from voxloom.nn.convolution import StridedConv3d, SubmanifoldConv3d
 from voxloom.ops.kernel_map import build, reference
-from voxloom.ops.sparse_conv import choice, function
+from voxloom.ops.sparse_conv import choice
 from voxloom.segment.backbones import minkunet as networks
 from voxloom.segment.backbones.minkunet import MinkUNet, Residual
 
@@ -21,7 +21,7 @@ def plain_pytorch() -> Iterator[None]:
     """Run every layer by itself, on the reference implementations."""
     with (
         mock.patch.object(choice, "kernels_for", lambda *_: choice.REFERENCE),
-        mock.patch.object(function, "can_fuse_epilogue", lambda *_: False),
+        mock.patch.object(choice, "fused_epilogue_works", lambda: False),
         mock.patch.object(fused, "is_plain", lambda *_: False),
         mock.patch.multiple(build, cpu=reference, gpu=reference),
         mock.patch.object(networks, "concatenate", lambda *both: torch.cat(both, dim=1)),

@@ -12,11 +12,12 @@ from torch.testing import assert_close
 from tests.gpu.conftest import kernels_of
 from tests.gpu.pretend import pretended_gpu
 from tests.nn.test_convolution import random_voxels, seeds
+from tests.nn.test_precision import SETTINGS
 from voxloom import SparseVoxels, nn
 from voxloom.ops.kernel_map import build
 from voxloom.ops.runtime import selfcheck
 from voxloom.ops.sparse_conv import choice, plan
-from voxloom.segment.backbones.minkunet import NetworkSettings, build_network
+from voxloom.segment.backbones.architectures import build_backbone
 
 gpu = pytest.importorskip("voxloom.ops.sparse_conv.gpu")
 KERNELS = kernels_of(gpu)
@@ -122,10 +123,9 @@ def test_only_kernels_that_are_needed_and_fast_are_compiled(monkeypatch, capabil
 
 
 @needs_a_gpu
-@pytest.mark.parametrize("architecture", ["minkunet", "spvcnn"])
-def test_a_network_computes_the_same_on_a_gpu(architecture, caplog):
-    settings = NetworkSettings(architecture=architecture, encoder=(32,) * 4, decoder=(32,) * 4, blocks=1, dropout=0)
-    network, x = build_network(settings, 4, 5).eval(), random_voxels(1, 0.3, 4)
+@pytest.mark.parametrize("settings", SETTINGS, ids=lambda each: each.architecture)
+def test_a_network_computes_the_same_on_a_gpu(settings, caplog):
+    network, x = build_backbone(settings, 4, 5).eval(), random_voxels(1, 0.3, 4)
     results = []
     for place in ("cpu", "cuda"):
         logits = network.to(place)(x.to(place)).logits

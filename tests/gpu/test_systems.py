@@ -68,6 +68,8 @@ def test_segmenting(on_gpu, training, kitti, tmp_path, preset):
     found = voxloom.read_points(tmp_path / "scan.ply").fields["prediction"]
     expected = voxloom.load(run, device="cpu").predict(voxloom.read_points(scan))
     assert (found == expected).mean() > 0.95
+    on_gpu("segment", run, scan, "--precision", "mixed", "--out", tmp_path / "mixed.ply")
+    assert (voxloom.read_points(tmp_path / "mixed.ply").fields["prediction"] == expected).mean() > 0.95
 
 
 def test_choosing_what_to_label(on_gpu, training, kitti, tmp_path):

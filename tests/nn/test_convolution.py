@@ -91,6 +91,15 @@ def test_pooling_matches_dense(seed, fill, width):
         torch.testing.assert_close(mean, x.features[x.coords[:, 0] == batch].mean(dim=0).nan_to_num())
 
 
+@given(seeds, fills | st.just(1), channels, st.sampled_from([(2, 2), (3, 2), (1, 2)]))
+def test_max_pooling_is_the_same_without_gradients(seed, fill, width, shape):
+    x, pool = random_voxels(seed, fill, width), nn.MaxPool3d(shape[0], stride=shape[1])
+    x.features.data[::7], x.features.data[1::50], x.features.data[2::50] = -torch.inf, torch.nan, torch.inf
+    expected = pool(x).features
+    with torch.no_grad():
+        torch.testing.assert_close(pool(x).features, expected, rtol=0, atol=0, equal_nan=True)
+
+
 WINDOWS = [
     Window((3, 3, 3), padding=(1, 1, 1)),
     Window((2, 3, 4), (2, 1, 3)),
@@ -165,7 +174,11 @@ def large_results(_=None):
         nn.SubmanifoldConv3d(24, 40, bias=False),
     )
     y = conv(x).features
-    return [y.detach(), *torch.autograd.grad(y, [x.features, conv.weight], torch.randn_like(y))]
+    return [
+        y.detach(),
+        nn.MaxPool3d()(x.with_features(y.detach())).features,
+        *torch.autograd.grad(y, [x.features, conv.weight], torch.randn_like(y)),
+    ]
 
 
 @pytest.mark.parametrize("own_pool", [False, True])

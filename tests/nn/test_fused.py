@@ -15,7 +15,8 @@ from voxloom import InputError, nn
 from voxloom.nn.fused import normalize
 from voxloom.ops.batch_norm import reference
 from voxloom.ops.batch_norm.function import Normalize
-from voxloom.ops.sparse_conv import FLOAT32, cpu, packing, tiles, weight_cache
+from voxloom.ops.runtime import selfcheck
+from voxloom.ops.sparse_conv import FLOAT32, choice, cpu, packing, tiles, weight_cache, write_back
 
 
 def one_by_one(block, x, residual=None):
@@ -92,7 +93,17 @@ def test_every_way_of_changing_weights_is_seen(transposed):
         assert_close(block(x).features, expected, rtol=1e-4, atol=1e-4)
 
 
+def test_a_wrong_epilogue_is_not_trusted(monkeypatch, caplog):
+    assert choice.fused_epilogue_works()  # Compiled before the pretence.
+    monkeypatch.setattr(selfcheck, "_warned", set())
+    monkeypatch.setattr(selfcheck, "OUTCOMES", {})
+    monkeypatch.setattr(write_back, "GELU", 0)
+    assert not choice.fused_epilogue_works.__wrapped__()
+    assert "failed its self-check" in caplog.text
+
+
 def test_packed_weights_are_kept_at_inference_and_go_with_the_layer(monkeypatch):
+    assert choice.fused_epilogue_works()  # Its trial packs weights too.
     gc.collect()
     pack, packings, kept = packing.pack, [], len(weight_cache._entries)
     monkeypatch.setitem(cpu._PACKERS, FLOAT32, lambda weight: (packings.append(1), pack(weight))[1])

@@ -1,5 +1,6 @@
 """Pooling over occupied cells. Empty cells take no part: they are not zeros."""
 
+import torch
 from torch import Tensor, nn
 
 from voxloom.errors import InputError
@@ -7,12 +8,18 @@ from voxloom.geometry.tracing import untraced
 from voxloom.geometry.voxels import SparseVoxels
 from voxloom.nn.convolution import Size, strided_window
 from voxloom.ops.kernel_map import KernelMap, box_of, strided_map
+from voxloom.ops.max_pool import max_pool
 from voxloom.ops.point_voxel import points_to_voxels
 
 
 @untraced
 def pool(features: Tensor, kernel_map: KernelMap, reduction: str) -> Tensor:
     """(M, C) the "amax" or "mean" of each output's inputs among (N, C) features; zero where it has none."""
+    if features.shape[0] != kernel_map.source.count:
+        raise InputError(f"This pooling takes {kernel_map.source.count} rows, not {features.shape[0]}.")
+    wants_gradient = torch.is_grad_enabled() and features.requires_grad
+    if reduction == "amax" and features.is_cpu and features.dtype == torch.float32 and not wants_gradient:
+        return max_pool(features, kernel_map)
     sources, targets = kernel_map.every_pair()
     gathered = features.index_select(0, sources)
     # The start value takes no part in the result, but one that ties with a maximum would take some of its gradient.

@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 import torch
 
@@ -12,22 +12,19 @@ from voxloom.ops.sparse_conv import BFLOAT16, INT8, has_native_bfloat16, has_nat
 _log = logging.getLogger(__name__)
 
 Precision = Literal["full", "mixed", "int8"]
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 
 
 def usable_precision(precision: str, device: torch.device) -> Precision:
     """The precision that a user named, or "full" where the hardware would only be slower in it."""
-    if precision not in get_args(Precision):
-        raise InputError(f"Unknown precision {precision!r}. {suggest(str(precision), get_args(Precision))}")
+    if precision not in PRECISIONS:
+        raise InputError(f"Unknown precision {precision!r}. {suggest(str(precision), PRECISIONS)}")
     if precision == "int8" and device.type != "cpu":
         raise InputError(f"int8 inference runs on the CPU, not on {device}. Use the device 'cpu', or 'mixed'.")
-    if precision == "int8":
-        if has_native_int8():
-            return "int8"
-        _log.info("This processor has no fast 8-bit arithmetic, so inference is in full precision.")
-    if precision == "mixed":
-        if has_native_bfloat16() if device.type == "cpu" else _has_tensor_cores(device):
-            return "mixed"
-        _log.info("This hardware has no native 16-bit arithmetic, so inference is in full precision.")
+    if is_native(precision, device):
+        return cast(Precision, precision)
+    bits = 8 if precision == "int8" else 16
+    _log.info("This hardware has no fast %d-bit arithmetic, so inference is in full precision.", bits)
     return "full"
 
 
@@ -44,5 +41,10 @@ def computing_in(precision: Precision, device: torch.device) -> AbstractContextM
     return torch.autocast(device.type, torch.float16)
 
 
-def _has_tensor_cores(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0)
+def is_native(precision: str, device: torch.device) -> bool:
+    """Whether a device has the instructions for a precision, and their kernel passes its self-check."""
+    if precision == "full":
+        return True
+    if device.type == "cpu":
+        return has_native_int8() if precision == "int8" else has_native_bfloat16()
+    return precision == "mixed" and device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0)

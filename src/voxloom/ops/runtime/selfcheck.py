@@ -13,6 +13,9 @@ from torch import Tensor
 _log = logging.getLogger(__name__)
 _warned: set[str] = set()
 
+OUTCOMES: dict[str, bool] = {}
+"""For each kernel that has been tried in this process, whether it passed every time."""
+
 Pairs = Iterable[tuple[Tensor, Tensor]]
 
 
@@ -27,10 +30,12 @@ def passes(name: str, trial: Callable[[], Pairs], tolerance: float) -> bool:
     except torch.OutOfMemoryError:
         raise  # This says nothing about the kernel, so it must not be remembered.
     except Exception as failure:  # Compilers and drivers raise errors of every kind.
+        OUTCOMES[name] = False
         if name not in _warned:
             _warned.add(name)
             _log.warning("%s failed its self-check, so a slower one is used: %r", name, failure)
         return False
+    OUTCOMES.setdefault(name, True)
     return True
 
 

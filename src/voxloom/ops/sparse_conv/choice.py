@@ -15,7 +15,7 @@ from voxloom.ops.runtime import selfcheck, simd
 from voxloom.ops.runtime.kernel_cache import announce_compiling
 from voxloom.ops.sparse_conv import cpu, reference
 from voxloom.ops.sparse_conv.epilogue import Epilogue
-from voxloom.ops.sparse_conv.formats import BFLOAT16, INT8
+from voxloom.ops.sparse_conv.formats import BFLOAT16, FLOAT32, INT8
 
 
 class Kernels(NamedTuple):
@@ -46,6 +46,11 @@ def kernels_for(features: Tensor) -> Kernels:
 
 
 @functools.cache
+def fused_epilogue_works() -> bool:
+    return selfcheck.passes("The float32 kernel", _epilogue_trial, 1e-4)
+
+
+@functools.cache
 def has_native_bfloat16() -> bool:
     trial = functools.partial(_narrow_trial, BFLOAT16)
     return simd.NATIVE_BFLOAT16 and selfcheck.passes("The bfloat16 kernel", trial, 1e-2)
@@ -72,6 +77,19 @@ def _trial_map(device: torch.device | str) -> KernelMap:
     cells = [(0, *cell) for cell in itertools.product(range(6), repeat=3) if sum(cell) % 4]
     coords = torch.tensor(cells, dtype=torch.int32, device="cpu")
     return submanifold_map(Sites(coords.to(device)), Window((1, 1, 3), padding=(0, 0, 1)))
+
+
+def _epilogue_trial() -> Iterator[tuple[Tensor, Tensor]]:
+    """The result of every step of an epilogue on a tiny input, beside the float64 reference's."""
+    kernel_map, random = _trial_map("cpu"), torch.Generator().manual_seed(0)
+    shapes = (kernel_map.source.count, 7), (kernel_map.volume, 7, 41), (41,), (41,), (kernel_map.target.count, 41)
+    features, weight, scale, shift, residual = (
+        torch.randn(shape, generator=random, dtype=torch.float32, device="cpu") for shape in shapes
+    )
+    norm = torch.nn.LayerNorm(41, elementwise_affine=False)
+    epilogue = Epilogue(scale, shift, residual, relu=True, layer_norm=norm, gelu=True)
+    expected = reference.finish(reference.convolve(features.double(), weight.double(), kernel_map), epilogue)
+    yield cpu.convolve_in(FLOAT32, features, weight, kernel_map, epilogue), expected
 
 
 def _narrow_trial(format: int) -> Iterator[tuple[Tensor, Tensor]]:

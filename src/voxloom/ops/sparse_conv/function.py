@@ -53,7 +53,7 @@ def can_fuse_epilogue(features: Tensor, weight: Tensor, *others: Tensor | None) 
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         return False
     plain = all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
-    return plain and _compute_type(features, weight) == torch.float32
+    return plain and _compute_type(features, weight) == torch.float32 and choice.fused_epilogue_works()
 
 
 def fused_conv(features: Tensor, weight: Tensor, kernel_map: KernelMap, epilogue: Epilogue) -> Tensor:
