@@ -16,7 +16,7 @@ from voxloom.datasets.simulated.rooms import Room
 from voxloom.datasets.simulated.shapes import sphere
 from voxloom.datasets.simulated.streets import street_scan
 from voxloom.diagnosis.machine import usable_gpus
-from voxloom.engine.guest import OwnGenerator
+from voxloom.engine.guest import borrowed_process
 from voxloom.errors import InputError, suggest
 from voxloom.geometry.voxels import SparseVoxels
 from voxloom.label.acquisition.supervoxels import RegionSettings, compute_supervoxels, fit_regions
@@ -71,7 +71,9 @@ def _label(device: torch.device) -> None:
 
 def _register(device: torch.device) -> None:
     drive = Drive(lidar=_LIDAR)
-    align(drive[0].scan.cloud, drive[2].scan.cloud)
+    source = drive[0].scan.cloud
+    align(source, drive[2].scan.cloud)
+    align(source, street_scan(1, _LIDAR).cloud)  # Only a pair without an answer reaches every kind of search.
     farthest_points(torch.rand(1, 9, 3).to(device), torch.ones(1, 9).to(device), 2)
 
 
@@ -133,7 +135,8 @@ def check_kernels(systems: Sequence[str]) -> tuple[dict[str, str], dict[str, str
     outcomes = {}
     for title, (name, device) in track(jobs.items(), "Preparing kernels"):
         try:
-            with OwnGenerator():
+            with borrowed_process():
+                torch.manual_seed(0)
                 _REHEARSALS[name](device)
             outcomes[title] = "ready"
         except Exception as error:  # Compilers and drivers raise errors of every kind, and the rest are worth trying.
