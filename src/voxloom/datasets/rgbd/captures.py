@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from voxloom.datasets.labelled import Classes
 from voxloom.datasets.rgbd import scannet
 from voxloom.datasets.simulated import furniture
 from voxloom.datasets.simulated.rooms import UNSEEN_SEED, VALIDATION_SEED, Room
+from voxloom.datasets.simulated.varied_rooms import VariedRoom
 from voxloom.datasets.sources import TEST_FOLDERS, TRAINING_FOLDERS, VALIDATION_FOLDERS, is_held_out, simulated_count
 from voxloom.errors import InputError
 from voxloom.geometry.arrays import spread
@@ -26,8 +28,8 @@ from voxloom.io.palette import distinct_colors
 from voxloom.io.scenes.read import is_scene, read_scene
 from voxloom.io.scenes.scene import Scene
 
+Rooms = Literal["plain", "varied"]
 NO_CLASSES = Classes((), (), ())
-_SIMULATOR_VERSION = 1
 _SIMULATED_ROOMS, _VALIDATION_ROOMS, _UNSEEN_ROOMS = 64, 4, 8
 _HELD_OUT_EVERY = 5
 _MARKS, _MARKED_BYTES = 64, 16384
@@ -72,19 +74,28 @@ class CaptureData:
     """What `evaluate` may score, less whatever the model trained on."""
 
 
-def open_captures(data: str) -> CaptureData:
-    """`simulated`, `simulated:ROOMS`, ScanNet's root, a scene, or a folder of scenes or of splits."""
-    if (count := simulated_count(data, _SIMULATED_ROOMS)) is not None:
-        return _simulated(count)
+def open_captures(data: str, rooms: Rooms = "plain", **scene_settings: Any) -> CaptureData:
+    """A collection of scenes.
+
+    Args:
+        data: `simulated`, `simulated:ROOMS`, ScanNet's root, a scene, or a folder of scenes or of splits.
+        rooms: Which simulator makes them.
+        scene_settings: What `read_scene` takes, for scenes of your own. None stands for no setting.
+    """
+    given = {name: value for name, value in scene_settings.items() if value is not None}
+    count = simulated_count(data, _SIMULATED_ROOMS)
+    require(count is None or not given, f"Simulated rooms need no --{next(iter(given), '').replace('_', '-')}. Leave it out.")
+    if count is not None:
+        return _simulated(count, rooms)
     root = Path(data)
     if root.name in ("scans", "scans_test") and scannet.is_scannet(root.parent):
         root = root.parent
     if scannet.is_scannet(root):
-        train, validation, test = (list(map(_scannet, scannet.split(root, name))) for name in ("train", "val", "test"))
+        train, validation, test = ([_scannet(folder, given) for folder in scannet.split(root, name)] for name in ("train", "val", "test"))
         # Only the validation scenes have labels, so they are scored unless the test scenes are named or alone.
         test = test if Path(data).name == "scans_test" or not validation else validation
         return CaptureData("ScanNet", scannet.CLASSES, train, validation, test)
-    groups = _splits(root)
+    groups = [_read_scenes(paths, given) for paths in _splits(root)]
     train, validation, test = ([capture_of(scene) for scene in scenes] for scenes in groups)
     classes = _own_classes(root, [scene for scenes in groups for scene in scenes])
     test, validation = test or validation or train, validation or train[:0:-_HELD_OUT_EVERY]
@@ -94,24 +105,25 @@ def open_captures(data: str) -> CaptureData:
     return CaptureData(root.resolve().name, classes, train, validation, test)
 
 
-def _simulated(count: int) -> CaptureData:
+def _simulated(count: int, kind: Rooms) -> CaptureData:
     require(count < VALIDATION_SEED, f"There are fewer than {VALIDATION_SEED} simulated rooms. Ask for fewer.")
+    prefix = "room-1" if kind == "plain" else "varied-room-1"
 
     def rooms(first: int, number: int) -> list[Capture]:
         seeds = range(first, first + min(number, count))
-        return [Capture(f"room {i}", functools.partial(_rendered, i), f"room-{_SIMULATOR_VERSION}-{i}") for i in seeds]
+        return [Capture(f"room {i}", functools.partial(_rendered, kind, i), f"{prefix}-{i}") for i in seeds]
 
     splits = rooms(0, count), rooms(VALIDATION_SEED, _VALIDATION_ROOMS), rooms(UNSEEN_SEED, _UNSEEN_ROOMS)
     return CaptureData("simulated rooms", furniture.CLASSES, *splits)
 
 
-def _rendered(seed: int) -> list[Frame]:
-    return list(Room(seed))
+def _rendered(kind: Rooms, seed: int) -> Sequence[Frame]:
+    return list(Room(seed)) if kind == "plain" else VariedRoom(seed)
 
 
-def _scannet(folder: Path) -> Capture:
+def _scannet(folder: Path, settings: dict[str, Any]) -> Capture:
     reference = functools.partial(scannet.reference_mesh, folder)
-    opened = functools.partial(_open_scannet, folder)
+    opened = functools.partial(_open_scannet, folder, **settings)
     return Capture(folder.name, opened, f"scannet-{folder.name}", reference, (_scannet_place(folder.name),))
 
 
@@ -121,27 +133,27 @@ def _scannet_place(name: str) -> str:
 
 
 @functools.lru_cache(maxsize=64)
-def _open_scannet(folder: Path) -> Scene:
-    scene = read_scene(folder, up="z", depth_scale=1000, axes="opencv", poses="camera-to-world")
+def _open_scannet(folder: Path, **settings: Any) -> Scene:
+    scene = read_scene(folder, **{"up": "z", "depth_scale": 1000, "axes": "opencv", "poses": "camera-to-world"} | settings)
     return scene.with_color().without_labels()  # Its label images hold raw ids, and are projections of the mesh's.
 
 
-def _splits(root: Path) -> list[list[Scene]]:
+def _splits(root: Path) -> list[list[Path]]:
     """Training, validation and test scenes. Without a training folder, all that is not held out trains."""
     parts = [child(root, *names) for names in (TRAINING_FOLDERS, VALIDATION_FOLDERS, TEST_FOLDERS)]
     if is_scene(root) or not any(parts):
-        return [_read_scenes(_scenes_under(root) or [root]), [], []]
+        return [_scenes_under(root) or [root], [], []]
     train, validation, test = ((_scenes_under(part) or [part]) if part else [] for part in parts)
     train = train or [path for path in _scenes_under(root) if not is_held_out(path)]
-    return [_read_scenes(paths) for paths in (train, validation, test)]
+    return [train, validation, test]
 
 
 def _scenes_under(root: Path) -> list[Path]:
     return [path for path in subfolders(root) if is_scene(path)] if root.is_dir() and not is_scene(root) else []
 
 
-def _read_scenes(paths: list[Path]) -> list[Scene]:
-    scenes = [read_scene(path) for path in paths]
+def _read_scenes(paths: list[Path], settings: dict[str, Any]) -> list[Scene]:
+    scenes = [read_scene(path, **settings) for path in paths]
     for scene in scenes:
         if not (scene.has_color and scene.has_depth):
             lacking = "depth" if scene.has_color else "colour"

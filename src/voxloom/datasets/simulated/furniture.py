@@ -18,14 +18,14 @@ _PALETTE = {
 }
 CLASSES = Classes(tuple(_PALETTE), tuple(range(len(_PALETTE))), tuple(_PALETTE.values()))
 
-_Part = tuple[float, float, float, float, float, float]
+Part = tuple[float, float, float, float, float, float]
 """A box in its piece's frame: centre x and y, bottom, width, depth and height. The piece's back is towards -y."""
 
 
 @dataclass(frozen=True)
 class Piece:
     name: str
-    parts: list[_Part]
+    parts: list[Part]
     place: tuple[float, float] = (0.0, 0.0)
     yaw: float = 0.0
 
@@ -53,14 +53,14 @@ def furnish(rng: np.random.Generator) -> tuple[np.ndarray, list[Piece]]:
     probabilities = {"bed": [0.7], "sofa": [0.8], "table": [0.95], "cabinet": [0.95, 0.6], "chair": [0.95, 0.8, 0.4]}
     pieces: list[Piece] = []
     for name in (name for name, copies in probabilities.items() for copy in copies if rng.random() < copy):
-        parts = _parts(name, rng)
+        parts = parts_of(name, rng)
         tries = (_placed(name, parts, size, rng) for _ in range(20))
         if piece := next((piece for piece in tries if _fits(piece, pieces, size)), None):
             pieces.append(piece)
     return size, shell + pieces
 
 
-def _parts(name: str, rng: np.random.Generator) -> list[_Part]:
+def parts_of(name: str, rng: np.random.Generator) -> list[Part]:
     ranges = {
         "bed": ((1.0, 1.9, 0.4), (1.6, 2.1, 0.6)),
         "sofa": ((1.4, 0.8, 0.38), (2.1, 0.95, 0.46)),
@@ -69,22 +69,22 @@ def _parts(name: str, rng: np.random.Generator) -> list[_Part]:
         "chair": ((0.44, 0.44, 0.43), (0.54, 0.54, 0.48)),
     }
     w, d, h = rng.uniform(*ranges[name])
-    body: _Part = (0, 0, 0, w, d, h)
-    legs: list[_Part] = [
+    body: Part = (0, 0, 0, w, d, h)
+    legs: list[Part] = [
         (i * (w - 0.08) / 2, j * (d - 0.08) / 2, 0, 0.06, 0.06, h - 0.07) for i in (-1, 1) for j in (-1, 1)
     ]
-    top: _Part = (0, 0, h - 0.07, w, d, 0.07)
+    top: Part = (0, 0, h - 0.07, w, d, 0.07)
     if name == "bed":
         return [body, (0, 0.04 - d / 2, h, w, 0.08, 0.45), (0, 0.33 - d / 2, h, w * 0.7, 0.4, 0.12)]
     if name == "sofa":
-        arms: list[_Part] = [(side * (w - 0.2) / 2, 0.12, h, 0.2, d - 0.24, 0.2) for side in (-1, 1)]
+        arms: list[Part] = [(side * (w - 0.2) / 2, 0.12, h, 0.2, d - 0.24, 0.2) for side in (-1, 1)]
         return [body, (0, 0.12 - d / 2, h, w, 0.24, 0.42), *arms]
     if name == "chair":
         return [top, (0, 0.035 - d / 2, h, w, 0.07, 0.45), *legs]
     return [top, *legs] if name == "table" else [body]
 
 
-def _placed(name: str, parts: list[_Part], size: np.ndarray, rng: np.random.Generator) -> Piece:
+def _placed(name: str, parts: list[Part], size: np.ndarray, rng: np.random.Generator) -> Piece:
     x, y = rng.uniform(-size[:2] / 2, size[:2] / 2)
     if name in ("table", "chair"):
         return Piece(name, parts, (x, y), rng.uniform(0, 2 * np.pi))

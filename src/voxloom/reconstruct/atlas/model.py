@@ -22,9 +22,10 @@ from voxloom.geometry.rigid import invert, transform_points
 from voxloom.io.limits import check_limit
 from voxloom.io.scenes.scene import Scene
 from voxloom.reconstruct.atlas.network import MULTIPLE, Atlas, NetworkSettings
-from voxloom.reconstruct.atlas.tiles import PosedImages, predict_mesh
+from voxloom.reconstruct.atlas.tiles import Inputs, predict_mesh
 from voxloom.reconstruct.mvs.coarse_pass import CoarseScene, coarse_stereo
-from voxloom.reconstruct.mvs.views import color_frame, resized, upright_from_world
+from voxloom.reconstruct.mvs.vertical import upright_from_world
+from voxloom.reconstruct.mvs.views import color_frame, resized
 
 _MARGIN = torch.tensor([[-0.7, -0.7, -0.35], [0.7, 0.7, 0.35]], dtype=torch.float64)
 _INDOOR_DEPTH = 2.0
@@ -45,7 +46,7 @@ class Preprocessing:
         check_limit("grid_cells", grid.count, "The scene's volume", "Check its unit, and give --metres-per-unit.")
         return grid
 
-    def views(self, frames: Sequence[Frame], upright: Tensor, most: int) -> PosedImages:
+    def views(self, frames: Sequence[Frame], upright: Tensor, most: int) -> Inputs:
         """Images keep their shape, and get as many pixels as those of training."""
         chosen = spread(len(frames), most)
 
@@ -58,7 +59,7 @@ class Preprocessing:
             camera = frames.camera(index) if isinstance(frames, Scene) else frames[index].camera
             factor = math.sqrt(math.prod(self.image_size) / (camera.width * camera.height))
             cameras.append(camera.resized(round(camera.width * factor), round(camera.height * factor)).moved(upright))
-        return PosedImages(cameras, read)
+        return Inputs(cameras, read)
 
 
 class Reconstructor:
@@ -90,7 +91,7 @@ class Reconstructor:
         require(metres_per_unit is None or 0 < metres_per_unit < math.inf, "metres_per_unit must be positive.")
         coarse = coarse_stereo(frames, _COARSE_FRAMES)
         unit = 1 / (metres_per_unit or _stated_scale(coarse))
-        upright = upright_from_world(coarse.frames)
+        upright = upright_from_world(coarse.frames, coarse.planes())
         views = self.preprocessing.views(coarse.frames, upright, max_frames)
         reach = _frusta(views.cameras, self.preprocessing.max_depth * unit)
         bounds = _seen(coarse, upright, views.cameras) if coarse.depth_ranges else reach

@@ -1,5 +1,6 @@
 """Atlas (Murez et al., 2020): image features averaged along their rays, a 3D U-Net, and heads at three scales."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,6 +11,7 @@ from torch.nn import functional
 from voxloom.config import require
 from voxloom.ops.back_projection import back_project
 from voxloom.reconstruct.atlas.encoder import BANDS, STRIDE, ImageEncoder
+from voxloom.reconstruct.atlas.evidence import CHANNELS, IN_VIEW
 
 SCALES = 3
 MULTIPLE = 2**SCALES
@@ -22,6 +24,10 @@ _EMPHASIS = 6.0
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkSettings:
+    images: bool = True
+    """Give the U-Net image features. The settings from `backbone` to `agreement` shape them."""
+    stereo: bool = False
+    """Give it stereo's fused distances, their confidence and the space seen through, and predict its own confidence."""
     backbone: Literal["resnet18", "resnet50"] = "resnet50"
     stages: int = 4
     """How many of the backbone's are used."""
@@ -41,6 +47,8 @@ class NetworkSettings:
     """Also train a class head on the image features."""
 
     def __post_init__(self) -> None:
+        require(self.images or self.stereo, "The network needs an input. Turn on images, stereo, or both.")
+        require(self.images or not (self.agreement or self.image_classes), "agreement and image_classes need images.")
         require(1 <= self.stages <= 4, f"stages must be from 1 to 4, not {self.stages}.")
         require(min(self.pyramid, self.features, *self.widths) >= 1, "pyramid, features and widths must be positive.")
         require(min(*self.encoder_blocks, *self.decoder_blocks) >= 0, "Numbers of blocks cannot be negative.")
@@ -112,30 +120,49 @@ class UNet(nn.Module):
         self.decode = nn.ModuleList(map(_blocks, widths, settings.decoder_blocks[::-1]))
 
     def forward(self, x: Tensor, seen: Tensor) -> list[Tensor]:
-        skips, outputs = [], []
-        for down, encode in zip(self.down, self.encode, strict=True):
-            skips.append(x := encode(down(x)))
-        for scale in reversed(range(SCALES)):
-            # Narrowing commutes with upsampling, and costs an eighth as much before it.
-            x = functional.interpolate(self.up[scale](x), scale_factor=2, mode="trilinear")
-            skip, step = self.skip[scale](skips[scale]).relu_(), 2**scale
-            skip = skip.where(seen[:, None, ::step, ::step, ::step], x) if self.fill_unseen else skip
-            outputs.append(x := self.decode[scale]((x + skip) / 2))
-        return outputs[::-1]
+        skip, halved = self.descend(x)
+        coarse = self.coarse(halved, seen[:, ::2, ::2, ::2])
+        return [self.ascend(0, coarse[0], skip, seen), *coarse]
+
+    def descend(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The encoder's finest scale, and the input of its next."""
+        skip = self.encode[0](self.down[0](x))
+        return skip, self.down[1](skip)
+
+    def coarse(self, x: Tensor, seen: Tensor) -> list[Tensor]:
+        """All that lies below the finest scale, which is where the network's long reach comes from."""
+        skips = [self.encode[1](x)]
+        for scale in range(2, SCALES + 1):
+            skips.append(self.encode[scale](self.down[scale](skips[-1])))
+        outputs = [skips.pop()]
+        for scale in reversed(range(1, SCALES)):
+            step = 2 ** (scale - 1)
+            outputs.append(self.ascend(scale, outputs[-1], skips.pop(), seen[:, ::step, ::step, ::step]))
+        return outputs[:0:-1]
+
+    def ascend(self, scale: int, below: Tensor, skip: Tensor, seen: Tensor) -> Tensor:
+        # Narrowing commutes with upsampling, and costs an eighth as much before it.
+        x = functional.interpolate(self.up[scale](below), scale_factor=2, mode="trilinear")
+        skip = self.skip[scale](skip).relu_()
+        skip = skip.where(seen[:, None], x) if self.fill_unseen else skip
+        return self.decode[scale]((x + skip) / 2)
 
 
 class Atlas(nn.Module):
     def __init__(self, settings: NetworkSettings, classes: int) -> None:
         super().__init__()
-        self.settings = settings
-        self.encoder = ImageEncoder(settings.backbone, settings.stages, settings.pyramid, settings.features)
-        self.unet = UNet(settings.features + settings.agreement * (settings.features + len(BANDS) + 1), settings)
+        self.settings, channels = settings, CHANNELS * settings.stereo
+        if settings.images:
+            self.encoder = ImageEncoder(settings.backbone, settings.stages, settings.pyramid, settings.features)
+            channels += settings.features + settings.agreement * (settings.features + len(BANDS) + 1)
+        self.unet = UNet(channels, settings)
 
         def heads(outputs: int) -> nn.ModuleList:
             return nn.ModuleList(nn.Linear(width, outputs, bias=False) for width in settings.widths[:SCALES] if outputs)
 
         self.tsdf, self.classes, self.color = heads(1), heads(classes), heads(3 * settings.color)
         self.image_classes = nn.Conv2d(settings.features, classes, 1) if settings.image_classes and classes else None
+        self.confidence = nn.Linear(settings.widths[0], 1) if settings.stereo else None
 
     def lift(
         self, features: Tensor, contrast: Tensor | None, projections: Tensor, shape: tuple[int, int, int]
@@ -154,25 +181,45 @@ class Atlas(nn.Module):
         lifted = (back_project(values, pixel_from_index, shape) for values, pixel_from_index in maps)
         return [part for total, count in lifted for part in (total.permute(1, 2, 3, 0), count[..., None])]
 
-    def forward(self, total: Tensor, count: Tensor, *of_contrast: Tensor) -> list[Level]:
-        """From a batch of what `lift` gives to the three scales, the finest first."""
-        if self.settings.agreement:
-            disagreement = _EMPHASIS * (_moments(*of_contrast)[1] - 1) * (of_contrast[1] > 1)
-            volume = torch.cat([*_moments(total, count), disagreement, count / (count + 2)], dim=-1)
-        else:
-            volume = total / count.clamp(min=1)
-        outputs = self.unet(volume.contiguous().permute(0, 4, 1, 2, 3), count[..., 0] > 0)
+    def volume(self, sums: Sequence[Tensor], evidence: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The U-Net's (B, C, X, Y, Z) input, and where it was seen, from batches of what `lift` and stereo give."""
+        parts = []
+        if self.settings.images:
+            total, count, *of_contrast = sums
+            seen = count[..., 0] > 0
+            if self.settings.agreement:
+                disagreement = _EMPHASIS * (_moments(*of_contrast)[1] - 1) * (of_contrast[1] > 1)
+                parts += [*_moments(total, count), disagreement, count / (count + 2)]
+            else:
+                parts.append(total / count.clamp(min=1))
+        if evidence is not None:
+            parts.append(evidence)
+            seen = evidence[..., IN_VIEW] > 0
+        volume = torch.cat(parts, dim=-1) if len(parts) > 1 else parts[0].contiguous()
+        return volume.permute(0, 4, 1, 2, 3), seen
+
+    def forward(self, *sums: Tensor, evidence: Tensor | None = None) -> list[Level]:
+        """From a batch of what `lift` gives, or of stereo's evidence, or both, to the three scales, the finest first."""
+        finest, *coarse = self.unet(*self.volume(sums, evidence))
+        levels = self.coarse_levels(coarse)
+        return [self.level(0, finest, levels[0].tsdf), *levels]
+
+    def coarse_levels(self, outputs: Sequence[Tensor]) -> list[Level]:
+        """From the U-Net's outputs below the finest scale."""
         levels: list[Level] = []
-        for head, output in zip(reversed(self.tsdf), reversed(outputs), strict=True):
-            features = output.permute(0, 2, 3, 4, 1)
-            tsdf = 1.05 * head(features)[..., 0].float().tanh()
-            active = torch.ones_like(tsdf, dtype=torch.bool)
-            if levels:
-                coarse = functional.interpolate(levels[-1].tsdf.detach()[:, None], scale_factor=2)[:, 0]
-                active = coarse.abs() < _SETTLED
-                tsdf = tsdf.where(active, 0.999 * coarse.sign())
-            levels.append(Level(features, tsdf, active))
+        for scale in reversed(range(1, SCALES)):
+            levels.append(self.level(scale, outputs[scale - 1], levels[-1].tsdf if levels else None))
         return levels[::-1]
+
+    def level(self, scale: int, output: Tensor, coarser: Tensor | None) -> Level:
+        """From the U-Net's output at one scale, and the distances of the next coarser."""
+        features = output.permute(0, 2, 3, 4, 1)
+        tsdf = 1.05 * self.tsdf[scale](features)[..., 0].float().tanh()
+        if coarser is None:
+            return Level(features, tsdf, torch.ones_like(tsdf, dtype=torch.bool))
+        coarse = functional.interpolate(coarser.detach()[:, None], scale_factor=2)[:, 0]
+        active = coarse.abs() < _SETTLED
+        return Level(features, tsdf.where(active, 0.999 * coarse.sign()), active)
 
 
 def _moments(total: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:

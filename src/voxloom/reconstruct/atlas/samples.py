@@ -19,7 +19,8 @@ from voxloom.geometry.grid import Grid
 from voxloom.geometry.mesh import Mesh
 from voxloom.geometry.rigid import from_rotation_translation, rotation_from_axis_angle, transform_points
 from voxloom.ops.raster import rasterize
-from voxloom.reconstruct.atlas.network import SCALES
+from voxloom.reconstruct.atlas.network import SCALES, NetworkSettings
+from voxloom.reconstruct.atlas.stereo_samples import cached_scene, stereo_crop
 from voxloom.reconstruct.atlas.targets import Targets, cached_targets
 from voxloom.reconstruct.mvs.views import color_frame, resized
 
@@ -30,6 +31,7 @@ _BEYOND = torch.tensor([[-1.0, -1.0, -0.25], [1.0, 1.0, 0.0]]) / torch.tensor([6
 @dataclass(frozen=True, kw_only=True)
 class Sampler:
     captures: Sequence[Capture]
+    network: NetworkSettings
     voxel_size: float
     max_depth: float
     crop: tuple[int, int, int]
@@ -43,24 +45,37 @@ class Sampler:
     def __call__(self, index: int, rng: np.random.Generator) -> dict[str, Any]:
         capture = self.captures[index]
         frames, reference = functools.cache(capture.open), functools.cache(capture.reference)
-        targets, count = self.store.get(("targets", index), lambda: self._targets(capture, frames()))
-        upright_from_crop = place_crop(targets.bounds, self.voxel_size, self.crop, rng)
-        world_from_index = torch.linalg.solve(targets.upright_from_world, upright_from_crop)
-        picked = np.resize(rng.permutation(count), self.frames).tolist()
-        views = [self.store.get(("view", index, at), self._view, frames, reference, at) for at in picked]
-        scales = [resample(targets, s, self.voxel_size, upright_from_crop, self.crop) for s in range(SCALES)]
-        return {
-            "keys": torch.tensor([(index, at) for at in picked]),
-            "images": torch.stack([view.color for view in views if view.color is not None]),
-            "image_labels": torch.stack([torch.empty(0) if view.labels is None else view.labels for view in views]),
-            "projections": torch.stack([view.camera.projection @ world_from_index for view in views]).float(),
-            **{name: [volumes[i] for volumes in scales] for i, name in enumerate(("tsdf", "labels", "colors"))},
-        }
+        sample: dict[str, Any] = {}
+        if self.network.stereo:
+            scene = self.store.get(("stereo", index), lambda: cached_scene(capture, frames(), self.max_depth, self.cache))
+            world_from_index, sample["evidence"], distances = stereo_crop(scene, self.voxel_size, self.crop, rng)
+        if not self.network.stereo or self.classes or self.network.color:
+            targets = self.store.get(("targets", index), lambda: self._targets(capture, frames()))
+            if self.network.stereo:
+                upright_from_crop = targets.upright_from_world @ world_from_index
+            else:
+                upright_from_crop = place_crop(targets.bounds, self.voxel_size, self.crop, rng)
+                world_from_index = torch.linalg.solve(targets.upright_from_world, upright_from_crop)
+            scales = [resample(targets, s, self.voxel_size, upright_from_crop, self.crop) for s in range(SCALES)]
+            sample |= {name: [volumes[i] for volumes in scales] for i, name in enumerate(("tsdf", "labels", "colors"))}
+        if self.network.stereo:
+            sample["tsdf"] = distances
+        if self.network.images:
+            count = self.store.get(("count", index), lambda: len(frames()))
+            picked = np.resize(rng.permutation(count), self.frames).tolist()
+            views = [self.store.get(("view", index, at), self._view, frames, reference, at) for at in picked]
+            sample |= {
+                "keys": torch.tensor([(index, at) for at in picked]),
+                "images": torch.stack([view.color for view in views if view.color is not None]),
+                "image_labels": torch.stack([torch.empty(0) if view.labels is None else view.labels for view in views]),
+                "projections": torch.stack([view.camera.projection @ world_from_index for view in views]).float(),
+            }
+        return sample
 
-    def _targets(self, capture: Capture, frames: Sequence[Frame]) -> tuple[Targets, int]:
+    def _targets(self, capture: Capture, frames: Sequence[Frame]) -> Targets:
         targets = cached_targets(capture, frames, self.voxel_size, self.max_depth, self.cache)
         self._check_labels(targets.labels[0], capture.name)
-        return targets, len(frames)
+        return targets
 
     def _view(self, frames: Callable[[], Sequence[Frame]], reference: Callable[[], Mesh | None], index: int) -> Frame:
         """Labels are kept only for the image head. A labelled reference mesh gives them, as it does the voxels'."""

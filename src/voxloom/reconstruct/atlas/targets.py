@@ -28,7 +28,8 @@ from voxloom.ops.tsdf import SIDE, View, Voxels, integrate
 from voxloom.reconstruct.atlas.network import SCALES
 from voxloom.reconstruct.fusion import budget
 from voxloom.reconstruct.fusion.volume import view_of
-from voxloom.reconstruct.mvs.views import upright_from_world
+from voxloom.reconstruct.mvs.planes import planes_of
+from voxloom.reconstruct.mvs.vertical import upright_from_world
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ TARGETS_FORMAT = 1
 _TRUNCATION = 3.0
 _BARELY = 1e-6
 """The weight of seeing through a voxel: it marks the voxel as free, but yields to any view of a surface near it."""
-_BOUNDING_FRAMES = 200
+_BOUNDING_FRAMES, _LEVELLING_FRAMES = 200, 24
 _LABEL_REACH = 0.05
 _SINGLE, _BY_SCALE = ("upright_from_world", "bounds", "origin"), ("tsdf", "labels", "colors")
 
@@ -57,17 +58,22 @@ class Targets:
     """(X, Y, Z, 3) uint8."""
 
 
+def cache_key(capture: Capture, frames: Sequence[Frame], *settings: object) -> str:
+    """A file name that changes with some settings, with any of a scene's files, and with how they are read."""
+    read_as: list[object] = []
+    if isinstance(frames, Scene):
+        paths = [path for entry in frames.entries for path in (entry.color, entry.depth, entry.labels, entry.mask)]
+        files = [path.stat() for path in paths if path and path.exists()]
+        first = frames.entries[0]
+        read_as = [[(file.st_size, file.st_mtime_ns) for file in files], first.lens, first.depth_lens, frames.settings]
+    return hashlib.sha256(repr((capture.fingerprint, settings, read_as)).encode()).hexdigest()[:32]
+
+
 def cached_targets(
     capture: Capture, frames: Sequence[Frame], voxel_size: float, max_depth: float, cache: Path
 ) -> Targets:
     """A scene's targets, fused if the cache lacks them or any of the scene's files has changed."""
-    entries = frames.entries if isinstance(frames, Scene) else []
-    files = [
-        file.stat() for entry in entries for file in (entry.color, entry.depth, entry.labels) if file and file.exists()
-    ]
-    stamps = [(file.st_size, file.st_mtime_ns) for file in files], [(e.lens, e.depth_lens) for e in entries[:1]]
-    key = repr((TARGETS_FORMAT, capture.fingerprint, voxel_size, max_depth, stamps))
-    path = cache / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.npz"
+    path = cache / f"{cache_key(capture, frames, TARGETS_FORMAT, voxel_size, max_depth)}.npz"
     with contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error):
         return _read(path)
     targets = fuse_targets(frames, voxel_size, max_depth, capture.reference(), capture.name)
@@ -96,7 +102,7 @@ def fuse_targets(
     frames: Sequence[Frame], voxel_size: float, max_depth: float, reference: Mesh | None = None, name: str = "the scene"
 ) -> Targets:
     """Fuse every frame at each scale. Labels come from a labelled reference mesh, or else from the frames."""
-    upright = upright_from_world(frames)
+    upright = upright_by_depth(frames)
     bounds = depth_bounds(frames, upright, max_depth, name)
     margin = (_TRUNCATION + 1) * voxel_size * 2 ** (SCALES - 1)
     grids = [
@@ -119,6 +125,11 @@ def fuse_targets(
     if reference is not None and "label" in reference.fields:
         labels = [_labels_near(reference, upright, grid, volume) for grid, volume in zip(grids, tsdf, strict=True)]
     return Targets(upright, bounds, grids[0].origin, tsdf, labels, colors)
+
+
+def upright_by_depth(frames: Sequence[Frame]) -> Tensor:
+    """`upright_from_world`, by the planes in the frames' own depth."""
+    return upright_from_world(frames, planes_of(frames[index] for index in spread(len(frames), _LEVELLING_FRAMES)))
 
 
 def depth_bounds(frames: Sequence[Frame], upright: Tensor, max_depth: float, name: str) -> Tensor:

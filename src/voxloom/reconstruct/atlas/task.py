@@ -13,7 +13,7 @@ from torch import Tensor
 
 from voxloom.cache import cache_folder
 from voxloom.config import require
-from voxloom.datasets.rgbd.captures import NO_CLASSES, Capture, open_captures
+from voxloom.datasets.rgbd.captures import NO_CLASSES, Capture, Rooms, open_captures
 from voxloom.datasets.sources import warn_no_validation
 from voxloom.datasets.store import Store
 from voxloom.engine.cursor import Cursor
@@ -25,15 +25,17 @@ from voxloom.geometry.mesh import Mesh
 from voxloom.geometry.poses import move
 from voxloom.geometry.rigid import invert
 from voxloom.io.limits import available_memory
+from voxloom.io.scenes.settings import Up
 from voxloom.reconstruct.atlas import losses
 from voxloom.reconstruct.atlas.encoder import STRIDE, texture
 from voxloom.reconstruct.atlas.evaluation import true_mesh
+from voxloom.reconstruct.atlas.evidence import IN_VIEW
 from voxloom.reconstruct.atlas.model import Preprocessing, describe
 from voxloom.reconstruct.atlas.network import MULTIPLE, Atlas, NetworkSettings
 from voxloom.reconstruct.atlas.samples import Sampler
-from voxloom.reconstruct.atlas.targets import depth_bounds
+from voxloom.reconstruct.atlas.targets import depth_bounds, upright_by_depth
 from voxloom.reconstruct.atlas.tiles import predict_mesh
-from voxloom.reconstruct.mvs.views import color_frame, shrunk, upright_from_world
+from voxloom.reconstruct.mvs.views import color_frame, shrunk
 from voxloom.reconstruct.pictures import shaded
 from voxloom.reconstruct.scoring import Score, score_mesh, summarise
 from voxloom.report.sections import Scene, Section, Text, mesh_layer
@@ -60,6 +62,12 @@ class AtlasSettings(TrainSettings):
     class_weight: float = 0.05
     balance: float = 0.0
     """From 0, where every voxel counts alike, to 1, where every class in a sample does."""
+    rooms: Rooms = "plain"
+    """What `--data simulated` makes: small textured boxes, or rooms with the faults of real captures."""
+    up: Up | None = None
+    depth_scale: float | None = None
+    intrinsics: tuple[float, float, float, float] | None = None
+    """These three are for every scene, as `voxloom reconstruct` takes them."""
     validation_scenes: int = 16
     validation_frames: int = 500
     cache: str | None = None
@@ -89,7 +97,7 @@ class AtlasTask(Task):
 
     def __init__(self, settings: AtlasSettings) -> None:
         super().__init__(settings)
-        self.data = open_captures(settings.data)
+        self.data = open_captures(settings.data, settings.rooms, up=settings.up, depth_scale=settings.depth_scale, intrinsics=settings.intrinsics)
         require(
             len(self.data.train) > 0, f"{settings.data} has no training scenes. Check --data, and scannetv2_train.txt."
         )
@@ -100,9 +108,10 @@ class AtlasTask(Task):
             warn_no_validation(settings.data, "scene")
         self.classes = self.data.classes if settings.model.classes else NO_CLASSES
         self.model = Atlas(settings.model, len(self.classes))
-        self.model.encoder.backbone.load_pretrained(None if settings.init else settings.backbone_weights)
-        if settings.freeze != "nothing" and (settings.init or settings.backbone_weights != "none"):
-            self.model.encoder.freeze(whole=settings.freeze == "backbone")
+        if settings.model.images:
+            self.model.encoder.backbone.load_pretrained(None if settings.init else settings.backbone_weights)
+            if settings.freeze != "nothing" and (settings.init or settings.backbone_weights != "none"):
+                self.model.encoder.freeze(whole=settings.freeze == "backbone")
         self.preprocessing = Preprocessing(
             voxel_size=settings.voxel_size, image_size=settings.image_size, max_depth=settings.max_depth
         )
@@ -114,13 +123,14 @@ class AtlasTask(Task):
         self.validation = [capture for capture in self.validation if not capture.is_among(seen)]
 
     def objectives(self) -> list[Objective]:
-        rates = {"encoder.": self.settings.encoder_rate}
+        rates = {"encoder.": self.settings.encoder_rate} if self.settings.model.images else {}
         return [Objective("atlas", self.model, self.loss, self.settings.optimizer, rates)]
 
     def batches(self, cursor: Cursor) -> Samples:
         settings, captures = self.settings, self.data.train
         sampler = Sampler(
             captures=captures,
+            network=settings.model,
             crop=settings.crop,
             frames=settings.frames,
             classes=len(self.classes),
@@ -133,16 +143,22 @@ class AtlasTask(Task):
 
     def loss(self, batch: Mapping[str, Any], cursor: Cursor) -> dict[str, Loss]:
         model, settings, terms = self.model, self.settings, {}
-        features, contrast = self._encode(batch["images"].flatten(0, 1), batch["keys"].flatten(0, 1))
-        sums = []
-        for index, projections in enumerate(batch["projections"]):
-            own = slice(index * settings.frames, (index + 1) * settings.frames)
-            sums.append(
-                model.lift(features[own], None if contrast is None else contrast[own], projections, settings.crop)
-            )
-        for scale, level in enumerate(model(*map(torch.stack, zip(*sums, strict=True)))):
+        evidence, sums = batch.get("evidence"), []
+        if settings.model.images:
+            features, contrast = self._encode(batch["images"].flatten(0, 1), batch["keys"].flatten(0, 1))
+            for index, projections in enumerate(batch["projections"]):
+                own = slice(index * settings.frames, (index + 1) * settings.frames)
+                own_contrast = None if contrast is None else contrast[own]
+                sums.append(model.lift(features[own], own_contrast, projections, settings.crop))
+        levels = model(*map(torch.stack, zip(*sums, strict=True)), evidence=evidence)
+        if model.confidence is not None and evidence is not None:
+            logits, seen = model.confidence(levels[0].features)[..., 0], evidence[..., IN_VIEW] > 0
+            terms["confidence"] = losses.confidence_loss(logits, levels[0].tsdf.detach(), batch["tsdf"][0], seen)
+        for scale, level in enumerate(levels):
             target = batch["tsdf"][scale]
-            terms[f"tsdf_{scale}"] = losses.tsdf_loss(level.tsdf, target, level.active)
+            terms[f"tsdf_{scale}"] = losses.tsdf_loss(level.tsdf, target, level.active, whole_rooms=evidence is None)
+            if not (model.classes or model.color):
+                continue
             near = target.abs() < 1
             surface = level.features[near]
             if model.classes:
@@ -172,7 +188,7 @@ class AtlasTask(Task):
     def _predict(self, capture: Capture) -> tuple[Mesh, Sequence[Frame]]:
         """Within the bounds of the scene's depth, which is quicker than finding them as `evaluate` does."""
         frames, settings = capture.open(), self.settings
-        upright = upright_from_world(frames)
+        upright = upright_by_depth(frames)
         grid = self.preprocessing.grid(depth_bounds(frames, upright, settings.max_depth, capture.name))
         views = self.preprocessing.views(frames, upright, settings.validation_frames)
         mesh = predict_mesh(self.model, views, grid, _TILE, quiet=True)

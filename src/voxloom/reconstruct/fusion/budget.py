@@ -8,7 +8,7 @@ import numpy as np
 
 from voxloom.errors import InputError
 from voxloom.geometry.frame import Frame
-from voxloom.geometry.grid import round_size
+from voxloom.geometry.sizes import round_size
 from voxloom.io.limits import available_memory, limit
 from voxloom.ops.tsdf import SIDE, VOXELS
 from voxloom.reconstruct.fusion.depth_samples import DepthSamples

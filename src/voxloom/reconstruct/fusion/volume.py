@@ -12,9 +12,10 @@ from voxloom.config import require
 from voxloom.errors import InputError, NoResultError
 from voxloom.geometry.arrays import spread
 from voxloom.geometry.frame import Frame
-from voxloom.geometry.grid import Grid, round_size
+from voxloom.geometry.grid import Grid
 from voxloom.geometry.mesh import Mesh
 from voxloom.geometry.poses import pose_of
+from voxloom.geometry.sizes import round_size
 from voxloom.io.scenes.scene import Scene
 from voxloom.ops.isosurface import BlockSurface, mesh_blocks
 from voxloom.ops.runtime import prefetch

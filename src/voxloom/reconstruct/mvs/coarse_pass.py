@@ -15,6 +15,7 @@ from voxloom.io.scenes.scene import Scene
 from voxloom.ops.spatial import Tree
 from voxloom.progress import track
 from voxloom.reconstruct.mvs.depth_maps import DepthRange, MatchSettings, confirmed_depths, raw_depth_maps
+from voxloom.reconstruct.mvs.planes import planes_of
 from voxloom.reconstruct.mvs.views import Rig, color_frame, poses_of, select_keyframes, shrunk, with_pose
 
 _log = logging.getLogger(__name__)
@@ -47,6 +48,12 @@ class CoarseScene:
     """For each keyframe; empty if no views agree."""
     points: Tensor
     """(N, 3) rough points on the surface, in the world."""
+    thumbnails: list[Frame]
+    """The keyframes, with their confirmed depths."""
+
+    def planes(self) -> Tensor:
+        """The `plane_table` of the thumbnails."""
+        return planes_of(self.thumbnails)
 
     @property
     def typical_depth(self) -> float:
@@ -71,11 +78,11 @@ def coarse_stereo(frames: Sequence[Frame], max_keyframes: int) -> CoarseScene:
     trial = _search_depth(thumbnails, sparse_points)
     if sparse_points is not None:  # Structure from motion has already vouched for the poses.
         points = torch.cat([trial.points, torch.from_numpy(sparse_points)])
-        return CoarseScene(frames, keyframes, _depth_ranges(thumbnails, points.numpy()), points)
+        return CoarseScene(frames, keyframes, _depth_ranges(thumbnails, points.numpy()), points, trial.thumbnails)
     if trial.confirmed_share < _CONVINCING and isinstance(frames, Scene):
         frames, trial = _try_other_conventions(frames, keyframes, trial)
     depth_ranges = _depth_ranges(trial.thumbnails, trial.points.numpy()) if trial.confirmed_share > _CHANCE else []
-    return CoarseScene(frames, keyframes, depth_ranges, trial.points)
+    return CoarseScene(frames, keyframes, depth_ranges, trial.points, trial.thumbnails)
 
 
 def _try_other_conventions(scene: Scene, keyframes: list[int], stated: _Trial) -> tuple[Scene, _Trial]:
@@ -115,11 +122,12 @@ def _search_depth(thumbnails: list[Frame], sparse_points: np.ndarray | None) -> 
 
 
 def _match(thumbnails: list[Frame], depth_ranges: list[DepthRange]) -> _Trial:
-    raw, neighbours = raw_depth_maps(thumbnails, depth_ranges, _COARSE, "Surveying")
-    depths = confirmed_depths([frame.camera for frame in thumbnails], raw, neighbours, _COARSE)
+    raw = raw_depth_maps(thumbnails, depth_ranges, _COARSE, "Surveying")
+    depths = confirmed_depths([frame.camera for frame in thumbnails], raw, _COARSE)
     points = torch.cat([frame.camera.unproject(depth) for frame, depth in zip(thumbnails, depths, strict=True)])
     typical_depth = float(torch.cat([depth[depth > 0] for depth in depths]).median())
-    return _Trial(thumbnails, len(points) / sum(depth.numel() for depth in depths), points, typical_depth)
+    rgbd = [Frame(frame.camera, frame.color, depth) for frame, depth in zip(thumbnails, depths, strict=True)]
+    return _Trial(rgbd, len(points) / sum(depth.numel() for depth in depths), points, typical_depth)
 
 
 def _guess_depth(cameras: list[Camera]) -> float:

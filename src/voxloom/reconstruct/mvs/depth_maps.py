@@ -52,20 +52,29 @@ class MatchSettings:
     """Depths whose windows match worse than this are dropped."""
 
 
+class RawDepths(NamedTuple):
+    """For each frame."""
+
+    depths: list[Tensor]
+    """(H, W) along the camera's z axis, unconfirmed; zero where nothing matches."""
+    correlations: list[Tensor]
+    """(H, W) how well each depth matches, from 0 to 1."""
+    neighbours: list[list[int]]
+    """The frames to check it against, the best first."""
+
+
 class _Photograph(NamedTuple):
     camera: Camera
     grey: Tensor
 
 
-def confirmed_depths(
-    cameras: Sequence[Camera], raw: list[Tensor], neighbours: list[list[int]], settings: MatchSettings
-) -> list[Tensor]:
+def confirmed_depths(cameras: Sequence[Camera], raw: RawDepths, settings: MatchSettings) -> list[Tensor]:
     """Of each (H, W) map, the depths that land on those of enough neighbours, each averaged with theirs."""
     confirmed = []
-    for camera, depth, others in zip(cameras, raw, neighbours, strict=True):
+    for camera, depth, others in zip(cameras, raw.depths, raw.neighbours, strict=True):
         if others:
             warps = torch.stack([warp_between(cameras[other], camera) for other in others])
-            votes, errors = count_agreement(depth, [raw[other] for other in others], warps, settings.tolerance)
+            votes, errors = count_agreement(depth, [raw.depths[other] for other in others], warps, settings.tolerance)
             needed = max(1, min(len(others) - 1, settings.min_consistent_views))
             depth = depth * (1 + errors / (votes + 1)) * (votes >= needed)
         confirmed.append(depth)
@@ -74,8 +83,8 @@ def confirmed_depths(
 
 def raw_depth_maps(
     frames: Sequence[Frame], depth_ranges: Sequence[DepthRange], settings: MatchSettings, title: str
-) -> tuple[list[Tensor], list[list[int]]]:
-    """Each frame's unconfirmed (H, W) depths, zero where there is none, and the indices of its neighbours, the best first."""
+) -> RawDepths:
+    """Match each frame against its neighbours."""
     cameras = [frame.camera for frame in frames]
     rig, count = Rig.of(cameras), max(settings.source_views, settings.checking_views)
     probes = map(_probe_points, cameras, depth_ranges)
@@ -89,7 +98,7 @@ def raw_depth_maps(
         coarse = [small[view] for view in (index, *others[: settings.source_views])]
         fine = [full[view] for view in (index, *others[: settings.source_views + 2])]
         raw.append(_estimate_depth(coarse, fine, depth_ranges[index], up, settings))
-    return raw, neighbours
+    return RawDepths([depth for depth, _ in raw], [correlation for _, correlation in raw], neighbours)
 
 
 def _probe_points(camera: Camera, depths: DepthRange) -> np.ndarray:
@@ -100,10 +109,10 @@ def _probe_points(camera: Camera, depths: DepthRange) -> np.ndarray:
 
 def _estimate_depth(
     small: list[_Photograph], full: list[_Photograph], depths: DepthRange, up: Tensor, settings: MatchSettings
-) -> Tensor:
+) -> tuple[Tensor, Tensor]:
     """Sweep the whole depth range in small images, and then around what that finds in the full ones."""
     if len(full) < 2:
-        return torch.zeros(full[0].grey.shape)
+        return torch.zeros(full[0].grey.shape), torch.zeros(full[0].grey.shape)
     coarse = _PlaneSweep(small, settings)
     inverse_depth, correlation = coarse.fronto_parallel(depths)
     if settings.thorough:
@@ -113,7 +122,7 @@ def _estimate_depth(
         fine = _PlaneSweep(full, settings)
         inverse_depth, correlation = fine.around(rough, 1 / coarse.disparity_scale)
     matched = (correlation > settings.min_correlation) & (inverse_depth * depths.far > 1)
-    return inverse_depth.reciprocal().where(matched, 0)
+    return inverse_depth.reciprocal().where(matched, 0), correlation.half()
 
 
 class _PlaneSweep:

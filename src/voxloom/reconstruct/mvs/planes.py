@@ -4,7 +4,7 @@ Floors, walls and table tops are often too blank, or seen too seldom, for two de
 textured parts fix their planes, and a patch of rough depths that follows such a plane is unlikely to be chance.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from scipy.ndimage import uniform_filter
 from torch import Tensor
 
 from voxloom.geometry.camera import Camera
+from voxloom.geometry.frame import Frame
 from voxloom.reconstruct.mvs.views import along_rays
 
 _SAMPLES_ACROSS = 40
@@ -55,6 +56,18 @@ def find_planes(cameras: Sequence[Camera], depths: Sequence[Tensor]) -> list[Pla
             planes.append(Plane(point, normal, float(inside.sum() / count)))
         samples = samples[~inside]
     return planes
+
+
+def plane_table(planes: Sequence[Plane]) -> Tensor:
+    """(P, 8) float64: each normal, the offset that makes it give signed distances, the share, and the centre."""
+    rows = [(*plane.normal, -plane.normal @ plane.point, plane.share, *plane.point) for plane in planes]
+    return torch.tensor(rows, dtype=torch.float64).view(-1, 8)
+
+
+def planes_of(frames: Iterable[Frame]) -> Tensor:
+    """The `plane_table` of those frames that have depth."""
+    views = [(frame.depth_camera, frame.depth) for frame in frames if frame.depth is not None]
+    return plane_table(find_planes([camera for camera, _ in views], [depth for _, depth in views]) if views else [])
 
 
 def _samples(camera: Camera, depth: Tensor) -> np.ndarray:

@@ -19,10 +19,11 @@ from voxloom.reconstruct.fusion.budget import SceneExtent
 from voxloom.reconstruct.fusion.volume import fuse
 from voxloom.reconstruct.mvs.bundle_adjustment import adjust_poses
 from voxloom.reconstruct.mvs.coarse_pass import CoarseScene, coarse_stereo
-from voxloom.reconstruct.mvs.depth_maps import COARSE_SIZE, DepthRange, MatchSettings, confirmed_depths, raw_depth_maps
+from voxloom.reconstruct.mvs.depth_maps import COARSE_SIZE, DepthRange, MatchSettings, RawDepths, confirmed_depths, raw_depth_maps
 from voxloom.reconstruct.mvs.planes import Plane, complete_planes, find_planes
 from voxloom.reconstruct.mvs.views import color_frame, shrunk, with_pose
 
+IMAGE_SIZE, MOST_KEYFRAMES = 480, 200
 _FINE = MatchSettings()
 _ROUGH = MatchSettings(thorough=False, small_penalty=0.1, large_penalty=1.5)
 _PIXELS_IN_A_VOXEL = 3.0
@@ -40,8 +41,9 @@ class Matched:
 
     frames: list[Frame]
     """Their depth is what another view or a large plane confirms, and zero elsewhere."""
-    raw: list[Tensor]
-    """(H, W) each pixel's best depth, confirmed or not."""
+    confirmed: list[Tensor]
+    """(H, W) the depths that another view confirms."""
+    raw: RawDepths
     planes: list[Plane]
     typical_depth: float
     voxel_size: float
@@ -61,8 +63,8 @@ def stereo_mesh(
     frames: Sequence[Frame],
     voxel_size: float | None = None,
     *,
-    image_size: int = 480,
-    max_frames: int = 200,
+    image_size: int = IMAGE_SIZE,
+    max_frames: int = MOST_KEYFRAMES,
     max_depth: float = math.inf,
     min_views: int | None = None,
     exact_poses: bool = False,
@@ -108,17 +110,17 @@ def match_keyframes(
     if not exact_poses:
         keyframes = _bundle_adjusted(keyframes, coarse.depth_ranges)
     cameras = [frame.camera for frame in keyframes]
-    raw, neighbours = raw_depth_maps(keyframes, coarse.depth_ranges, _FINE, "Matching")
-    confirmed = confirmed_depths(cameras, raw, neighbours, _FINE)
+    raw = raw_depth_maps(keyframes, coarse.depth_ranges, _FINE, "Matching")
+    confirmed = confirmed_depths(cameras, raw, _FINE)
     if not any(depth.any() for depth in confirmed):
         raise _no_match(coarse)
 
     planes = find_planes(cameras, confirmed)
     rgbd = [
         Frame(frame.camera, frame.color, complete_planes(frame.camera, depth, rough, planes), frame.labels)
-        for frame, depth, rough in zip(keyframes, confirmed, raw, strict=True)
+        for frame, depth, rough in zip(keyframes, confirmed, raw.depths, strict=True)
     ]
-    return Matched(rgbd, raw, planes, coarse.typical_depth, voxel_size)
+    return Matched(rgbd, confirmed, raw, planes, coarse.typical_depth, voxel_size)
 
 
 def _pixel_size(frames: Sequence[Frame], depth: float) -> float:
@@ -127,8 +129,8 @@ def _pixel_size(frames: Sequence[Frame], depth: float) -> float:
 
 def _bundle_adjusted(frames: list[Frame], depth_ranges: list[DepthRange]) -> list[Frame]:
     thumbnails = [shrunk(frame, COARSE_SIZE // 2) for frame in frames]
-    rough_depths, neighbours = raw_depth_maps(thumbnails, depth_ranges, _ROUGH, "Surveying")
-    poses = adjust_poses([shrunk(frame, _ADJUSTING_SIZE) for frame in frames], rough_depths, neighbours)
+    rough = raw_depth_maps(thumbnails, depth_ranges, _ROUGH, "Surveying")
+    poses = adjust_poses([shrunk(frame, _ADJUSTING_SIZE) for frame in frames], rough.depths, rough.neighbours)
     return list(map(with_pose, frames, poses))
 
 

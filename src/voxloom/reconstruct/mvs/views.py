@@ -10,10 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from voxloom.errors import InputError
-from voxloom.geometry.camera import Camera, up_direction
+from voxloom.geometry.camera import Camera
 from voxloom.geometry.frame import Frame
-from voxloom.geometry.poses import upright
-from voxloom.geometry.rigid import from_rotation_translation
 from voxloom.io.scenes.scene import Scene
 
 _BEST_ANGLE = np.radians(7.0)
@@ -36,14 +34,6 @@ def poses_of(frames: Sequence[Frame]) -> Tensor:
     if isinstance(frames, Scene):
         return frames.poses
     return torch.stack([frame.camera.world_from_camera for frame in frames])
-
-
-def upright_from_world(frames: Sequence[Frame]) -> Tensor:
-    """(4, 4) into a frame that has z up, and its origin among the cameras."""
-    poses = poses_of(frames)
-    up = frames.up if isinstance(frames, Scene) else up_direction(poses)
-    rotation = torch.from_numpy(upright(up.numpy())).to(up)
-    return from_rotation_translation(rotation, -rotation @ poses[:, :3, 3].mean(dim=0))
 
 
 def resized(frame: Frame, width: int, height: int) -> Frame:

@@ -1,0 +1,105 @@
+"""Stereo's findings as the channels of a volume. They are geometry alone, and so mean the same in any room."""
+
+import torch
+from torch import Tensor
+
+from voxloom.ops.tsdf import Observations, observe, splat
+from voxloom.reconstruct.atlas.measurements import DepthViews, Measurements
+
+CHANNELS = 18
+IN_VIEW, MEASURED = 0, 1
+"""The channels that say whether any camera looks at a voxel, and how much confirmed surface lies in it."""
+TRUNCATION = 3.0
+"""In voxels."""
+_FAR = 64.0
+"""A typical depth, in voxels."""
+_LEVEL, _PLUMB = 0.97, 0.2
+"""The least and the most that the normals of a level and of a vertical plane point up."""
+_SEEING_THROUGH = 0.03
+"""Its weight against a view of a surface near the voxel. It is low, so that thin things stay."""
+
+
+def evidence_volume(
+    stereo: Measurements, world_from_index: Tensor, shape: tuple[int, int, int], emphasis: float = 1.0
+) -> Tensor:
+    """(X, Y, Z, CHANNELS) values of about 0 to 1, or -1 to 1 for distances.
+
+    Args:
+        stereo: The depth maps and planes.
+        world_from_index: (4, 4) of a volume whose third axis is up.
+        shape: Its sides.
+        emphasis: How many views each one counts as.
+    """
+    voxel_size, views = _voxel_size(world_from_index), stereo.views
+    projections = views.projections @ world_from_index / voxel_size
+    raw_depth, confirmed_depth, correlation = views.layers
+    raw_maps, confirmed_maps = (
+        torch.stack([depth / voxel_size, torch.ones_like(depth), emphasis * correlation], dim=-1)
+        for depth in (raw_depth, confirmed_depth)
+    )
+    raw, confirmed = (observe(projections, views.sizes, maps, shape, TRUNCATION) for maps in (raw_maps, confirmed_maps))
+    area, weighted_area = splat(projections, confirmed_maps, shape)
+    raw_area = splat(projections, raw_maps, shape)[1]
+    channels = [
+        _saturated(emphasis * raw.views, 6),
+        _saturated(weighted_area, 1.5),
+        weighted_area / (emphasis * area + 0.1),
+        _saturated(raw_area, 1.5),
+        (raw.depth / (raw.views + 1e-3) / _FAR).clamp(max=2),
+        *_distances(confirmed),
+        *_distances(raw),
+    ]
+    planes = _plane_channels(stereo.planes, world_from_index, shape)
+    return torch.stack([*channels, *(channel * (raw.views > 0) for channel in planes)], dim=-1)
+
+
+def true_distances(sensor: DepthViews, world_from_index: Tensor, shape: tuple[int, int, int]) -> Tensor:
+    """(X, Y, Z) distances in truncations, from `sensor_views`: 1 where free, and NaN where never observed."""
+    depth, slant = sensor.layers
+    maps = torch.stack([depth, slant, torch.ones_like(depth)], dim=-1)
+    truncation = TRUNCATION * _voxel_size(world_from_index)
+    seen = observe(sensor.projections @ world_from_index, sensor.sizes, maps, shape, truncation)
+    return (seen.distance + _SEEING_THROUGH * seen.free) / (seen.weight + _SEEING_THROUGH * seen.free)
+
+
+def _voxel_size(world_from_index: Tensor) -> float:
+    return float(world_from_index[:3, 0].norm())
+
+
+def _saturated(amount: Tensor, half: float) -> Tensor:
+    return amount / (amount + half)
+
+
+def _distances(seen: Observations) -> list[Tensor]:
+    """The fused distance, its confidence, and the shares of the depths that see through the voxel and that hide it."""
+    total = seen.weight + seen.free + seen.hidden + 0.5
+    return [2 * seen.distance / (seen.weight + 0.05), _saturated(seen.weight, 1), seen.free / total, seen.hidden / total]
+
+
+def _plane_channels(planes: Tensor, world_from_index: Tensor, shape: tuple[int, int, int]) -> list[Tensor]:
+    """The distance to the strongest level plane nearby and its strength, the same for walls, and the floor's distance.
+
+    They carry a plane further, and more exactly, than convolutions could.
+    """
+    in_voxels = (planes[:, :4] @ world_from_index / _voxel_size(world_from_index)).tolist()
+    i, j, k = (torch.arange(side, dtype=torch.float32) for side in shape)
+
+    def distance(plane: list[float]) -> Tensor:
+        a, b, c, offset = (term / TRUNCATION for term in plane)
+        return (a * i[:, None, None] + b * j[:, None] + offset) + c * k
+
+    level = [index for index, plane in enumerate(in_voxels) if plane[2] > _LEVEL]
+    plumb = [index for index, plane in enumerate(in_voxels) if abs(plane[2]) < _PLUMB or plane[2] < -_LEVEL]
+    channels = []
+    for group in (level, plumb):
+        nearest, strongest = torch.zeros(shape), torch.zeros(shape)
+        for index in group:
+            share, own = float(planes[index, 4]), distance(in_voxels[index])
+            strength = (1 - own.square() / 2) * (share / (share + 0.04))
+            nearest, strongest = own.where(strength > strongest, nearest), strongest.maximum(strength)
+        channels += [2 * nearest * strongest, strongest]
+    floor = torch.zeros(shape)
+    if level:
+        heights = planes[level, 5:] @ world_from_index[:3, 2]
+        floor = (distance(in_voxels[level[int(heights.argmin())]]) / 2).clamp(-1, 1)
+    return [*channels, floor]
