@@ -1,21 +1,22 @@
-"""Make a mesh from posed images: by fusing their depth, by stereo if they have none, or with a trained Atlas."""
+"""Make a mesh from posed images: by fusing their depth, by stereo if they have none, or with a model such as indoor."""
 
 import argparse
 from pathlib import Path
 
-from voxloom.cli.flags import MODEL_HELP, add_overwrite_flag, given
+from voxloom.cli.flags import MODEL_HELP, add_device_flag, add_overwrite_flag, given
 
 _SCENE_FLAGS: tuple[str, ...] = ("intrinsics", "depth_intrinsics", "distortion", "depth_scale", "axes", "poses", "up")
 _SCENE_FLAGS += ("pose_columns", "euler", "depth_along")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("scene", metavar="SCENE", type=Path, help="a folder of images and poses")
+    parser.add_argument("scene", metavar="SCENE", type=Path, help="a folder of images and poses, or a phone's export")
     parser.add_argument("--out", type=Path, required=True, metavar="MESH", help="its suffix picks the format")
-    parser.add_argument("--model", metavar="MODEL", help=f"Atlas, from colour alone: {MODEL_HELP}")
+    parser.add_argument("--model", metavar="MODEL", help=f"Atlas, from colour alone: indoor, {MODEL_HELP}")
     parser.add_argument("--voxel-size", type=float, metavar="METRES", help="default: from the typical depth")
     parser.add_argument("--no-depth", action="store_true", help="use colour alone, even if there is depth")
     parser.add_argument("--score", action="store_true", help="score the method against depth that it did not use")
+    add_device_flag(parser)
     add_overwrite_flag(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     scene = parser.add_argument_group("what the scene's files lack")
@@ -38,6 +39,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     tuning.add_argument("--truncation", type=float, metavar="VOXELS", help="of fusion (default: 3)")
     tuning.add_argument("--min-views", type=int, metavar="N", help="keep what this many frames measured")
+    tuning.add_argument(
+        "--min-confidence", type=float, metavar="CHANCE", help="of the surface that indoor keeps (default: 0.4)"
+    )
     tuning.add_argument("--max-frames", type=int, metavar="N", help="default: all; stereo 200; Atlas 500")
     tuning.add_argument("--exact-poses", action="store_true", default=None, help="neither adjust nor check the poses")
     tuning.add_argument("--image-size", type=int, metavar="PIXELS", help="the longer side for stereo (default: 480)")
@@ -60,7 +64,7 @@ def run(arguments: argparse.Namespace) -> None:
     use_depth = not (arguments.no_depth or arguments.model)
     with Outputs("reconstruct", [arguments.out], [arguments.scene], overwrite=arguments.overwrite):
         scene = read_scene(arguments.scene, depth=use_depth or arguments.score, **given(arguments, *_SCENE_FLAGS))
-        atlas = open_model(arguments.model, "atlas") if arguments.model else None
+        atlas = open_model(arguments.model, "atlas", device=arguments.device) if arguments.model else None
         if not (use_depth and scene.has_depth):
             keep_freed_memory()
         mesh, summary = reconstruct_scene(scene, options, atlas=atlas, use_depth=use_depth, score=arguments.score)

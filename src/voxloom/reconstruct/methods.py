@@ -24,6 +24,7 @@ OPTIONS = {
     "fusion": ("voxel_size", "truncation", "max_depth", "min_views", "max_frames", "exact_poses"),
     "stereo": ("voxel_size", "max_depth", "min_views", "max_frames", "image_size", "exact_poses"),
     "atlas": ("max_frames", "tile_side", "metres_per_unit"),
+    "atlas with stereo": ("max_frames", "tile_side", "metres_per_unit", "min_confidence", "image_size", "exact_poses"),
 }
 
 
@@ -46,7 +47,7 @@ def reconstruct_scene(
     """
     require(scene.has_depth or not score, f"{scene.path} has no depth to score against. Leave out --score.")
     method = "atlas" if atlas else "fusion" if use_depth and scene.has_depth else "stereo"
-    options = _applicable(options, method)
+    options = _applicable(options, "atlas with stereo" if atlas and atlas[0].network.settings.stereo else method)
     if atlas:
         mesh, details = _predict(scene, *atlas, options, unseen=score)
     elif method == "fusion":
@@ -92,7 +93,11 @@ def _predict(
 ) -> tuple[Mesh, dict[str, Any]]:
     if unseen and capture_of(scene).is_among(set(trained_on(card, "fingerprints"))):
         raise nothing_held_out(str(scene.path), "frames", "Leave out --score, or give another scene.")
-    if card["training_data"]["name"] == "simulated rooms":
-        _log.info("This model has seen only simulated rooms. On real ones, stereo (no --model) is likely to be better.")
+    if card["training_data"]["name"] == "simulated rooms" and not model.network.settings.stereo:
+        _log.info("This model has seen only simulated images. On real ones, --model indoor is likely to be better.")
+    mesh = model.predict(scene, **options)
     details = {"voxel_size": model.preprocessing.voxel_size, "classes": model.classes.names}
-    return model.predict(scene, **options), details
+    if "inferred" in mesh.fields:
+        details |= {name: mesh.metadata[name] for name in ("voxel_size", "keyframes")}
+        details["inferred"] = float(mesh.fields["inferred"].mean())
+    return mesh, details

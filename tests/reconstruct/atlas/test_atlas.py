@@ -26,7 +26,6 @@ from voxloom.reconstruct.atlas.presets import PRESETS
 from voxloom.reconstruct.atlas.samples import place_crop, resample
 from voxloom.reconstruct.atlas.task import AtlasTask
 from voxloom.reconstruct.atlas.tiles import predict_mesh
-from voxloom.reconstruct.mvs.views import upright_from_world
 
 TINY = "--backbone-weights none --model.stages 1 --model.pyramid 8 --model.features 4 --model.widths 8,8,8,8"
 TINY += " --model.encoder-blocks 0,0,0,1 --model.decoder-blocks 0,0,1 --image-size 32,24 --frames 4"
@@ -72,7 +71,7 @@ def test_a_model_meshes_a_scene_and_is_scored_only_on_what_it_has_not_seen(run, 
 
 
 def test_tiles_and_the_order_of_frames_do_not_change_the_mesh(run, room):
-    model, upright = voxloom.load(run), upright_from_world(room)
+    model, upright = voxloom.load(run), targets.upright_by_depth(room)
     grid = Grid((-12, -4, -2), 0.25, (96, 32, 16))
     whole = predict_mesh(model.network, model.preprocessing.views(room, upright, 8), grid, 96)
     tiled = predict_mesh(model.network, model.preprocessing.views(room[::-1], upright, 8), grid, 32)

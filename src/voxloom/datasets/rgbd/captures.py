@@ -84,14 +84,19 @@ def open_captures(data: str, rooms: Rooms = "plain", **scene_settings: Any) -> C
     """
     given = {name: value for name, value in scene_settings.items() if value is not None}
     count = simulated_count(data, _SIMULATED_ROOMS)
-    require(count is None or not given, f"Simulated rooms need no --{next(iter(given), '').replace('_', '-')}. Leave it out.")
+    require(
+        count is None or not given,
+        f"Simulated rooms need no --{next(iter(given), '').replace('_', '-')}. Leave it out.",
+    )
     if count is not None:
         return _simulated(count, rooms)
     root = Path(data)
     if root.name in ("scans", "scans_test") and scannet.is_scannet(root.parent):
         root = root.parent
     if scannet.is_scannet(root):
-        train, validation, test = ([_scannet(folder, given) for folder in scannet.split(root, name)] for name in ("train", "val", "test"))
+        train, validation, test = (
+            [_scannet(folder, given) for folder in scannet.split(root, name)] for name in ("train", "val", "test")
+        )
         # Only the validation scenes have labels, so they are scored unless the test scenes are named or alone.
         test = test if Path(data).name == "scans_test" or not validation else validation
         return CaptureData("ScanNet", scannet.CLASSES, train, validation, test)
@@ -134,7 +139,9 @@ def _scannet_place(name: str) -> str:
 
 @functools.lru_cache(maxsize=64)
 def _open_scannet(folder: Path, **settings: Any) -> Scene:
-    scene = read_scene(folder, **{"up": "z", "depth_scale": 1000, "axes": "opencv", "poses": "camera-to-world"} | settings)
+    scene = read_scene(
+        folder, **{"up": "z", "depth_scale": 1000, "axes": "opencv", "poses": "camera-to-world"} | settings
+    )
     return scene.with_color().without_labels()  # Its label images hold raw ids, and are projections of the mesh's.
 
 

@@ -183,7 +183,9 @@ class _Builder:
             if kind in ("table", "cabinet", "bed", "sofa") and shape == "box" and min(top_width, top_depth) > 0.25:
                 for _ in range(rng.poisson(messy * top_width * top_depth * (0.2 if kind in ("bed", "sofa") else 1))):
                     across, along = rng.uniform(-0.42, 0.42, 2)
-                    self._add_thing(place.moved(x + across * top_width, y + along * top_depth), bottom + thickness, 0.32)
+                    self._add_thing(
+                        place.moved(x + across * top_width, y + along * top_depth), bottom + thickness, 0.32
+                    )
         if name == "desk" and rng.random() < 0.7:
             screen = place.moved(rng.uniform(-0.2, 0.2), -deep / 4, rng.normal(0, 0.3))
             self.add("thing", self.finish(), screen, (0, 0, tall + 0.1, rng.uniform(0.4, 0.7), 0.05, 0.35))
@@ -234,7 +236,9 @@ def _boxes(name: str, rng: np.random.Generator) -> list[Part]:
         wide, deep, tall = rng.uniform(*ranges)
         tall *= 0.55 if name == "table" and rng.random() < 0.25 else 1
         leg, top, gap = rng.uniform((0.02, 0.02, 0), (0.07, 0.07, 0.25))
-        legs: list[Part] = [(i * (wide - leg) / 2, j * (deep - leg) / 2, 0, leg, leg, tall) for i in (-1, 1) for j in (-1, 1)]
+        legs: list[Part] = [
+            (i * (wide - leg) / 2, j * (deep - leg) / 2, 0, leg, leg, tall) for i in (-1, 1) for j in (-1, 1)
+        ]
         if name == "chair":
             legs += [(i * (wide - leg) / 2, (leg - deep) / 2, tall, leg, leg, 0.3) for i in (-1, 1)]
             legs.append((0, (top - deep) / 2, tall + gap, wide, top, rng.uniform(0.4, 0.6) - gap))

@@ -61,7 +61,11 @@ def _stroll(plan: FloorPlan, frames: int, rng: np.random.Generator) -> tuple[np.
     xy = np.cumsum(rng.uniform(0.06, 0.2) * np.stack([np.cos(heading), np.sin(heading)], axis=1), axis=0)
     xy += rng.uniform(-0.3, 0.3, 2) * plan.size[:2] - xy.mean(axis=0)
     yaw = heading + rng.uniform(-1.7, 1.7) + rng.uniform(0.1, 0.6) * glance
-    return np.c_[xy, rng.uniform(1.2, 1.75) + 0.05 * bob], yaw, rng.uniform(-0.65, -0.05) + rng.uniform(0.05, 0.25) * nod
+    return (
+        np.c_[xy, rng.uniform(1.2, 1.75) + 0.05 * bob],
+        yaw,
+        rng.uniform(-0.65, -0.05) + rng.uniform(0.05, 0.25) * nod,
+    )
 
 
 def _arc(plan: FloorPlan, frames: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

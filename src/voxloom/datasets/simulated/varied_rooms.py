@@ -33,8 +33,12 @@ class VariedRoom(Sequence[Frame]):
         rng = np.random.default_rng([seed, 2])
         self.seed, self.plan = seed, floor_plan(rng)
         self._build_surfaces()
-        self._lamps = torch.from_numpy(self.plan.size * rng.uniform((-0.45, -0.45, 0.6), (0.45, 0.45, 0.93), (_LAMPS, 3)))
-        self._ambient, self._noise, self._softness, self._shutter = rng.uniform((0.2, 0.4, 0.3, 0), (0.8, 2.2, 0.7, 0.1))
+        self._lamps = torch.from_numpy(
+            self.plan.size * rng.uniform((-0.45, -0.45, 0.6), (0.45, 0.45, 0.93), (_LAMPS, 3))
+        )
+        self._ambient, self._noise, self._softness, self._shutter = rng.uniform(
+            (0.2, 0.4, 0.3, 0), (0.8, 2.2, 0.7, 0.1)
+        )
         poses = handheld_path(self.plan, frames or int(rng.integers(14, 45)), rng)
         height, focal = round(width * rng.choice([0.75, 0.75, 2 / 3, 9 / 16])), width * rng.uniform(0.7, 1.0)
         true, stated = (pinhole(f, f, (width - 1) / 2, (height - 1) / 2) for f in (focal, focal * rng.normal(1, 0.004)))
@@ -44,7 +48,9 @@ class VariedRoom(Sequence[Frame]):
     def _build_surfaces(self) -> None:
         solids = self.plan.solids
         units = [_unit_triangles(solid.shape) for solid in solids]
-        corners = np.concatenate([unit @ solid.axes.T + solid.centre for unit, solid in zip(units, solids, strict=True)])
+        corners = np.concatenate(
+            [unit @ solid.axes.T + solid.centre for unit, solid in zip(units, solids, strict=True)]
+        )
         owner = torch.from_numpy(np.repeat(np.arange(len(solids)), [len(unit) for unit in units]))
         self.xyz, self.faces = torch.from_numpy(corners).flatten(0, 1), torch.arange(3 * len(corners)).view(-1, 3)
         names = [_CLASS_OF.get(solid.kind, solid.kind) for solid in solids]
@@ -102,7 +108,9 @@ class VariedRoom(Sequence[Frame]):
         blur = np.hypot(self._softness, np.minimum(0.29 * self._shutter * rng.uniform(0, 2) * motion, 3))
         rows, columns = (np.linspace(-1, 1, side, dtype=np.float32) ** 2 for side in radiance.shape[1:])
         gain = rng.normal(0.55, 0.03) / max(float(radiance.mean()), 0.02) ** 0.7
-        image = ndimage.gaussian_filter(radiance, (0, *blur), truncate=2.5) * gain * (1 - 0.1 * (rows[:, None] + columns))
+        image = (
+            ndimage.gaussian_filter(radiance, (0, *blur), truncate=2.5) * gain * (1 - 0.1 * (rows[:, None] + columns))
+        )
         noise = rng.standard_normal(image.shape[1:], np.float32) * np.float32(self._noise / 255)
         return (image + noise).transpose(1, 2, 0)
 
@@ -113,7 +121,9 @@ def _unit_triangles(shape: Shape) -> np.ndarray:
     if shape == "box":
         points = np.indices((2, 2, 2)).reshape(3, 8).T - 0.5
     else:
-        rings = [(0.5, -0.5), (0.5, 0.5)] if shape == "cylinder" else [(0.2, -0.5), (0.48, -0.2), (0.48, 0.2), (0.2, 0.5)]
+        rings = (
+            [(0.5, -0.5), (0.5, 0.5)] if shape == "cylinder" else [(0.2, -0.5), (0.48, -0.2), (0.48, 0.2), (0.2, 0.5)]
+        )
         angles = np.linspace(0, 2 * np.pi, 10, endpoint=False)
         points = np.array([(radius * np.cos(a), radius * np.sin(a), z) for radius, z in rings for a in angles])
     return points[ConvexHull(points).simplices]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from voxloom.io.scenes.lens import Lens
+from voxloom.io.scenes.lens import Lens, Size
 from voxloom.io.scenes.settings import Axes, Up
 
 
@@ -26,6 +26,12 @@ class Entry:
     """Where depth was taken at another moment than colour."""
     mask: Path | None = None
     """An image that is black where the frame is to be ignored."""
+    confidence: Path | None = None
+    """A map that is zero where the depth is not to be believed."""
+    video_frame: int | None = None
+    """The frame's number, where `color` is a video."""
+    packed_size: Size | None = None
+    """The width and height of a depth file that holds bare numbers."""
 
 
 @dataclass(frozen=True)

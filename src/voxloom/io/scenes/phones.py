@@ -1,5 +1,6 @@
 """What the scanning apps of phones with LiDAR export: Stray Scanner's folders, and Polycam's raw data."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,26 +15,79 @@ from voxloom.io.scenes.listing import Entry, Listing
 from voxloom.io.scenes.pairing import key_of, rows_of
 from voxloom.io.scenes.pose_files import read_poses
 from voxloom.io.scenes.settings import SceneSettings
+from voxloom.io.scenes.video import Video, open_video
 from voxloom.io.text.json_file import read_json
+from voxloom.io.text.rows import read_rows
+
+_log = logging.getLogger(__name__)
+
+_LENS_COLUMNS = ("fx", "fy", "cx", "cy")
+_SPARE_FRAMES = 2
+"""By how many a video may differ from its poses, since they do not stop at the same moment."""
 
 
 def is_stray_scanner(folder: Path) -> bool:
-    return all(child(folder, name) for name in ("odometry.csv", "camera_matrix.csv", "depth"))
+    return bool(
+        child(folder, "odometry.csv") and child(folder, "camera_matrix.csv") and child(folder, "depth", "rgb.mp4")
+    )
 
 
 def list_stray_scanner(folder: Path, settings: SceneSettings) -> Listing:
-    """Colour is a video, which is not read. Frames that were extracted into `rgb/` or `images/` are."""
+    """Colour is the video, unless it was extracted into `rgb/` or `images/`. Without LiDAR, `depth/` is empty."""
     depths = {key_of(path): path for path in list_files(folder / "depth", DEPTH_SUFFIXES)}
+    confidences = {key_of(path): path for path in list_files(folder / "confidence", (".png", ".npy"))}
     colors = {key_of(path): path for name in ("rgb", "images") for path in list_files(folder / name, IMAGE_SUFFIXES)}
-    if not depths:
-        raise InputError(f"{folder / 'depth'} holds no depth images. Copy the whole export.")
-    poses = read_poses(folder / "odometry.csv", settings).matrices
-    by_key = dict(zip(rows_of(list(depths), len(poses), folder, folder / "odometry.csv"), poses, strict=True))
-    lens, (width, height) = read_lens(folder / "camera_matrix.csv"), image_size(next(iter(depths.values())))
-    factor = max(round(2 * (2 * lens.cx + 1) / width) / 2, 1)  # The matrix is the video's: 1920 pixels, to depth's 256.
-    lens = replace(lens, size=(round(width * factor), round(height * factor)))
-    entries = [Entry(path.name, by_key[key], lens, colors.get(key), path) for key, path in depths.items()]
-    return Listing("Stray Scanner", entries, 1000.0)
+    odometry = folder / "odometry.csv"
+    poses = read_poses(odometry, settings).matrices
+    video = None if colors else _stray_video(folder, len(poses), needed=not (depths and settings.depth))
+    if not (depths or colors or video):
+        raise InputError(f"{folder} holds neither depth images nor rgb.mp4. Copy the whole export.")
+
+    keys = rows_of(list(depths), len(poses), folder, odometry) if depths else [str(row) for row in range(len(poses))]
+    lens = read_lens(folder / "camera_matrix.csv")
+    if video:
+        lens = replace(lens, size=video.size)
+    else:
+        # The matrix is the video's: 1920 pixels, to depth's 256.
+        width, height = image_size(next(iter((depths or colors).values())))
+        factor = max(round(2 * (2 * lens.cx + 1) / width) / 2, 1)
+        lens = replace(lens, size=(round(width * factor), round(height * factor)))
+    entries = []
+    for row, (key, pose, own_lens) in enumerate(zip(keys, poses, _stray_lenses(odometry, lens), strict=True)):
+        entry = Entry(f"frame {key}", pose, own_lens, colors.get(key), depths.get(key), confidence=confidences.get(key))
+        entries.append(replace(entry, color=video.path, video_frame=row) if video and row < video.frames else entry)
+    return Listing("Stray Scanner", entries, 1000.0, up="y")
+
+
+def _stray_video(folder: Path, poses: int, *, needed: bool) -> Video | None:
+    """Depth is fused without colour if the video cannot be used."""
+    if not (path := child(folder, "rgb.mp4")):
+        return None
+    try:
+        video = open_video(path)
+        if abs(video.frames - poses) > _SPARE_FRAMES:
+            raise InputError(
+                f"{path} has {video.frames} frames but odometry.csv has {poses} poses, so they cannot be paired. "
+                "Use the video as the app wrote it."
+            )
+    except InputError as error:
+        if needed:
+            raise
+        _log.warning("The scene is read without colour. %s", error)
+        return None
+    return video
+
+
+def _stray_lenses(odometry: Path, last: Lens) -> list[Lens]:
+    """Newer versions give each frame's intrinsics, which follow the focus. `camera_matrix.csv` has the last one's."""
+    table = read_rows(odometry)
+    header = next((cells for cells, _ in table.headings if set(_LENS_COLUMNS) <= set(cells)), None)
+    lenses = [last] * len(table.values)
+    for index, row in enumerate(table.values if header else ()):
+        own = {name: value for name, value in zip(header or (), row, strict=False) if name in _LENS_COLUMNS}
+        if len(own) == len(_LENS_COLUMNS) and all(0 < value < np.inf for value in own.values()):
+            lenses[index] = Lens(own["fx"], own["fy"], own["cx"], own["cy"], last.size)
+    return lenses
 
 
 def find_keyframes(folder: Path) -> Path | None:
@@ -49,13 +103,15 @@ def list_polycam(folder: Path, settings: SceneSettings) -> Listing:
     prefix = "corrected_" if list_files(frames / "corrected_cameras", [".json"]) else ""
     colors = {path.stem: path for path in list_files(frames / f"{prefix}images", IMAGE_SUFFIXES)}
     depths = {path.stem: path for path in list_files(frames / "depth", DEPTH_SUFFIXES)}
+    confidences = {path.stem: path for path in list_files(frames / "confidence", [".png"])}
     entries = []
     for path in list_files(frames / f"{prefix}cameras", [".json"]):
         pose, lens = _polycam_camera(path)
         uncropped = frames / "cameras" / path.name  # Corrected images are cropped, and depth is not.
         depth_lens = _polycam_camera(uncropped)[1] if prefix and uncropped.exists() else None
-        entries.append(Entry(path.stem, pose, lens, colors.get(path.stem), depths.get(path.stem), None, depth_lens))
-    return Listing("Polycam", entries, 1000.0, "opengl")
+        entry = Entry(path.stem, pose, lens, colors.get(path.stem), depths.get(path.stem), None, depth_lens)
+        entries.append(replace(entry, confidence=confidences.get(path.stem)))
+    return Listing("Polycam", entries, 1000.0, "opengl", "y")
 
 
 def _polycam_camera(path: Path) -> tuple[np.ndarray, Lens]:

@@ -23,6 +23,7 @@ _POSITION = re.compile(r"[ptc]( .*)?|(.* )?(pos|position|trans|translation|loc|l
 _ANGLES = {"roll": "x", "pitch": "y", "yaw": "z", "omega": "x", "phi": "y", "kappa": "z"}
 _OF_ROTATION = re.compile(rf"q ?[0-4wxyz]|q .*|(.* )?w|quat\w*|euler|heading|azimuth|{'|'.join(_ANGLES)}")
 _STAMP = re.compile(r"(.* )?(t|ts|time|timestamp|stamp|seconds?|frame|index|idx|id)( .*)?")
+_SCALAR_FIRST = re.compile(r"\bq?w\W*q?x\W*q?y\W*q?z\b|\b(scalar|real|q?w)\W+(part |is |comes )*first\b", re.I)
 _MATRIX_WIDTHS = (12, 13, 16, 17)
 
 
@@ -56,11 +57,11 @@ def read_poses(path: Path, settings: SceneSettings | None = None) -> Poses:
     if len(widths) > 1:
         raise InputError(f"{path} has lines of {' and '.join(map(str, widths))} numbers. {_POSE_FORMS}")
     if widths in ([], [4]):
-        return Poses(_stacked(np.array(rows), path) if rows else [], [], [])
+        return Poses(_in_metres(path, table, _stacked(np.array(rows), path)) if rows else [], [], [])
     values = np.array(rows)
     columns, header = _find_columns(path, table, values, settings)
     if columns is None:
-        matrices = [_square(row[len(row) % 4 :].reshape(-1, 4)) for row in values]
+        matrices = _in_metres(path, table, [_square(row[len(row) % 4 :].reshape(-1, 4)) for row in values])
         stamp = 0 if widths[0] % 4 else None
     else:
         positions = values[:, columns.position] * _units(path, table, header, columns.position, widths[0])
@@ -111,7 +112,10 @@ def _find_columns(
         raise InputError(
             f"The last four columns of {path} are not a quaternion, as in `tx ty tz qx qy qz qw`. {_NAME_THEM}"
         )
-    return _Columns([*range(width - 7, width - 4)], [*range(width - 4, width)], 0 if width == 8 else None), []
+    rotation = [*range(width - 4, width)]
+    if any(_SCALAR_FIRST.search(" ".join(cells)) for cells, _ in table.headings):
+        rotation = [*rotation[1:], rotation[0]]
+    return _Columns([*range(width - 7, width - 4)], rotation, 0 if width == 8 else None), []
 
 
 def _named_columns(header: list[str]) -> _Columns | None:
@@ -149,6 +153,13 @@ def _units(path: Path, table: Rows, header: list[str], position: list[int], widt
     if DEGREES in units or (header and any(parse_name(header[column]).remark for column in position)):
         raise InputError(f"{path} gives positions in a unit that is not a known length. Write them in metres.")
     return units
+
+
+def _in_metres(path: Path, table: Rows, matrices: list[np.ndarray]) -> list[np.ndarray]:
+    """Matrices whose translations are in the unit that a line above them states, if one does."""
+    factors = np.ones((4, 4))
+    factors[:3, 3] = find_units(path, [0, 1, 2], [], [" ".join(cells) for cells, _ in table.headings], strict=False)
+    return [matrix * factors for matrix in matrices]
 
 
 def _poses(path: Path, positions: np.ndarray, rotations: np.ndarray, euler: str | None) -> list[np.ndarray]:

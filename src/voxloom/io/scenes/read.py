@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,7 @@ import numpy as np
 from voxloom.config import update
 from voxloom.errors import InputError
 from voxloom.io.files import PathLike, list_files
-from voxloom.io.images import image_size
-from voxloom.io.scenes import colmap, folders, phones, transforms, tum
+from voxloom.io.scenes import archives, colmap, folders, frame_files, phones, record3d, transforms, tum
 from voxloom.io.scenes.lens import Lens, Size
 from voxloom.io.scenes.listing import Entry, Listing
 from voxloom.io.scenes.scene import Scene
@@ -28,6 +27,7 @@ _LAYOUTS: tuple[tuple[Callable[[Path], object], Callable[[Path, SceneSettings], 
     (transforms.find_transforms, transforms.list_transforms),
     (phones.is_stray_scanner, phones.list_stray_scanner),
     (phones.find_keyframes, phones.list_polycam),
+    (record3d.find_metadata, record3d.list_record3d),
     (folders.has_frames, folders.list_folder),
     (colmap.find_model, colmap.list_colmap),
 )
@@ -35,9 +35,9 @@ _RIGID_WITHIN = 0.05
 
 
 def is_scene(path: PathLike) -> bool:
-    """Whether a path is a folder of posed images in a known layout, or a `transforms.json`."""
+    """Whether a path is a folder of posed images in a known layout, a `transforms.json`, or a phone's archive."""
     with contextlib.suppress(OSError):
-        return any(recognises(Path(path)) for recognises, _ in _LAYOUTS)
+        return archives.is_zipped_capture(Path(path)) or any(recognises(Path(path)) for recognises, _ in _LAYOUTS)
     return False
 
 
@@ -45,7 +45,7 @@ def read_scene(path: PathLike, **settings: Any) -> Scene:
     """A lazy sequence of the usable frames of a scene. Those with a lost pose or a missing image are skipped.
 
     Args:
-        path: The scene's folder.
+        path: The scene's folder, or the `.zip` or `.r3d` file that a phone exported.
         settings: What the layout lacks or has wrong: `intrinsics` and `depth_intrinsics` as (fx, fy, cx, cy),
             `distortion`, `depth_scale`, `axes`, `poses`, `pose_columns`, `euler`, `depth_along` and `up`, as in
             `SceneSettings`; and `depth=False` to leave depth images unread.
@@ -89,9 +89,13 @@ def describe_scene(path: PathLike, **settings: Any) -> dict[str, Any]:
 def _list(path: Path, settings: SceneSettings) -> Listing:
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
+    zipped = path.suffix.lower() in archives.SUFFIXES and path.is_file()
+    folder = archives.unzipped(path) if zipped else path
     for recognises, read in _LAYOUTS:
-        if recognises(path):
-            return read(path, settings)
+        if recognises(folder):
+            return read(folder, settings)
+    if zipped:
+        raise InputError(f"{path} holds no scene at its top. Unzip it, and name the folder of images and poses.")
     if recording := path if path.suffix.lower() == ".sens" else next(iter(list_files(path, [".sens"])), None):
         raise InputError(
             f"{recording} is a raw ScanNet recording. Export its frames with ScanNet's SensReader: python reader.py "
@@ -111,7 +115,7 @@ def _list(path: Path, settings: SceneSettings) -> Listing:
         )
     raise InputError(
         f"{path} is not a scene. It needs color/ or depth/ with pose/ or poses.txt, and intrinsics.txt; or a ScanNet, "
-        "7-Scenes, TUM RGB-D, COLMAP or transforms.json layout."
+        "7-Scenes, TUM RGB-D, COLMAP, transforms.json, Stray Scanner, Polycam or Record3D layout."
     )
 
 
@@ -150,7 +154,8 @@ def _rigid(pose: np.ndarray) -> np.ndarray | None:
 
 def _with_lenses(entries: list[Entry], settings: SceneSettings, path: Path) -> list[Entry]:
     """Apply the settings, and settle which image size each lens is for."""
-    color_size, depth_size = (_first_size([getattr(entry, kind) for entry in entries]) for kind in ("color", "depth"))
+    color_size = _first_size(frame_files.color_size, (entry for entry in entries if entry.color))
+    depth_size = _first_size(frame_files.depth_size, (entry for entry in entries if entry.depth))
     settled: dict[tuple[Lens | None, Lens | None], tuple[Lens, Lens | None]] = {}
     for key in dict.fromkeys((entry.lens, entry.depth_lens) for entry in entries):
         lens, depth_lens = key
@@ -170,10 +175,10 @@ def _with_lenses(entries: list[Entry], settings: SceneSettings, path: Path) -> l
     return [replace(entry, lens=a, depth_lens=b) for entry, (a, b) in zip(entries, pairs, strict=True)]
 
 
-def _first_size(files: list[Path | None]) -> Size | None:
-    for file in filter(None, files):
+def _first_size(size_of: Callable[[Entry], Size], entries: Iterable[Entry]) -> Size | None:
+    for entry in entries:
         with contextlib.suppress(InputError):  # A damaged image is reported when its frame is read.
-            return image_size(file)
+            return size_of(entry)
     return None
 
 

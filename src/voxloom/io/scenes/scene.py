@@ -16,8 +16,9 @@ from torch.nn import functional
 from voxloom.errors import InputError
 from voxloom.geometry.camera import Camera, up_direction
 from voxloom.geometry.frame import Frame
-from voxloom.io.images import image_size, read_depth_image, read_image, read_label_image
+from voxloom.io.images import read_image, read_label_image
 from voxloom.io.scenes.conventions import Conventions, Probe, check_conventions
+from voxloom.io.scenes.frame_files import color_size, depth_size, read_color, read_depth
 from voxloom.io.scenes.lens import Lens, undistort
 from voxloom.io.scenes.listing import Entry, Listing
 from voxloom.io.scenes.settings import SceneSettings
@@ -85,7 +86,7 @@ class Scene(Sequence[Frame]):
         lens = entry.lens.at((camera.width, camera.height))
         color = labels = metres = depth_camera = None
         if entry.color:
-            color = undistort(torch.from_numpy(read_image(entry.color, upright=False)), lens)
+            color = undistort(torch.from_numpy(read_color(entry)), lens)
         if entry.labels:
             labels = undistort(_read_labels(entry.labels, camera), lens, outside=-1)
         if entry.mask:
@@ -108,7 +109,7 @@ class Scene(Sequence[Frame]):
         entry = self.entries[index]
         image = entry.color or entry.depth
         assert image is not None and entry.lens is not None and entry.pose is not None
-        size = image_size(image)
+        size = color_size(entry) if entry.color else depth_size(entry)
         stated = entry.lens.size or size
         turned = (size[0] > size[1]) != (stated[0] > stated[1])
         if turned and abs(np.log(size[0] / size[1] * stated[1] / stated[0])) > 0.4:
@@ -164,7 +165,7 @@ def _probe(entry: Entry) -> Probe:
     lens: Lens | None = entry.depth_lens or entry.lens
     pose = entry.pose if entry.depth_pose is None else entry.depth_pose
     assert entry.depth is not None and lens is not None and pose is not None
-    depth = read_depth_image(entry.depth)
+    depth = read_depth(entry)
     lens = lens.at((depth.shape[1], depth.shape[0]))
     if entry.mask:
         depth[_resized(_read_mask(entry.mask), depth.shape[1], depth.shape[0]).numpy() == 0] = 0

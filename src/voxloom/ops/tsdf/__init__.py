@@ -5,4 +5,17 @@ from voxloom.ops.tsdf.dense import Observations, observe, splat
 from voxloom.ops.tsdf.search import REACH, BlockTable, touched_boxes
 from voxloom.ops.tsdf.storage import OFFSETS, SIDE, VOXELS, View, Voxels
 
-__all__ = ["OFFSETS", "REACH", "SIDE", "VOXELS", "BlockTable", "Observations", "View", "Voxels", "integrate", "observe", "splat", "touched_boxes"]
+__all__ = [
+    "OFFSETS",
+    "REACH",
+    "SIDE",
+    "VOXELS",
+    "BlockTable",
+    "Observations",
+    "View",
+    "Voxels",
+    "integrate",
+    "observe",
+    "splat",
+    "touched_boxes",
+]

@@ -7,6 +7,8 @@ from torch.nn import functional
 from voxloom.nn.resnet import ResNet
 
 STRIDE = 4
+_CAFFE_MEAN = (103.53, 116.28, 123.675)
+"""Those of blue, green and red, which the release takes off red, green and blue."""
 BANDS = ((1, 5), (3, 11))
 """The sides of the two windows, in pixels, whose difference gives each band of texture."""
 
@@ -31,9 +33,16 @@ def _convolution(before: int, after: int, size: int) -> nn.Sequential:
 class ImageEncoder(nn.Module):
     """From (N, H, W, 3) uint8 RGB to (N, features, H / 4, W / 4)."""
 
-    def __init__(self, backbone: str, stages: int, pyramid: int, features: int) -> None:
+    def __init__(self, backbone: str, stages: int, pyramid: int, features: int, *, caffe: bool = False) -> None:
         super().__init__()
         self.backbone = ResNet(backbone, stages=stages)
+        if caffe:
+            self.backbone.mean.copy_(torch.tensor(_CAFFE_MEAN)[:, None, None] / 255)
+            self.backbone.deviation.fill_(1 / 255)
+            for stage in range(2, stages + 1):
+                first, second = (self.backbone.get_submodule(f"layer{stage}.0.conv{number}") for number in (1, 2))
+                assert isinstance(first, nn.Conv2d) and isinstance(second, nn.Conv2d)
+                first.stride, second.stride = (2, 2), (1, 1)
         self.lateral = nn.ModuleList(_convolution(width, pyramid, 1) for width in self.backbone.channels)
         self.smooth = nn.ModuleList(_convolution(pyramid, pyramid, 3) for _ in range(stages))
         self.reduce = nn.ModuleList(

@@ -6,17 +6,23 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
+from torch.nn import functional
 
 from voxloom.config import require
 from voxloom.datasets.labelled import translation
-from voxloom.datasets.rgbd.captures import Capture, open_captures
+from voxloom.datasets.rgbd.captures import Capture, Rooms, open_captures
 from voxloom.datasets.sources import nothing_held_out
 from voxloom.engine.lineage import trained_on
 from voxloom.errors import NoResultError
 from voxloom.geometry.frame import Frame
+from voxloom.geometry.grid import Grid
 from voxloom.geometry.mesh import Mesh
+from voxloom.geometry.rigid import transform_points
+from voxloom.io.scenes.settings import Up
 from voxloom.progress import track
-from voxloom.reconstruct.atlas.model import Reconstructor
+from voxloom.reconstruct.atlas.model import Prediction, Preprocessing, Reconstructor
+from voxloom.reconstruct.atlas.targets import fuse_targets
 from voxloom.reconstruct.scoring import THRESHOLD, reference_mesh, score_mesh, summarise
 
 
@@ -26,6 +32,12 @@ class EvaluateSettings:
     """Of precision, recall and F-score, in metres."""
     max_frames: int = 500
     max_scenes: int | None = None
+    rooms: Rooms | None = None
+    """What `--data simulated` makes. By default, varied rooms for a model that is given stereo's evidence."""
+    up: Up | None = None
+    depth_scale: float | None = None
+    intrinsics: tuple[float, float, float, float] | None = None
+    """These three are for every scene, as `voxloom reconstruct` takes them."""
 
     def __post_init__(self) -> None:
         require(0 < self.threshold < math.inf, f"threshold must be positive, not {self.threshold}.")
@@ -34,7 +46,11 @@ class EvaluateSettings:
 
 def evaluate(model: Reconstructor, card: Mapping[str, Any], data: str, settings: EvaluateSettings) -> dict[str, Any]:
     """Scores of meshes predicted from colour alone, against the scenes' depth."""
-    dataset, seen = open_captures(data), set(trained_on(card, "fingerprints"))
+    rooms = settings.rooms or ("varied" if model.network.settings.stereo else "plain")
+    dataset = open_captures(
+        data, rooms, up=settings.up, depth_scale=settings.depth_scale, intrinsics=settings.intrinsics
+    )
+    seen = set(trained_on(card, "fingerprints"))
     captures = [capture for capture in dataset.test if not capture.is_among(seen)][: settings.max_scenes]
     if not captures:
         raise nothing_held_out(data, "scenes", "Give other RGB-D scenes.")
@@ -42,14 +58,31 @@ def evaluate(model: Reconstructor, card: Mapping[str, Any], data: str, settings:
     for capture in track(captures, "Evaluating"):
         frames = capture.open()
         try:
-            mesh = model.predict(frames, max_frames=settings.max_frames, metres_per_unit=1.0)
+            found = model.predict_volume(frames, settings.max_frames, metres_per_unit=1.0)
+            mesh, volume = found.mesh, {"tsdf_l1": tsdf_l1(found, frames, model.preprocessing, capture.name)}
         except NoResultError:
-            mesh = Mesh(np.empty((0, 3)), np.empty((0, 3)))
+            mesh, volume = Mesh(np.empty((0, 3)), np.empty((0, 3))), {}
             empty.append(capture.name)
         truth = _in_classes(true_mesh(capture, frames), table)
-        scores.append(score_mesh(mesh, frames, truth, len(model.classes), settings.threshold))
+        score = score_mesh(mesh, frames, truth, len(model.classes), settings.threshold)
+        scores.append(replace(score, metrics=score.metrics | volume))
     metrics = summarise(scores, model.classes.names)
     return {"metrics": metrics, "scenes": len(captures), "without_a_surface": empty}
+
+
+def tsdf_l1(found: Prediction, frames: Sequence[Frame], preprocessing: Preprocessing, name: str) -> float:
+    """The release's score: the mean error of the distances, in truncations, over the voxels that depth observed.
+
+    As there, the prediction counts as solid beyond its own volume.
+    """
+    targets = fuse_targets(frames, preprocessing.voxel_size, preprocessing.max_depth, name=name)
+    observed = ~targets.tsdf[0].isnan()
+    grid = Grid(targets.origin, preprocessing.voxel_size, observed.shape)
+    ours_from_theirs = torch.linalg.solve(targets.upright_from_world @ found.world_from_index, grid.world_from_index)
+    places = transform_points(ours_from_theirs, observed.nonzero().double())
+    unit = (places / (torch.tensor(found.distances.shape) - 1) * 2 - 1).flip(-1).float()[None, None, None]
+    above_solid = functional.grid_sample(found.distances[None, None].float() + 1, unit, align_corners=True).flatten()
+    return float(((above_solid - 1).clamp(-1, 1) - targets.tsdf[0][observed]).abs().mean())
 
 
 def true_mesh(capture: Capture, frames: Sequence[Frame]) -> Mesh:

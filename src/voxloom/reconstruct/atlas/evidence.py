@@ -7,8 +7,8 @@ from voxloom.ops.tsdf import Observations, observe, splat
 from voxloom.reconstruct.atlas.measurements import DepthViews, Measurements
 
 CHANNELS = 18
-IN_VIEW, MEASURED = 0, 1
-"""The channels that say whether any camera looks at a voxel, and how much confirmed surface lies in it."""
+IN_VIEW = 0
+"""The channel that is positive where any camera looks."""
 TRUNCATION = 3.0
 """In voxels."""
 _FAR = 64.0
@@ -73,7 +73,12 @@ def _saturated(amount: Tensor, half: float) -> Tensor:
 def _distances(seen: Observations) -> list[Tensor]:
     """The fused distance, its confidence, and the shares of the depths that see through the voxel and that hide it."""
     total = seen.weight + seen.free + seen.hidden + 0.5
-    return [2 * seen.distance / (seen.weight + 0.05), _saturated(seen.weight, 1), seen.free / total, seen.hidden / total]
+    return [
+        2 * seen.distance / (seen.weight + 0.05),
+        _saturated(seen.weight, 1),
+        seen.free / total,
+        seen.hidden / total,
+    ]
 
 
 def _plane_channels(planes: Tensor, world_from_index: Tensor, shape: tuple[int, int, int]) -> list[Tensor]:

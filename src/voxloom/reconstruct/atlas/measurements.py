@@ -13,6 +13,8 @@ from voxloom.reconstruct.fusion.depth_samples import depth_image
 from voxloom.reconstruct.mvs.planes import plane_table
 from voxloom.reconstruct.mvs.stereo import Matched
 
+CONFIRMED = 1
+"""Which of stereo's layers holds the confirmed depths."""
 _PIXELS_ACROSS = 110
 _LEAST_SLANT = 0.2
 
@@ -27,6 +29,16 @@ class DepthViews:
     """(N, 2) heights and widths."""
     layers: Tensor
     """(L, N, H, W) float32."""
+
+    def points(self, layer: int, max_depth: float, stride: int = 4) -> Tensor:
+        """(M, 3) in the world, of some pixels of a layer of depths."""
+        depths = self.layers[layer, :, ::stride, ::stride].double()
+        view, row, column = ((depths > 0) & (depths <= max_depth)).nonzero().T
+        pixels = (
+            torch.stack([column * stride, row * stride, torch.ones_like(row)], dim=1) * depths[view, row, column, None]
+        )
+        inverses = torch.linalg.inv(self.projections[:, :, :3])
+        return (inverses[view] @ (pixels - self.projections[view, :, 3])[..., None])[..., 0]
 
     def select(self, views: slice) -> "DepthViews":
         return replace(self, projections=self.projections[views], sizes=self.sizes[views], layers=self.layers[:, views])

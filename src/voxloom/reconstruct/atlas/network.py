@@ -29,6 +29,8 @@ class NetworkSettings:
     stereo: bool = False
     """Give it stereo's fused distances, their confidence and the space seen through, and predict its own confidence."""
     backbone: Literal["resnet18", "resnet50"] = "resnet50"
+    caffe_backbone: bool = False
+    """As the release's weights need: stages stride in their first convolution, and colours are only centred."""
     stages: int = 4
     """How many of the backbone's are used."""
     pyramid: int = 256
@@ -153,7 +155,9 @@ class Atlas(nn.Module):
         super().__init__()
         self.settings, channels = settings, CHANNELS * settings.stereo
         if settings.images:
-            self.encoder = ImageEncoder(settings.backbone, settings.stages, settings.pyramid, settings.features)
+            self.encoder = ImageEncoder(
+                settings.backbone, settings.stages, settings.pyramid, settings.features, caffe=settings.caffe_backbone
+            )
             channels += settings.features + settings.agreement * (settings.features + len(BANDS) + 1)
         self.unet = UNet(channels, settings)
 
@@ -199,7 +203,7 @@ class Atlas(nn.Module):
         return volume.permute(0, 4, 1, 2, 3), seen
 
     def forward(self, *sums: Tensor, evidence: Tensor | None = None) -> list[Level]:
-        """From a batch of what `lift` gives, or of stereo's evidence, or both, to the three scales, the finest first."""
+        """From batches of what `lift` gives, of stereo's evidence, or of both, to the three scales, the finest first."""
         finest, *coarse = self.unet(*self.volume(sums, evidence))
         levels = self.coarse_levels(coarse)
         return [self.level(0, finest, levels[0].tsdf), *levels]

@@ -47,7 +47,9 @@ class Sampler:
         frames, reference = functools.cache(capture.open), functools.cache(capture.reference)
         sample: dict[str, Any] = {}
         if self.network.stereo:
-            scene = self.store.get(("stereo", index), lambda: cached_scene(capture, frames(), self.max_depth, self.cache))
+            scene = self.store.get(
+                ("stereo", index), lambda: cached_scene(capture, frames(), self.max_depth, self.cache)
+            )
             world_from_index, sample["evidence"], distances = stereo_crop(scene, self.voxel_size, self.crop, rng)
         if not self.network.stereo or self.classes or self.network.color:
             targets = self.store.get(("targets", index), lambda: self._targets(capture, frames()))

@@ -97,7 +97,10 @@ def stereo_crop(
     clip = slice(first, first + length)
     if not scene.sensor.layers[0, clip].any():
         clip = slice(None)
-    sensor, stereo = scene.sensor.select(clip), replace(scene.stereo, views=_worsened(scene.stereo.views.select(clip), rng))
+    sensor, stereo = (
+        scene.sensor.select(clip),
+        replace(scene.stereo, views=_worsened(scene.stereo.views.select(clip), rng)),
+    )
 
     heading = rng.integers(4) * np.pi / 2 + (rng.normal(0, 0.04) if rng.random() < 0.75 else rng.uniform(0, np.pi / 2))
     turn = rotation_from_axis_angle(torch.tensor([*rng.normal(0, 0.008, 2), heading], dtype=torch.float64))

@@ -1,5 +1,6 @@
 """Training Atlas."""
 
+import contextlib
 import hashlib
 import math
 from collections.abc import Mapping, Sequence
@@ -19,6 +20,7 @@ from voxloom.datasets.store import Store
 from voxloom.engine.cursor import Cursor
 from voxloom.engine.settings import Best, TrainSettings
 from voxloom.engine.task import Loss, Objective, Samples, Task
+from voxloom.errors import NoResultError
 from voxloom.geometry.arrays import spread
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.mesh import Mesh
@@ -30,7 +32,7 @@ from voxloom.reconstruct.atlas import losses
 from voxloom.reconstruct.atlas.encoder import STRIDE, texture
 from voxloom.reconstruct.atlas.evaluation import true_mesh
 from voxloom.reconstruct.atlas.evidence import IN_VIEW
-from voxloom.reconstruct.atlas.model import Preprocessing, describe
+from voxloom.reconstruct.atlas.model import Preprocessing, Reconstructor, describe
 from voxloom.reconstruct.atlas.network import MULTIPLE, Atlas, NetworkSettings
 from voxloom.reconstruct.atlas.samples import Sampler
 from voxloom.reconstruct.atlas.targets import depth_bounds, upright_by_depth
@@ -71,7 +73,7 @@ class AtlasSettings(TrainSettings):
     validation_scenes: int = 16
     validation_frames: int = 500
     cache: str | None = None
-    """Where fused targets are kept. By default, in the user's cache folder."""
+    """Where fused targets and stereo's depth maps are kept. By default, in the user's cache folder."""
     memory_cache: float = 0.0
     """Gigabytes of decoded frames, targets and a frozen backbone's features that each process may keep."""
     best: Best = field(default=Best(metric="f_score"))
@@ -97,7 +99,13 @@ class AtlasTask(Task):
 
     def __init__(self, settings: AtlasSettings) -> None:
         super().__init__(settings)
-        self.data = open_captures(settings.data, settings.rooms, up=settings.up, depth_scale=settings.depth_scale, intrinsics=settings.intrinsics)
+        self.data = open_captures(
+            settings.data,
+            settings.rooms,
+            up=settings.up,
+            depth_scale=settings.depth_scale,
+            intrinsics=settings.intrinsics,
+        )
         require(
             len(self.data.train) > 0, f"{settings.data} has no training scenes. Check --data, and scannetv2_train.txt."
         )
@@ -186,8 +194,13 @@ class AtlasTask(Task):
         return encoder.merge(maps[: self.settings.model.stages]), maps[-1] if agreement else None
 
     def _predict(self, capture: Capture) -> tuple[Mesh, Sequence[Frame]]:
-        """Within the bounds of the scene's depth, which is quicker than finding them as `evaluate` does."""
+        """Without stereo, within the bounds of the scene's depth, which is quicker than finding them."""
         frames, settings = capture.open(), self.settings
+        if settings.model.stereo:
+            model = Reconstructor(self.model, self.preprocessing, self.classes)
+            with contextlib.suppress(NoResultError):
+                return model.predict(frames, max_frames=settings.validation_frames, metres_per_unit=1.0), frames
+            return Mesh(np.empty((0, 3)), np.empty((0, 3))), frames
         upright = upright_by_depth(frames)
         grid = self.preprocessing.grid(depth_bounds(frames, upright, settings.max_depth, capture.name))
         views = self.preprocessing.views(frames, upright, settings.validation_frames)

@@ -60,8 +60,13 @@ class _Tile(NamedTuple):
 
 
 @torch.no_grad()
-def predict_mesh(network: Atlas, inputs: Inputs, grid: Grid, tile_side: int, *, quiet: bool = False) -> Mesh:
-    """The surface in a grid whose sides are multiples of 8, with whichever vertex fields the network has heads for."""
+def predict_mesh(
+    network: Atlas, inputs: Inputs, grid: Grid, tile_side: int, *, distances: Tensor | None = None, quiet: bool = False
+) -> Mesh:
+    """The surface in a grid whose sides are multiples of 8, with whichever vertex fields the network has heads for.
+
+    `distances`, of the grid's shape, is filled with the network's.
+    """
     settings, device = network.settings, next(network.parameters()).device
     reach = 2 * (settings.encoder_blocks[0] + settings.decoder_blocks[-1]) + 2
     cuts = itertools.product(*(_cuts(side, tile_side, reach) for side in grid.shape))
@@ -87,7 +92,10 @@ def predict_mesh(network: Atlas, inputs: Inputs, grid: Grid, tile_side: int, *, 
     for number, tile in enumerate(track(tiles, "Meshing", quiet=quiet)):
         skip, _, seen = store.get(number, descend, tile)
         output = network.unet.ascend(0, outputs[0][..., *tile.context(2)], skip, seen)
-        parts.append(_surface_blocks(network, network.level(0, output, coarse_tsdf[..., *tile.context(2)]), seen, tile))
+        level = network.level(0, output, coarse_tsdf[..., *tile.context(2)])
+        parts.append(_surface_blocks(network, level, seen, tile))
+        if distances is not None:
+            distances[tile.core()] = level.tsdf[0][tile.inner()].to(distances)
     return _meshed({name: torch.cat([part[name] for part in parts]).numpy() for name in parts[0]}, grid)
 
 
@@ -99,7 +107,9 @@ def _cuts(side: int, tile_side: int, margin: int) -> list[tuple[int, int, int, i
     """Along one axis, where each tile's context starts, where the tile starts and stops, and where its context does."""
     count = -(-side // tile_side)
     edges = [side // SIDE * index // count * SIDE for index in range(count + 1)]
-    return [(max(0, start - margin), start, stop, min(side, stop + margin)) for start, stop in itertools.pairwise(edges)]
+    return [
+        (max(0, start - margin), start, stop, min(side, stop + margin)) for start, stop in itertools.pairwise(edges)
+    ]
 
 
 def _volume(network: Atlas, inputs: Inputs, grid: Grid, quiet: bool) -> tuple[Tensor, Tensor]:

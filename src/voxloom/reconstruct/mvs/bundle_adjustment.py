@@ -20,8 +20,11 @@ from voxloom.ops.plane_sweep import PATCH, SEARCH, search_patches
 from voxloom.progress import track
 from voxloom.reconstruct.mvs.views import grey, warp_between
 
-_PIXEL_NOISE, _ROTATION_NOISE, _POSITION_NOISE = 0.5, np.radians(0.1), 0.001
-"""Deviations: of a match in pixels, of a given rotation, and of a given position as a share of the typical depth."""
+_PIXEL_NOISE = 0.5
+_GOOD_TRACKER, _POOR_TRACKER = np.array([np.radians(0.1), 0.001]), np.array([np.radians(0.4), 0.005])
+"""The prior's deviations: of a rotation, and of a position as a share of the typical depth."""
+_SHARE_OF_CORRECTIONS = 0.4
+"""Matches err together, so the prior is kept this much narrower than the corrections that they ask for."""
 _ITERATIONS = 5
 _SPACING = 11
 """Of corners, in pixels."""
@@ -66,6 +69,11 @@ def adjust_poses(frames: Sequence[Frame], depths: Sequence[Tensor], neighbours: 
     inverse_depth = np.bincount(seen.corner, seen.inverse_depth * unit) / np.bincount(seen.corner)
     corrections = np.zeros((len(frames), 6))
     for iteration in range(_ITERATIONS):
+        # The prior starts wide, and then narrows as far as the tracker proves good.
+        sizes = np.sqrt((corrections.reshape(-1, 2, 3) ** 2).mean(axis=(0, 2)))
+        deviations = (
+            _POOR_TRACKER if iteration < 2 else (_SHARE_OF_CORRECTIONS * sizes).clip(_GOOD_TRACKER, _POOR_TRACKER)
+        )
         rotations = Rotation.from_rotvec(corrections[:, :3]).as_matrix() @ poses[:, :3, :3]
         positions = given_positions + corrections[:, 3:]
         errors, by_pose, by_depth = _linearise(seen, inverse_depth[seen.corner], rotations, positions, intrinsics)
@@ -73,7 +81,7 @@ def adjust_poses(frames: Sequence[Frame], depths: Sequence[Tensor], neighbours: 
         width = _PIXEL_NOISE * 2 ** max(0, _ITERATIONS - 3 - iteration)
         weights = ((1 + (errors**2).sum(axis=1) / width**2) ** -0.5 / _PIXEL_NOISE).repeat(2)
         pose_step, depth_step = _solve(
-            seen, errors.ravel() * weights, by_pose * weights[:, None], by_depth * weights, corrections
+            seen, errors.ravel() * weights, by_pose * weights[:, None], by_depth * weights, corrections, deviations
         )
         corrections += pose_step
         inverse_depth += depth_step
@@ -104,7 +112,12 @@ def _linearise(
 
 
 def _solve(
-    seen: _Observations, residuals: np.ndarray, by_pose: np.ndarray, by_depth: np.ndarray, corrections: np.ndarray
+    seen: _Observations,
+    residuals: np.ndarray,
+    by_pose: np.ndarray,
+    by_depth: np.ndarray,
+    corrections: np.ndarray,
+    deviations: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The (N, 6) step of the poses and that of the inverse depths, which the Schur complement eliminates first."""
     rows = np.arange(len(residuals))
@@ -112,7 +125,7 @@ def _solve(
     entries = by_pose.ravel(), (rows.repeat(12), columns.repeat(2, axis=0).ravel())
     pose_jacobian = sparse.csr_array(entries, (len(rows), corrections.size))
     depth_jacobian = sparse.csr_array((by_depth, (rows, seen.corner.repeat(2))))
-    prior = np.tile(np.repeat([_ROTATION_NOISE, _POSITION_NOISE], 3) ** -2.0, len(corrections))
+    prior = np.tile(deviations.repeat(3) ** -2.0, len(corrections))
 
     depth_hessian = depth_jacobian.power(2).sum(axis=0) + 1
     depth_gradient = depth_jacobian.T @ residuals

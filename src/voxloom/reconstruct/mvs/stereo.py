@@ -19,7 +19,14 @@ from voxloom.reconstruct.fusion.budget import SceneExtent
 from voxloom.reconstruct.fusion.volume import fuse
 from voxloom.reconstruct.mvs.bundle_adjustment import adjust_poses
 from voxloom.reconstruct.mvs.coarse_pass import CoarseScene, coarse_stereo
-from voxloom.reconstruct.mvs.depth_maps import COARSE_SIZE, DepthRange, MatchSettings, RawDepths, confirmed_depths, raw_depth_maps
+from voxloom.reconstruct.mvs.depth_maps import (
+    COARSE_SIZE,
+    DepthRange,
+    MatchSettings,
+    RawDepths,
+    confirmed_depths,
+    raw_depth_maps,
+)
 from voxloom.reconstruct.mvs.planes import Plane, complete_planes, find_planes
 from voxloom.reconstruct.mvs.views import color_frame, shrunk, with_pose
 
