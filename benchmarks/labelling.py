@@ -37,16 +37,16 @@ def goal(arguments: argparse.Namespace) -> None:
     full, run = arguments.supervised or arguments.out / "supervised", arguments.out / "redal"
     steps = ["--steps", arguments.steps] if arguments.steps else []
     if not arguments.supervised:
-        voxloom(arguments, "train", "minkunet-small", "--out", full, *steps)
+        voxloom(arguments, "train", arguments.preset, "--out", full, *steps)
     continued = run.exists()
     rounds = ["--rounds", 2] if arguments.tiny else []
-    minutes = voxloom(arguments, "label", "simulate", "minkunet-small", "--out", run, *steps, *rounds)
+    minutes = voxloom(arguments, "label", "simulate", arguments.preset, "--out", run, *steps, *rounds)
     ours, theirs, state = last_validation(run), last_validation(full), state_of(run)
     report("fully supervised", common_iou(theirs), note=f"{theirs['step']} steps")
     for each in state["rounds"]:
         note = f"{each['step']} steps"
         report(f"ReDAL with {each['points'] / state['total']:.2%} labelled", common_iou(each["metrics"]), note=note)
-    report("ReDAL over fully supervised", common_iou(ours) / max(common_iou(theirs), 1e-9), 0.9)
+    report("ReDAL over fully supervised", common_iou(ours) / max(common_iou(theirs), 1e-9), 0.95)
     threads = torch.get_num_threads()
     report(
         f"minutes on the clock, with {threads} threads", ours["seconds"] / 60, 45 if threads > 1 else None, at_most=True
@@ -89,7 +89,8 @@ def main() -> None:
     parser = arguments_of(__doc__)
     parser.add_argument("which", choices=("goal", "compare"), nargs="?", help="by default, both")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmark-labelling"))
-    parser.add_argument("--supervised", type=Path, metavar="RUN", help="goal: a finished minkunet-small run to reuse")
+    parser.add_argument("--preset", default="minkunet-small", help="goal: which")
+    parser.add_argument("--supervised", type=Path, metavar="RUN", help="goal: a finished run to reuse")
     parser.add_argument(
         "--steps", type=int, help="in the average round (default: the preset's for goal, 200 for compare)"
     )

@@ -107,11 +107,11 @@ def _serve(arguments: argparse.Namespace) -> None:
         from voxloom.label.server.app import editor_app
         from voxloom.label.session.session import Session
 
-        classes, model = parse_classes(arguments.classes), open_segmenter(arguments)
+        model = open_segmenter(arguments)
+        options = {"model": arguments.model, "stated": model and model.stated, "device": arguments.device}
+        classes = parse_classes(arguments.classes)
         with (
-            Session(
-                arguments.pool, arguments.into, classes=classes, model=model, device=arguments.device, background=True
-            ) as session,
+            Session(arguments.pool, arguments.into, classes=classes, background=True, **options) as session,
             editor_app(session, **given(arguments, "up", "metres_per_unit", "overwrite")) as app,
         ):
             serve(app, listener, announce, open_browser=not arguments.no_browser)

@@ -29,7 +29,7 @@ from voxloom.label.session.holds import Holds
 from voxloom.label.session.journal import ConflictError, Journal
 from voxloom.label.session.records import Action, Progress, Region
 from voxloom.label.session.scans import Scans
-from voxloom.label.session.training import Training, TrainingProcess
+from voxloom.label.session.training import Start, Training, TrainingProcess
 from voxloom.label.session.writing import output_name, write_scan
 from voxloom.models import SEGMENTERS, open_model
 from voxloom.segment.prediction.conformity import Stated
@@ -71,9 +71,12 @@ class Session:
     ) -> None:
         require(not isinstance(classes, str), "classes is a list of names, or a dictionary of them by number.")
         self.into, self._device, self._seed = Path(into).absolute(), device, seed
-        self.model: Segmenter | None = (
-            model if model is None or isinstance(model, Segmenter) else open_model(model, *SEGMENTERS, device=device)[0]
-        )
+        self.model: Segmenter | None = model if isinstance(model, Segmenter) else None
+        self._start: Start | None = None
+        if model is not None and not isinstance(model, Segmenter):
+            self.model, card = open_model(model, *SEGMENTERS, device=device)
+            # The dataset's copies are in their own unit and frame, so the weights fit them only if nothing was stated.
+            self._start = Start(str(model), card["settings"]) if stated in (None, Stated()) else None
         if self.model and stated:
             self.model.stated = stated
         self._pool = open_pool(Path(pool))
@@ -88,7 +91,8 @@ class Session:
             if known != journal.dataset.classes:
                 journal.set_classes(known, journal.dataset.former_names)
         note_place(self._pool.path, self.into)
-        self._rounds = find_history(self._pool, self.into, [], search=True).rounds
+        rounds, merged = find_history(self._pool, self.into, [], search=True).rounds, journal.dataset.merges
+        self._rounds = [each for each in rounds if each.identity not in {merge.round for merge in merged}]
         labelled = {scan: journal.labels(scan).rows for scan in journal.dataset.scans}
         self._guide = Guide(self._pool, self.model, labelled, seed)
         self._holds, self._lock = Holds(self.into / ".holds"), threading.RLock()
@@ -281,14 +285,17 @@ class Session:
             )
 
     def train(self, steps: int = 500, preset: str = "minkunet-small", flags: Sequence[str] = ()) -> Training:
-        """Start `voxloom train` on the labels so far, in another process. Its network then helps with the guesses."""
+        """Start `voxloom train` on the labels so far, in another process. Its network then helps with the guesses.
+
+        It begins with the weights of the session's `model`, if that was named and is the preset's network.
+        """
         with self._lock:
             require(not (self._training and self._training.status().state == "running"), "Training is running already.")
             require(steps >= 1, f"steps must be at least 1, not {steps}.")
             labelled = sum(count > 0 for count in self.progress().points.values())
             require(labelled >= 2, "Training needs labels of at least two classes. Label some more.")
             flags = [*([f"--accelerator={self._device.partition(':')[0]}"] if self._device else []), *flags]
-            self._training = TrainingProcess(self.into, preset, steps, flags)
+            self._training = TrainingProcess(self.into, preset, steps, flags, self._start)
             return self._training.status()
 
     def training(self) -> Training | None:

@@ -7,12 +7,14 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import psutil
 
+from voxloom.config import parse_flags, to_plain
 from voxloom.engine.metrics_logger import read_records
 from voxloom.io.files import without_folders, write_failure
+from voxloom.presets import find_recipe
 
 _STOPPED_EARLY = 75
 _PATIENCE = 20
@@ -29,12 +31,23 @@ class Training:
     """Why it failed."""
 
 
+class Start(NamedTuple):
+    """A model that training may begin with."""
+
+    model: str
+    settings: dict[str, Any]
+    """Its network's, as in its card."""
+
+
 class TrainingProcess:
     """`voxloom train`, with a new run folder under the dataset's `runs`."""
 
-    def __init__(self, dataset: Path, preset: str, steps: int, flags: list[str]) -> None:
+    def __init__(self, dataset: Path, preset: str, steps: int, flags: list[str], start: Start | None) -> None:
         self.steps, self._stopped = steps, False
         words = [preset, f"--data={dataset}", f"--steps={steps}", "--every.log=5", *flags]
+        settings = find_recipe(preset).changed(parse_flags(flags)).settings
+        if start and not settings.init and to_plain(getattr(settings, "model", None)) == start.settings:
+            words.append(f"--init={start.model}")
         threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, (psutil.cpu_count(logical=False) or 1) - 1))
         try:
             self.run = _new_folder(dataset / "runs")

@@ -45,7 +45,9 @@ def examples_of(ids: np.ndarray, labels: np.ndarray, sizes: np.ndarray, classes:
     regions, inverse = np.unique(ids, return_inverse=True)
     counts = np.bincount(inverse * classes + labels, minlength=len(regions) * classes).reshape(len(regions), classes)
     totals = counts.sum(axis=1)
-    return Examples(regions, counts / totals[:, None], np.sqrt(totals / sizes[regions]))
+    # The sliver that a lasso takes from a region says little about it, but single clicks may be all that there is.
+    beside_fullest = (counts / counts.max(axis=0, initial=1)).max(axis=1, initial=0)
+    return Examples(regions, counts / totals[:, None], np.maximum(totals / sizes[regions], beside_fullest) ** 2)
 
 
 class _Placed(NamedTuple):
