@@ -24,7 +24,7 @@ WIDTH = 8
 """That of a region, in voxels."""
 SIZED_CLOUDS = 3
 """So many of a pool are enough for `fit_voxel_size`."""
-_CACHE_FORMAT = 1
+_CACHE_FORMAT = 2
 _POINTS_IN_A_VOXEL, _MOST_VOXELS = 2.5, 200_000
 _DENSE = 0.125
 _NEIGHBOURS = 10
@@ -126,6 +126,8 @@ def describe_regions(cloud: PointCloud, voxel_size: float, sweep: bool) -> Regio
     varying = np.column_stack([heights[:, 0], looks[:, 0], shapes[0][:, 2]])
     spreads = np.sqrt((mean @ varying**2 - (mean @ varying) ** 2).clip(min=0))
     own = [mean @ each for each in (heights, looks, *shapes, _columns(at, ground), _objects(at, ground))]
+    if not sweep:  # A scanner on the ground does not see things from above.
+        own += [mean @ _overhead(at, np.column_stack([shapes[0][:, [0, 2, 5]], shapes[1][:, 0], looks[:, 1]]))]
     own += [spreads, _outlines(at - places[region_of_voxel], mean), region_ground[:, None]]
     around = _nearest_regions(places, region_ground, 4 * _LINKS)
     telling = np.column_stack([own[0][:, 0], own[1][:, :3], own[2][:, :3], own[3][:, :3], spreads[:, :2]])
@@ -188,6 +190,18 @@ def _columns(at: np.ndarray, ground: np.ndarray) -> np.ndarray:
         share = np.bincount(column, ground) / np.bincount(column)
         features += [np.log1p(top[column] - at[:, 2]), np.log1p(at[:, 2] - bottom[column]), share[column]]
     return np.column_stack(features)
+
+
+def _overhead(at: np.ndarray, cues: np.ndarray) -> np.ndarray:
+    """(V, 2 C) the (V, C) cues as seen from above, over each voxel and around it. A roof tells a wall from a hedge."""
+    cells = voxelize(at * [1, 1, 0], 2)
+    column, top = cells.inverse.numpy(), np.full(len(cells.first), -np.inf)
+    np.maximum.at(top, column, at[:, 2])
+    uppermost = at[:, 2] >= top[column] - 1
+    seen = averaging(column[uppermost], len(top)) @ cues[uppermost]
+    near = _nearest(cells.coords.numpy()[:, 1:].astype(np.float64), 21, reach=3.0)
+    highest = np.take_along_axis(near, np.argsort(-top[near], axis=1)[:, :7], axis=1)
+    return np.column_stack([seen, seen[highest].mean(axis=1)])[column]
 
 
 def _objects(at: np.ndarray, ground: np.ndarray) -> np.ndarray:
