@@ -14,6 +14,7 @@ from voxloom.datasets.simulated.streets import CLASSES, ROAD
 from voxloom.geometry.poses import move
 from voxloom.mapping import build_map
 from voxloom.mapping.demo import demo, label_scores
+from voxloom.mapping.dynamic_removal import PlacedScan
 from voxloom.mapping.scans import Scans
 from voxloom.mapping.voting import VoxelVotes
 from voxloom.segment.prediction.segmenter import Segmenter
@@ -64,14 +65,16 @@ def test_votes_beat_single_scans_and_dropped_classes_are_gone(sweeps):
     assert np.median(a[:, 2]) == pytest.approx(-1.75, abs=0.1)
 
 
-def test_a_map_that_outgrows_memory_doubles_its_voxels_and_loses_no_point(monkeypatch, caplog):
+@pytest.mark.parametrize("sided", [False, True])
+def test_a_map_that_outgrows_memory_doubles_its_voxels_and_loses_no_point(monkeypatch, caplog, sided):
     xyz = np.random.default_rng(0).uniform(-1, 1, (4000, 3))
     results = []
-    for size, most in ((0.125, "600"), (0.25, "1e9")):
+    for size, most in ((0.125, "1100" if sided else "600"), (0.25, "1e9")):
         monkeypatch.setenv("VOXLOOM_MAX_POINTS", most)
-        votes = VoxelVotes(size, np.zeros(3), 1, 2)
+        votes = VoxelVotes(size, np.zeros(3), 1, 2, sided=sided)
         for part in np.split(xyz, 4):
-            votes.add(part, part[:, :1], (part[:, 1] > 0.1).astype(int), np.zeros(len(part), bool))
+            values, (labels, sides) = part[:, :1].astype(np.float32), (part[:, 1:].T > 0.1).astype(int)
+            votes.add(PlacedScan(np.eye(4), np.ones(3), part, values, labels, sides=sides), np.zeros(len(part), bool))
         results.append(np.column_stack(votes.result()))
     assert "now 0.25 wide" in caplog.text
     np.testing.assert_allclose(*results, atol=1e-5)

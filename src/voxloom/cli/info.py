@@ -1,4 +1,4 @@
-"""Describe a cloud, a mesh, a scene, a dataset or a model, and say what about it looks wrong."""
+"""Describe a cloud, a mesh, a bag, a scene, a dataset or a model, and say what about it looks wrong."""
 
 import argparse
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from voxloom.cli.columns import add_columns_flag
+from voxloom.cli.topic import add_topic_flag
 from voxloom.errors import InputError
 
 _FOR_PROGRAMS = ("fingerprints", "sketches", "earlier", "held_out", "digest")
@@ -15,21 +16,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help="a file, a folder, or a model as hf://owner/name")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_columns_flag(parser)
+    add_topic_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from voxloom.cli.output import print_result
 
-    facts = _describe(arguments.path, arguments.columns)
+    facts = _describe(arguments.path, arguments.columns, arguments.topic)
     print_result(facts if arguments.json else _for_reading(facts), arguments.json)
     for warning in () if arguments.json else facts.get("warnings", ()):
         print(f"Note: {warning}")
 
 
-def _describe(name: str, columns: Sequence[str] | None) -> dict[str, Any]:
+def _describe(name: str, columns: Sequence[str] | None, topic: str | None) -> dict[str, Any]:
     from voxloom.io.describe import describe_geometry
     from voxloom.io.hub import MODEL_NAME, is_built_in, is_hub_address
     from voxloom.io.points import read_geometry
+    from voxloom.io.sources import open_bag
 
     path = Path(name)
     if (
@@ -39,6 +42,10 @@ def _describe(name: str, columns: Sequence[str] | None) -> dict[str, Any]:
         or (path / MODEL_NAME).exists()
     ):
         return _describe_model(name)
+    if bag := open_bag([path], topic):
+        from voxloom.io.bags.describe import describe_bag
+
+        return describe_bag(bag, topic)
     if path.is_dir() or path.suffix.lower() in (".json", ".sens"):
         return _describe_folder(path, columns)
     return describe_geometry(read_geometry(path, columns=columns))
@@ -79,6 +86,8 @@ def _for_reading(facts: dict[str, Any]) -> dict[str, Any]:
     if names := facts.get("class_names"):
         counts = facts["class_counts"].items()
         shown["class_counts"] = {f"{key} {names.get(key, '')}".strip(): count for key, count in counts}
+    if topics := facts.get("topics"):
+        shown["topics"] = {name: f"{each['messages']:,} of {each['type']}" for name, each in topics.items()}
     if isinstance(data := facts.get("training_data"), dict):
         shown["training_data"] = {key: value for key, value in data.items() if key not in _FOR_PROGRAMS}
     return shown

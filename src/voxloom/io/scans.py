@@ -1,12 +1,16 @@
 """Files that hold several scans."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.metadata import ScanHeader
 from voxloom.io.header_metadata import AT_THE_ORIGIN
+
+Item = TypeVar("Item")
 
 
 def join_scans(scans: Sequence[PointCloud], headers: list[ScanHeader]) -> PointCloud:
@@ -34,3 +38,24 @@ def concatenate(parts: Sequence[PointCloud], *, plain_color: float) -> PointClou
     }
     painted = any(part.colors is not None for part in parts)
     return PointCloud(np.concatenate([part.xyz for part in parts]), np.concatenate(colors) if painted else None, fields)
+
+
+class Cursor(Generic[Item]):
+    """Any item of a stream by its number, from any thread. The next one is cheap, and any other starts the stream anew.
+
+    Args:
+        start: Gives the stream from some item on.
+    """
+
+    def __init__(self, start: Callable[[int], Iterator[Item]]) -> None:
+        self._start, self._lock = start, threading.Lock()
+        self._items, self._next = iter(list[Item]()), -1
+
+    def at(self, index: int) -> Item:
+        with self._lock:
+            if index != self._next:
+                self._items = self._start(index)
+            self._next = -1  # A stream that has raised an error is over.
+            item = next(self._items)
+            self._next = index + 1
+            return item

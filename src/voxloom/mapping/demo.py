@@ -20,7 +20,7 @@ from voxloom.report.sections import Text
 from voxloom.segment.demo import train_on_streets
 from voxloom.segment.prediction.segmenter import Segmenter
 
-OUTPUTS = r"poses\.txt|scans\.csv|map\.ply|simulated-scans/\d{4}\.ply"
+OUTPUTS = r"poses(_tum)?\.txt|scans\.csv|map\.(ply|laz)|simulated-scans/\d{4}\.ply"
 
 
 def demo(out: Path, steps: int = 160, scans: int = 104) -> dict[str, Any] | None:

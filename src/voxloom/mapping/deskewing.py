@@ -56,7 +56,7 @@ def _gain(window: list[InputScan]) -> float:
     voxel, rest = first.voxel, [prepare_scan(scan.xyz, first.voxel) for scan in window[1:]]
 
     # Each `previous_from_next`. Skewed sweeps may fit too poorly to be trusted, yet well enough to tell that.
-    motions = [align(rest[0].xyz, first.xyz).target_from_source]
+    motions = [align(rest[0].xyz, first.xyz, precise=False).target_from_source]
     if first.travel(motions[0], np.eye(4)) < 0.05 * voxel:
         return 0.0
     for previous, scan in itertools.pairwise(rest):

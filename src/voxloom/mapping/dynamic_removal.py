@@ -11,7 +11,7 @@ import numpy as np
 from voxloom.ops.spatial import Tree, VoxelTable
 from voxloom.register.classical.visibility import RangeImage, range_image
 
-_HORIZON, _HELD_POINTS = 16, 8_000_000
+HORIZON, _HELD_POINTS = 16, 8_000_000
 """A scan is compared with those up to this many before and after it, or fewer if they would hold more points."""
 _MOST_MOVING = 0.3
 """If more of a scan seems to have moved, its pose or its origin is the likelier cause."""
@@ -33,6 +33,8 @@ class PlacedScan:
     """(N,) a model's."""
     own_labels: np.ndarray | None = None
     """(N,) those in the scan's file."""
+    sides: np.ndarray | None = None
+    """(N,) for a station, a number for the way that each point's surface faces in the map."""
 
     @cached_property
     def range_image(self) -> RangeImage | None:
@@ -40,7 +42,7 @@ class PlacedScan:
 
 
 def with_motion(
-    scans: Iterable[PlacedScan], voxel: float, movable: np.ndarray
+    scans: Iterable[PlacedScan], voxel: float, movable: np.ndarray, skipped: int = 0
 ) -> Iterator[tuple[PlacedScan, np.ndarray | None]]:
     """Each scan with (N,) bool for its points on moving things, or None where too few scans could look at them.
 
@@ -48,16 +50,17 @@ def with_motion(
         scans: In the order of capture. Only a window of them is held.
         voxel: The scale of tracking.
         movable: (classes,) bool: those for which one scan that sees through them is evidence enough.
+        skipped: How many of the first scans are only there to check the later ones.
     """
     window: deque[PlacedScan] = deque()
-    done = 0
+    done = skipped
     for scan in scans:
         window.append(scan)
-        horizon = min(_HORIZON, max(2, _HELD_POINTS // (2 * len(scan.xyz))))
+        horizon = min(HORIZON, max(2, _HELD_POINTS // (2 * len(scan.xyz))))
         while len(window) - done > horizon:
             yield window[done], _moving(window[done], _checking_scans(window, done, horizon), voxel, movable)
             done += 1
-        while done > horizon:
+        while horizon < done <= len(window):
             window.popleft()
             done -= 1
     for position in range(done, len(window)):

@@ -25,6 +25,8 @@ class FrontEnd:
         """(N, 3) each in its scan's frame."""
         self.shares = np.ones(count)
         """(N,) how much of the time since the scan before each sweep took."""
+        self.middles = np.full(count, np.nan)
+        """(N,) the seconds from each scan's stamp to the middle of its sweep, if it is deskewed; or NaN."""
         self.edges, self.firm_links = list[Edge](), list[tuple[int, int]]()
         """Every step, and the pairs of scans whose relative pose has been checked."""
         self.failures = dict[int, str]()
@@ -43,10 +45,12 @@ class FrontEnd:
         Returns:
             The scan as it was tracked, and how far it travelled by an uncertain step.
         """
-        guessed_way = 0.0
-        if self.odometry and (located := self._locate(index, scan, prepared, self.odometry)):
+        guessed_way, steps = 0.0, (self.odometry and scan.periods_since(self._last_scan)) or index - self._last
+        if self._deskew and scan.timing:
+            self.middles[index] = scan.timing.middle
+        if self.odometry and (located := self._locate(index, scan, prepared, steps, self.odometry)):
             prepared, fit = located
-            guessed_way = self._follow(index, prepared, fit, self.odometry)
+            guessed_way = self._follow(index, prepared, fit, steps, self.odometry)
         else:
             prepared = prepare_scan(scan.xyz)
             if self.odometry:
@@ -59,16 +63,16 @@ class FrontEnd:
         return prepared, guessed_way
 
     def _locate(
-        self, index: int, scan: InputScan, prepared: PreparedScan | None, odometry: Odometry
+        self, index: int, scan: InputScan, prepared: PreparedScan | None, steps: int, odometry: Odometry
     ) -> tuple[PreparedScan, Fit] | None:
-        voxel, motion, steps = odometry.local_map.surface.voxel, odometry.motion, index - self._last
+        voxel, motion = odometry.local_map.surface.voxel, odometry.motion
+        share = (self._deskew and scan.share_since(self._last_scan, steps)) or 1.0
+        self.shares[index] = share / steps
 
         def deskewed(sweep: InputScan, by: np.ndarray) -> PreparedScan:
-            return prepare_scan(sweep.deskewed(by, self.shares[index]).xyz, voxel)
+            return prepare_scan(sweep.deskewed(by, share).xyz, voxel)
 
         # Deskew by the motion so far, and locate.
-        if self._deskew and (share := scan.share_since(self._last_scan)):
-            self.shares[index] = min(1.0, share * steps)
         if self._deskew and motion is not None:
             prepared = deskewed(scan, motion)
         elif prepared is None or prepared.voxel != voxel:
@@ -86,7 +90,7 @@ class FrontEnd:
                     return again, better
         return (prepared, fit) if fit else None
 
-    def _follow(self, index: int, scan: PreparedScan, fit: Fit, odometry: Odometry) -> float:
+    def _follow(self, index: int, scan: PreparedScan, fit: Fit, steps: int, odometry: Odometry) -> float:
         """Record the step to a located scan. Returns its length if it is uncertain, and otherwise 0."""
         self.statuses[index], uncertain = fit.status, fit.status == "uncertain"
         way = scan.travel(fit.pose, odometry.last.pose, odometry.last_scan)
@@ -100,6 +104,6 @@ class FrontEnd:
         )
 
         # Once an uncertain scan is in the local map, later ones are tied only to it.
-        if odometry.accept(scan, fit, index - self._last) or not uncertain:
+        if odometry.accept(scan, fit, steps) or not uncertain:
             self._map_tied_to = index
         return way if uncertain else 0.0

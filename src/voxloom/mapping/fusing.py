@@ -1,9 +1,10 @@
 """The second pass over the scans: label each, leave out what moved, and average the rest in voxels."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Generator, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,15 +13,20 @@ from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.poses import move
 from voxloom.io.fields import find_field, find_label_field, is_asprs
 from voxloom.io.predictions import CLASSIFICATION, true_classes
-from voxloom.mapping.dynamic_removal import PlacedScan, with_motion
+from voxloom.mapping.checkpoints import Checkpoints
+from voxloom.mapping.dynamic_removal import HORIZON, PlacedScan, with_motion
 from voxloom.mapping.scans import InputScan, Scans
+from voxloom.mapping.stations.moving import moving_points
+from voxloom.mapping.stations.site import Site
+from voxloom.mapping.stations.station import facing
 from voxloom.mapping.trajectory import Trajectory
-from voxloom.mapping.voting import LabelTally, VoxelVotes
+from voxloom.mapping.voting import LabelTally, Voxels, VoxelVotes
 from voxloom.ops.runtime import prefetch
 from voxloom.progress import progress
 from voxloom.register.classes import movable_classes
-from voxloom.segment.prediction.fields import with_prediction
-from voxloom.segment.prediction.segmenter import Segmenter
+
+if TYPE_CHECKING:
+    from voxloom.segment.prediction.segmenter import Segmenter
 
 _log = logging.getLogger(__name__)
 
@@ -42,85 +48,154 @@ class Fused:
     """How many scans could not be checked for moving things."""
 
 
+@dataclass(frozen=True, eq=False)
+class PlacedScans:
+    """Scans with their poses."""
+
+    source: Scans
+    trajectory: Trajectory
+    deskew: bool
+
+    def read(self, index: int) -> InputScan:
+        """In its own frame, at the moment of its pose."""
+        scan = self.source.read(index)
+        return self.trajectory.deskewed(index, scan) if self.deskew else scan
+
+
+@dataclass(eq=False)
+class _Progress:
+    """All that fusing has gathered from the first scans."""
+
+    votes: VoxelVotes
+    tally: LabelTally
+    scans: int = 0
+    points: int = 0
+    left_out: int = 0
+    unchecked: int = 0
+
+
 def fuse(
-    scans: Scans,
-    trajectory: Trajectory,
-    model: Segmenter | None,
+    scans: PlacedScans,
+    model: "Segmenter | None",
     *,
     voxel_size: float,
     drop: Sequence[str],
     keep_moving: bool,
-    deskew: bool,
+    checkpoints: Checkpoints,
 ) -> Fused:
-    placed = np.flatnonzero(np.isfinite(trajectory.poses[:, 0, 0])).tolist()
-    first, names = scans.read(placed[0]), model.classes.names if model else ()
+    trajectory, placed = scans.trajectory, scans.trajectory.placed
+    first, names = scans.source.read(placed[0]), model.classes.names if model else ()
     carried = [name for name in _CARRIED if find_field(first.cloud, name) is not None]
+    middle = move(trajectory.poses[placed[0]], np.median(first.xyz, axis=0)[None])[0]
+    origin = np.round(middle / (1024 * voxel_size)) * (1024 * voxel_size)
 
-    # Read the scans again, and find what moved.
-    stream = _placed_scans(scans, trajectory, placed, model, carried, deskew)
-    movable, dropped = np.isin(names, movable_classes(names)), np.isin(names, drop)
-    checked = ((scan, None) for scan in stream) if keep_moving else with_motion(stream, trajectory.voxel, movable)
-
-    # Average them in voxels.
-    origin = np.round(np.median(first.xyz, axis=0) / (1024 * voxel_size)) * (1024 * voxel_size)
-    votes = VoxelVotes(voxel_size, origin, 3 + sum(_CARRIED[name] + 1 for name in carried), len(names))
-    tally = LabelTally(voxel_size, origin)
-    points = left_out = unchecked = 0
-    title = "Labelling and fusing scans" if model else "Fusing scans"
-    with progress(title, len(placed)) as bar, nullcontext(checked) if model else prefetch(checked) as ready:
-        for scan, moving in ready:
-            if moving is None:
-                unchecked, moving = unchecked + (not keep_moving), np.zeros(len(scan.xyz), bool)
-            xyz = move(scan.pose, scan.xyz)
-            rays = (scan.viewpoint - xyz).astype(np.float32)
-            rays /= np.sqrt(np.einsum("ij,ij->i", rays, rays))[:, None] + 1e-30
-            votes.add(xyz, np.concatenate([rays, scan.values], axis=1), scan.labels, moving)
-            if scan.own_labels is not None:
-                tally.add(xyz[~moving], scan.own_labels[~moving])
-            points, left_out = points + len(xyz), left_out + int(moving.sum())
-            bar.advance()
-    if votes.out_of_reach:
-        _log.warning(
-            "%d points lie over a million voxels away, and are left out. Use larger voxels.", votes.out_of_reach
+    # Begin, or go on from where the same job was stopped.
+    labeller = model and (model.checksum, model.stated, model.views)
+    stage = checkpoints.stage("voxels", trajectory.poses.tobytes(), scans.deskew, voxel_size, keep_moving, labeller)
+    if state := stage.load():
+        _log.info("Continuing with %d of %d scans fused.", state.scans, len(placed))
+    else:
+        values, sided = sum(_CARRIED[name] + 1 for name in carried), isinstance(trajectory, Site)
+        state = _Progress(
+            VoxelVotes(voxel_size, origin, values, len(names), sided=sided), LabelTally(voxel_size, origin)
         )
+
+    # Read the scans again, find what moved, and average the rest in voxels.
+    checked = _checked_scans(scans, state.scans, model, carried, keep_moving)
+    title = "Labelling and fusing scans" if model else "Fusing scans"
+    with progress(title, len(placed), done=state.scans) as bar, closing(checked):
+        for scan, moving in checked:
+            if moving is None:
+                state.unchecked += not keep_moving
+                moving = np.zeros(len(scan.xyz), bool)
+            state.votes.add(scan, moving)
+            state.tally.add(scan, moving)
+            state.scans += 1
+            state.points += len(moving)
+            state.left_out += int(np.count_nonzero(moving))
+            stage.save(state)
+            bar.advance()
+    if lost := state.votes.out_of_reach:
+        _log.warning("%d points lie over a million voxels away, and are left out. Use larger voxels.", lost)
 
     # Give each voxel its point and the labels that won.
-    xyz, counts, values, tallies = votes.result()
-    cloud = _cloud(xyz, counts, values[:, 3:], carried, first.cloud)
-    if tally.tables:
+    voxels = state.votes.result()
+    cloud = _cloud(voxels, carried, first.cloud, scans.source.metres_per_unit or 1.0)
+    if state.tally.tables:
         name = (_own_labels(first.cloud) or ("label",))[0]
-        cloud = cloud.with_fields(**{name: tally.winners(xyz, votes.table.size)})
-    kept = np.ones(len(xyz), bool)
+        cloud = cloud.with_fields(**{name: state.tally.winners(voxels.cells, state.votes.size)})
+    rays = voxels.rays
     if model:
-        labels = np.where(tallies.any(axis=1), tallies.argmax(axis=1), -1).astype(np.int32)
-        agreement = (tallies.max(axis=1) / np.maximum(tallies.sum(axis=1), 1)).astype(np.float32)
-        cloud = with_prediction(cloud.with_fields(agreement=agreement), labels, model)
-        kept = ~np.r_[dropped, False][labels]
-    if not kept.any():
+        cloud, kept = _with_votes(cloud, voxels.votes, model, drop)
+        cloud, rays = cloud.select(kept), rays[kept]
+    if not len(cloud):
         raise NoResultError("No point is left for the map. Drop fewer classes, or use larger voxels.")
-    return Fused(cloud.select(kept), values[kept, :3], votes.table.size, left_out / points, unchecked)
+    return Fused(cloud, rays, state.votes.size, state.left_out / state.points, state.unchecked)
 
 
-def _placed_scans(
-    scans: Scans, trajectory: Trajectory, placed: list[int], model: Segmenter | None, carried: list[str], deskew: bool
-) -> Iterator[PlacedScan]:
-    for index in placed:
-        scan, labels = scans.read(index), None
-        scan = trajectory.deskewed(index, scan) if deskew else scan
-        if model:
-            try:
-                labels = model.predict(scan.cloud)[scan.rows]
-            except InputError as error:
-                _log.warning("%s It is in the map, but has no vote on the labels.", error)
-        own = _own_labels(scan.cloud)
-        yield PlacedScan(
-            pose=trajectory.poses[index],
-            viewpoint=trajectory.viewpoints[index],
-            xyz=scan.xyz,
-            values=_values(scan, carried),
-            labels=labels,
-            own_labels=own[1][scan.rows] if own else None,
-        )
+def _checked_scans(
+    scans: PlacedScans, done: int, model: "Segmenter | None", carried: list[str], keep_moving: bool
+) -> Generator[tuple[PlacedScan, np.ndarray | None], None, None]:
+    """The placed scans from one on, each with (N,) bool for its points that moved, or None if that is not known."""
+    trajectory, names = scans.trajectory, model.classes.names if model else ()
+    site = trajectory if isinstance(trajectory, Site) else None
+    start = done if keep_moving or site else max(0, done - HORIZON)
+
+    def read(index: int) -> PlacedScan:
+        scan = _placed_scan(scans, index, model, carried)
+        if not (keep_moving or site):
+            scan.range_image  # noqa: B018 (It is cached, and made on this thread.)
+        return scan
+
+    # A network takes every thread itself.
+    stream = map(read, trajectory.placed[start:])
+    with nullcontext(stream) if model else prefetch(stream, depth=2) as ready:
+        if keep_moving:
+            yield from ((scan, None) for scan in ready)
+        elif site:
+            sure = {n: site.poses[n] for n in site.stations if site.statuses[n] in ("tracked", "recovered")}
+            for index, scan in zip(site.placed[start:], ready, strict=True):
+                yield (
+                    scan,
+                    moving_points(index, scan.xyz, site.stations, sure) if index in sure and len(sure) > 1 else None,
+                )
+        else:
+            yield from with_motion(ready, trajectory.voxel, np.isin(names, movable_classes(names)), done - start)
+
+
+def _placed_scan(scans: PlacedScans, index: int, model: "Segmenter | None", carried: list[str]) -> PlacedScan:
+    scan, trajectory, labels, sides = scans.read(index), scans.trajectory, None, None
+    if model:
+        try:
+            labels = model.predict(scan.cloud)[scan.rows]
+        except InputError as error:
+            _log.warning("%s It is in the map, but has no vote on the labels.", error)
+    if isinstance(trajectory, Site):
+        station = trajectory.stations.get(index)
+        normals = station.normals_at(scan.xyz) if station else np.zeros_like(scan.xyz)
+        sides = facing(normals @ trajectory.poses[index, :3, :3].T)
+    own = _own_labels(scan.cloud)
+    return PlacedScan(
+        pose=trajectory.poses[index],
+        viewpoint=trajectory.viewpoints[index],
+        xyz=scan.xyz,
+        values=_values(scan, carried),
+        labels=labels,
+        own_labels=own[1][scan.rows] if own else None,
+        sides=sides,
+    )
+
+
+def _with_votes(
+    cloud: PointCloud, votes: np.ndarray, model: "Segmenter", drop: Sequence[str]
+) -> tuple[PointCloud, np.ndarray]:
+    """The cloud with the classes that won (M, classes) votes, and (M,) bool for the points that are not dropped."""
+    from voxloom.segment.prediction.fields import with_prediction
+
+    labels = np.where(votes.any(axis=1), votes.argmax(axis=1), -1).astype(np.int32)
+    agreement = (votes.max(axis=1) / np.maximum(votes.sum(axis=1), 1)).astype(np.float32)
+    kept = ~np.r_[np.isin(model.classes.names, drop), False][labels]
+    return with_prediction(cloud.with_fields(agreement=agreement), labels, model), kept
 
 
 def _own_labels(cloud: PointCloud) -> tuple[str, np.ndarray] | None:
@@ -136,28 +211,24 @@ def _own_labels(cloud: PointCloud) -> tuple[str, np.ndarray] | None:
 
 def _values(scan: InputScan, carried: list[str]) -> np.ndarray:
     """(N, C) for each carried field, a 1 and its values where the point has them, and zeros elsewhere."""
-    columns = [np.empty((len(scan.xyz), 0), np.float32)]
+    values, start = np.zeros((len(scan.xyz), sum(_CARRIED[name] + 1 for name in carried)), np.float32), 0
     for name in carried:
-        block = np.zeros((len(scan.xyz), 1 + _CARRIED[name]), np.float32)
+        block, start = values[:, start : start + 1 + _CARRIED[name]], start + 1 + _CARRIED[name]
         if (found := find_field(scan.cloud, name)) is not None:
-            block[:, 0], block[:, 1:] = 1, found.reshape(len(found), -1)[scan.rows]
-            block[~np.isfinite(block.sum(axis=1))] = 0
-        columns.append(block)
-    return np.concatenate(columns, axis=1)
+            found = found.reshape(len(found), -1).take(scan.rows, axis=0)
+            block[:, 0], block[:, 1:] = 1, found
+            if not np.isfinite(found).all():
+                block[~np.isfinite(found).all(axis=1)] = 0
+    return values
 
 
-def _cloud(
-    xyz: np.ndarray, counts: np.ndarray, values: np.ndarray, carried: list[str], first: PointCloud
-) -> PointCloud:
+def _cloud(voxels: Voxels, carried: list[str], first: PointCloud, metres_per_unit: float) -> PointCloud:
     means, start = {}, 0
     for name in carried:
-        known, sums = np.split(values[:, start : start + 1 + _CARRIED[name]], [1], axis=1)
+        known, sums = np.split(voxels.values[:, start : start + 1 + _CARRIED[name]], [1], axis=1)
         means[name], start = sums / np.maximum(known, 1e-30), start + 1 + _CARRIED[name]
     fields = {name: mean[:, 0] for name, mean in means.items() if name != "colors"}
-    uniform = (first.unit_lengths == first.metres_per_unit).all()
-    metadata = {"zero_is_missing": False} | (
-        {"crs": first.metadata["crs"]} if uniform and "crs" in first.metadata else {}
-    )
-    return PointCloud(
-        xyz, means.get("colors"), fields | {"count": counts.astype(np.uint32)}, first.metres_per_unit, metadata
-    )
+    fields["count"] = voxels.counts.astype(np.uint32)
+    system = ("crs", "crs_wkt") if (first.unit_lengths == metres_per_unit).all() else ()
+    metadata = {"zero_is_missing": False} | {key: value for key, value in first.metadata.items() if key in system}
+    return PointCloud(voxels.xyz, means.get("colors"), fields, metres_per_unit, metadata)

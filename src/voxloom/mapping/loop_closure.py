@@ -1,5 +1,7 @@
 """Loop closure: recognising a submap again, and verifying the pose that ties a scan to it. Only new ground adds one."""
 
+from typing import Any
+
 import numpy as np
 
 from voxloom.mapping.odometry import Odometry
@@ -42,6 +44,14 @@ class LoopCloser:
         self.submaps, self.edges, self._tried = list[Submap](), list[Edge](), set[tuple[Submap, Submap]]()
         self._close_loops, self._travelled = close_loops, 0.0
         self._last = self._run_start = -1
+
+    def __getstate__(self) -> tuple[dict[str, Any], list[Any]]:
+        return vars(self), [submap.links for submap in self.submaps]
+
+    def __setstate__(self, state: tuple[dict[str, Any], list[Any]]) -> None:
+        vars(self).update(state[0])
+        for submap, links in zip(self.submaps, state[1], strict=True):
+            submap.links = links
 
     def add(self, index: int, scan: PreparedScan, guessed_way: float, odometry: Odometry) -> None:
         """Take the scan that `odometry` has just placed, and how far it travelled by an uncertain step."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from voxloom.mapping.pipeline import Map
+from voxloom.mapping.stations.site import Site
 from voxloom.report.sections import Curves, Layer, Line, Scene, Section, Table, Text
 
 _PATH = (255, 255, 255)
@@ -16,8 +17,9 @@ def summary(found: Map) -> dict[str, Any]:
     return {
         "scans": len(found.statuses),
         "placed": len(path),
-        **{status: counts[status] for status in ("recovered", "uncertain", "unplaced", "unreadable")},
+        **{status: counts[status] for status in ("recovered", "stored", "uncertain", "unplaced", "unreadable")},
         "loop_closures": len(found.loops),
+        "links": sum(link.used for link in found.links),
         "path_length": float(np.linalg.norm(np.diff(path, axis=0), axis=1).sum()),
         "points": len(found.cloud),
         "voxel_size": found.voxel_size,
@@ -28,10 +30,16 @@ def summary(found: Map) -> dict[str, Any]:
 def map_sections(found: Map, truth: np.ndarray | None = None) -> list[Section]:
     """With (N, 4, 4) true poses, the plan shows them too."""
     facts, up = summary(found), _up(found)
-    story = (
-        f"{facts['placed']:,} of {facts['scans']:,} scans are placed, along a path of {facts['path_length']:,.4g} in "
-        f"the scans' unit, with {facts['loop_closures']:,} loop closures. The map has {facts['points']:,} points, "
-        f"{found.voxel_size:g} apart. {facts['moving_share']:.1%} of the scans' points were left out as moving."
+    if _is_site(found):
+        story = f"{facts['placed']:,} of {facts['scans']:,} stations are placed, with {facts['links']:,} links. "
+    else:
+        story = (
+            f"{facts['placed']:,} of {facts['scans']:,} scans are placed, along a path of {facts['path_length']:,.4g} "
+            f"in the scans' unit, with {facts['loop_closures']:,} loop closures. "
+        )
+    story += (
+        f"The map has {facts['points']:,} points, {found.voxel_size:g} apart. "
+        f"{facts['moving_share']:.1%} of the scans' points were left out as moving."
     )
     if found.unchecked:
         story += f" Moving things could not be looked for in {found.unchecked:,} of the scans."
@@ -41,8 +49,31 @@ def map_sections(found: Map, truth: np.ndarray | None = None) -> list[Section]:
         if status != "tracked"
     ]
     table = [Table("Scans that need a look", ("row", "file", "status", "reason"), rows)] if rows else []
-    views: list[Section] = [_scene(found, up), _plan(found, up, truth)]
+    views: list[Section] = [_scene(found, up), _plan(found, up, truth), *_links(found)]
     return [Text("Result", story), *([*table, *views] if found.reasons else [*views, *table])]
+
+
+def _is_site(found: Map) -> bool:
+    return isinstance(found.scans.trajectory, Site)
+
+
+def _links(found: Map) -> list[Table]:
+    millimetres = 1000 * found.cloud.metres_per_unit
+    rows = [
+        (
+            a,
+            found.names[a],
+            b,
+            found.names[b],
+            f"{overlap:.0%}",
+            rms * millimetres,
+            gap * millimetres,
+            "" if used else "dropped",
+        )
+        for a, b, overlap, rms, gap, used in found.links
+    ]
+    header = "row", "station", "row", "station", "overlap", "RMS, mm", "misclosure, mm", ""
+    return [Table("Links between stations", header, rows)] if rows else []
 
 
 def _positions(found: Map) -> np.ndarray:
@@ -58,7 +89,9 @@ def _up(found: Map) -> np.ndarray:
 def _scene(found: Map, up: np.ndarray) -> Scene:
     cloud, legend = found.cloud, found.cloud.metadata.get("legend", {})
     layers = [Layer("map", cloud.xyz, labels=cloud.fields.get("prediction"), colors=cloud.colors)]
-    if np.ptp(_positions(found), axis=0).any():
+    if _is_site(found):
+        layers.append(Layer("stations", _positions(found), color=_PATH))
+    elif np.ptp(_positions(found), axis=0).any():
         layers.append(Layer("trajectory", _positions(found), path=True, color=_PATH))
     names, palette = [name for name, _ in legend.values()], [color for _, color in legend.values()]
     start = "" if legend or cloud.colors is not None else "height"
@@ -67,11 +100,19 @@ def _scene(found: Map, up: np.ndarray) -> Scene:
 
 def _plan(found: Map, up: np.ndarray, truth: np.ndarray | None) -> Curves:
     axes = [0, 1] if up[2] else [0, 2]
+    if _is_site(found):
+        pairs = [link[:2] for link in found.links if link.used] + [(n, n) for n in found.scans.trajectory.placed]
+        return Curves("Stations from above", [_segments("links", found, pairs, axes)], "x", "xyz"[axes[1]], True)
     lines = [Line("trajectory", *found.viewpoints[:, axes].T.tolist())]
     if truth is not None:
         lines.append(Line("true", truth[:, axes[0], 3].tolist(), truth[:, axes[1], 3].tolist(), dashed=True))
     if found.loops:
-        ends = found.viewpoints[np.array(found.loops)][:, :, axes]
-        broken = np.concatenate([ends, np.full((len(ends), 1, 2), np.nan)], axis=1).reshape(-1, 2)
-        lines.append(Line("loop closures", *broken.T.tolist()))
+        lines.append(_segments("loop closures", found, found.loops, axes))
     return Curves("Trajectory from above", lines, "x", "xyz"[axes[1]], equal_axes=True)
+
+
+def _segments(name: str, found: Map, pairs: list[tuple[int, int]], axes: list[int]) -> Line:
+    """Between the places of some pairs of scans."""
+    ends = found.viewpoints[np.array(pairs)][:, :, axes]
+    broken = np.concatenate([ends, np.full((len(ends), 1, 2), np.nan)], axis=1).reshape(-1, 2)
+    return Line(name, *broken.T.tolist())

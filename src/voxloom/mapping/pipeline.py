@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,13 +12,17 @@ from voxloom.config import require
 from voxloom.errors import InputError, NoResultError
 from voxloom.geometry.mesh import Mesh
 from voxloom.geometry.sizes import round_size
+from voxloom.mapping.checkpoints import Checkpoints
 from voxloom.mapping.deskewing import needs_deskewing
-from voxloom.mapping.fusing import Fused, fuse
-from voxloom.mapping.meshing import mesh_of
+from voxloom.mapping.fusing import Fused, PlacedScans, fuse
 from voxloom.mapping.scans import Scans
-from voxloom.mapping.trajectory import Trajectory, find_trajectory
+from voxloom.mapping.stations.kinds import are_stations
+from voxloom.mapping.stations.site import Site, place_stations
+from voxloom.mapping.trajectory import StationLink, Trajectory, find_trajectory
 from voxloom.register.classes import movable_classes
-from voxloom.segment.prediction.segmenter import Segmenter
+
+if TYPE_CHECKING:  # It imports torch, which a map without a model starts faster for not needing.
+    from voxloom.segment.prediction.segmenter import Segmenter
 
 _log = logging.getLogger(__name__)
 
@@ -29,16 +33,22 @@ _NAMED = 10
 
 @dataclass(frozen=True, eq=False)
 class Map(Fused):
-    """The result of `build_map`, in the frame and the unit of the first scan that is placed."""
+    """The result of `build_map`, in the frame and the unit of the first scan that is placed, or of the project."""
 
     poses: np.ndarray
     """(N, 4, 4) `first_from_scan` for every scan, and NaN for one that is unreadable or unplaced."""
     statuses: list[str]
-    """For every scan: `tracked`, `recovered`, `uncertain`, `unplaced` or `unreadable`."""
+    """For every scan: `tracked`, `recovered`, `stored`, `uncertain`, `unplaced` or `unreadable`."""
     reasons: dict[int, str]
-    """What is wrong with each scan of the last three kinds."""
+    """What is wrong with each scan of the last four kinds, or with its stored pose."""
     loops: list[tuple[int, int]]
     """The pairs of scans between which a loop was closed."""
+    links: list[StationLink]
+    """Those between tripod stations."""
+    times: np.ndarray | None = field(repr=False)
+    """(N,) int64 nanoseconds: the moment of each pose, if the scans are timed."""
+    scans: PlacedScans = field(repr=False)
+    """To read them again."""
     names: list[str] = field(repr=False)
     """What each scan is called in messages."""
     viewpoints: np.ndarray = field(repr=False)
@@ -46,6 +56,8 @@ class Map(Fused):
 
     def mesh(self, voxel_size: float | None = None) -> Mesh:
         """The surface through the points, with their fields. `voxel_size` is in the map's unit; or twice its own."""
+        from voxloom.mapping.meshing import mesh_of
+
         _check_size(voxel_size)
         return mesh_of(self.cloud, self.towards_sensor, voxel_size or 2 * self.voxel_size)
 
@@ -53,18 +65,21 @@ class Map(Fused):
 def build_map(
     scans: Any,
     *,
-    model: Segmenter | None = None,
+    model: "Segmenter | None" = None,
     voxel_size: float | None = None,
     loop_closure: bool = True,
     deskew: bool = False,
     keep_moving: bool = False,
     drop: Sequence[str] = (),
     columns: Sequence[str] | None = None,
+    topic: str | None = None,
+    stations: bool | None = None,
+    checkpoints: Checkpoints | None = None,
 ) -> Map:
-    """Place a run of scans and fuse them. Each is read twice, and only a few are held at a time.
+    """Place a run of scans, or a site's stations, and fuse them. Each is read twice, and few are held at a time.
 
     Args:
-        scans: A folder; or files, clouds or (N, 3) arrays, in the order of capture. Another thread may read them.
+        scans: A folder, a bag or a project; or files, clouds or (N, 3) arrays, which another thread may read.
             Arrays are in metres. Each is best in its sensor's frame, which the checks of free space need.
         model: A segmentation model from `voxloom.load`, whose labels are voted on in each voxel.
         voxel_size: The spacing of the map's points, in the scans' unit. By default it comes from the data.
@@ -74,27 +89,50 @@ def build_map(
         keep_moving: Keep points that other scans saw through.
         drop: Classes of the model to leave out, whether they moved or not.
         columns: As for `read_points`.
+        topic: That of a bag's clouds, if it has several.
+        stations: Whether the scans are tripod stations, in any order, as against a run in the order of capture. By
+            default they tell.
+        checkpoints: Where the work is kept, so that it can be continued.
     """
     _check_size(voxel_size)
     drop = [drop] if isinstance(drop, str) else drop
-    require(
-        model is None or isinstance(model, Segmenter),
-        "A map's model must be a segmentation model, as `voxloom.load` gives for minkunet or spvcnn.",
-    )
+    if model is not None:
+        from voxloom.segment.prediction.segmenter import Segmenter
+
+        require(isinstance(model, Segmenter), "A map's model must be a segmentation model, such as a minkunet.")
     require(bool(model) or not drop, "Classes can be dropped only with a segmentation model. Give one.")
     drop = movable_classes(model.classes.names, drop) if model else ()
-    source = scans if isinstance(scans, Scans) else Scans(scans, columns)
+    source = scans if isinstance(scans, Scans) else Scans(scans, columns, topic)
+    checkpoints = checkpoints or Checkpoints()
 
     # Place the scans.
-    deskew = _check_first(source, model, deskew) and needs_deskewing(source, default=deskew)
-    trajectory = find_trajectory(source, loop_closure=loop_closure, deskew=deskew)
-    _report(trajectory, source.names)
+    has_times = _check_first(source, model, deskew)
+    if not deskew and are_stations(source) if stations is None else stations:
+        require(not deskew, "A tripod stands still while it scans, so stations are not deskewed. Ask for only one.")
+        trajectory: Trajectory = place_stations(source, checkpoints)
+        _report(trajectory, source.names)
+    else:
+        # Drivers publish sweeps as they were measured, so those of a bag are raw unless they show otherwise.
+        deskew = has_times and needs_deskewing(source, default=deskew or source.source.topic is not None)
+        trajectory = find_trajectory(source, loop_closure=loop_closure, deskew=deskew, checkpoints=checkpoints)
+        _report(trajectory, source.names)
+        unit = source.read(trajectory.placed[0]).cloud.metres_per_unit
+        trajectory, source.metres_per_unit = trajectory.scaled((source.metres_per_unit or unit) / unit), unit
 
-    # Fuse them, in the unit of the first that is placed.
-    first = source.read(trajectory.statuses.index("tracked")).cloud.metres_per_unit
-    trajectory, source.metres_per_unit = trajectory.scaled((source.metres_per_unit or first) / first), first
+    # A deskewed sweep's pose is that at its middle. In ROS, it is expected at the stamp.
+    poses, times = trajectory.poses, source.times
+    if deskew and times is not None and source.source.topic is not None:
+        poses, first = trajectory.at_stamps(times), trajectory.placed[0]
+        change = np.linalg.inv(poses[first])
+        poses, trajectory = change @ poses, trajectory.moved(change)
+        poses[first] = np.eye(4)
+    elif deskew and times is not None:
+        times = times + np.rint(1e9 * np.nan_to_num(trajectory.middles)).astype(np.int64)
+
+    # Fuse them.
     size = voxel_size or round_size(trajectory.voxel / _FINER)
-    fused = fuse(source, trajectory, model, voxel_size=size, drop=drop, keep_moving=keep_moving, deskew=deskew)
+    placed = PlacedScans(source, trajectory, deskew=deskew)
+    fused = fuse(placed, model, voxel_size=size, drop=drop, keep_moving=keep_moving, checkpoints=checkpoints)
     if fused.unchecked:
         _log.warning(
             "Things that moved in %d of the scans stay in the map: finding them takes three scans, each in its "
@@ -102,10 +140,13 @@ def build_map(
             fused.unchecked,
         )
     return Map(
-        poses=trajectory.poses,
+        poses=poses,
         statuses=trajectory.statuses,
         reasons=trajectory.reasons,
         loops=trajectory.loops,
+        links=trajectory.links,
+        times=times,
+        scans=placed,
         names=source.names,
         viewpoints=trajectory.viewpoints,
         **vars(fused),
@@ -116,7 +157,7 @@ def _check_size(size: float | None) -> None:
     require(size is None or 0 < size < math.inf, f"A voxel size must be positive, not {size}.")
 
 
-def _check_first(scans: Scans, model: Segmenter | None, deskew: bool) -> bool:
+def _check_first(scans: Scans, model: "Segmenter | None", deskew: bool) -> bool:
     """Find out now, and not after the first pass, whether the scans have what is needed. Returns if they have times."""
     errors = []
     for index in range(len(scans)):
@@ -144,11 +185,12 @@ def _report(trajectory: Trajectory, names: list[str]) -> None:
         subject = "" if statuses[index] == "unreadable" else f"{names[index]} is {statuses[index]}. "
         _log.warning("%s%s", subject, trajectory.reasons[index])
     if len(troubled) > len(named):
-        _log.warning("In all, %d of %d scans are unreadable, unplaced or uncertain.", len(troubled), len(names))
-    if not trajectory.firm_links and len(names) - statuses.count("unreadable") >= 2:
+        _log.warning("In all, %d of %d scans need a look, and scans.csv says why.", len(troubled), len(names))
+    if not trajectory.placed or (not trajectory.firm_links and len(names) - statuses.count("unreadable") >= 2):
+        order = "" if isinstance(trajectory, Site) else "in the order of capture and "
         raise NoResultError(
-            f"No two of the scans, {names[0]} to {names[-1]}, fix each other's pose. Check that they are in the order "
-            "of capture, in one unit, and that each overlaps another in more than a plane or a bare corridor."
+            f"No two of the scans, {names[0]} to {names[-1]}, fix each other's pose. Check that they are {order}"
+            "in one unit, and that each overlaps another in more than a plane or a bare corridor."
         )
-    if statuses[0] != "tracked":
-        _log.warning("The map is in the frame of %s, the first scan that is placed.", names[statuses.index("tracked")])
+    if (first := trajectory.placed[0]) and np.allclose(trajectory.poses[first], np.eye(4)):
+        _log.warning("The map is in the frame of %s, the first scan that is placed.", names[first])

@@ -28,7 +28,7 @@ class Edge(NamedTuple):
     """Whether it may be plain wrong, as a loop closure may."""
 
 
-def components(count: int, links: Sequence[tuple[Any, ...]]) -> np.ndarray:
+def components(count: int, links: Sequence[tuple[Any, ...]] | np.ndarray) -> np.ndarray:
     """(count,) a number for each set of nodes that edges, or pairs of nodes, tie together."""
     return connected_components(_adjacency(count, links), directed=False)[1]
 
@@ -44,8 +44,8 @@ def chained_poses(count: int, edges: Sequence[Edge]) -> np.ndarray:
     return poses
 
 
-def _adjacency(count: int, links: Sequence[tuple[Any, ...]]) -> sparse.csr_array:
-    pairs = np.array([link[:2] for link in links], np.int32).reshape(-1, 2)
+def _adjacency(count: int, links: Sequence[tuple[Any, ...]] | np.ndarray) -> sparse.csr_array:
+    pairs = np.array(links if isinstance(links, np.ndarray) else [link[:2] for link in links], np.int32).reshape(-1, 2)
     return sparse.csr_array((np.ones(len(pairs)), tuple(pairs.T)), (count, count))
 
 

@@ -1,5 +1,6 @@
 """The scans of a map, read one at a time and put in one unit."""
 
+import functools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,11 +13,12 @@ from scipy.spatial.transform import Rotation
 
 from voxloom.config import require
 from voxloom.geometry.cloud import PointCloud, as_cloud
-from voxloom.io.fields import find_field
-from voxloom.io.points import clouds_at, read_points
+from voxloom.io.point_times import SweepTiming, point_times, sweep_timing
+from voxloom.io.sources import ScanRef, Source, open_scans
 from voxloom.register.classical.sensor import FEWEST_POINTS, real_returns
 
-_TIMES = ("t", "time", "times", "timestamp", "timestamps", "stamp", "stamps", "offset_time", "gps_time", "point_time")
+_LONGEST_GAP = 10
+"""Beyond this many missing scans, the motion before says nothing of where the next is."""
 
 
 @dataclass(frozen=True)
@@ -28,23 +30,37 @@ class InputScan:
     """(N, 3) the cloud's real returns, in the map's unit."""
     rows: np.ndarray
     """(N,) their rows in the cloud."""
+    stamp: float | None = None
+    """In seconds, if the scans are timed."""
+    period: float | None = None
+    """The usual seconds between two scans."""
 
     @cached_property
     def times(self) -> np.ndarray | None:
         """(N,) when each point was measured, in the file's own unit."""
-        for name in _TIMES:
-            if (times := find_field(self.cloud, name)) is not None:
-                times = _within_one_sweep(times[self.rows])
-                if times.max() > times.min():
-                    return times
-        return None
+        return point_times(self.cloud, self.rows)
 
-    def share_since(self, earlier: "InputScan") -> float | None:
-        """This sweep's length over the time since an earlier one began, if the times run on from file to file."""
+    @cached_property
+    def timing(self) -> SweepTiming | None:
+        if self.times is None or self.stamp is None or not self.period:
+            return None
+        return sweep_timing(self.times, self.stamp, self.period)
+
+    def periods_since(self, earlier: "InputScan") -> int | None:
+        """How many scans later than an earlier one it is by their stamps, which tell of messages that were dropped."""
+        if self.stamp is None or earlier.stamp is None or not self.period:
+            return None
+        periods = (self.stamp - earlier.stamp) / self.period
+        return round(periods) if 0.5 < periods < _LONGEST_GAP and abs(periods - round(periods)) < 0.25 else None
+
+    def share_since(self, earlier: "InputScan", steps: int = 1) -> float | None:
+        """This sweep's length over the time between two scans, if the stamps or the points' times tell that."""
+        if self.timing and self.period:
+            return min(1.0, self.timing.length / self.period)
         if self.times is None or earlier.times is None:
             return None
         length, interval = float(np.ptp(self.times)), self.times.min().item() - earlier.times.min().item()
-        return min(1.0, length / interval) if interval > 0.5 * length else None
+        return min(1.0, steps * length / interval) if interval > 0.5 * length else None
 
     def deskewed(self, motion: np.ndarray, share: float = 1.0) -> "InputScan":
         """The points as seen from the middle of a sweep, which took a `share` of a steady (4, 4) motion."""
@@ -53,25 +69,41 @@ class InputScan:
         times = share * ((self.times - self.times.min()).astype(np.float64) / float(np.ptp(self.times)) - 0.5)
         turn = Rotation.from_matrix(motion[:3, :3]).as_rotvec()
         velocity = Rotation.from_rotvec(-turn / 2).apply(motion[:3, 3])
-        turned = Rotation.from_rotvec(times[:, None] * turn).apply(self.xyz)
-        return replace(self, xyz=turned + times[:, None] * velocity)
+
+        # Rodrigues' formula about one axis, on rows of x, y and z.
+        angle = np.linalg.norm(turn)
+        cross, angles = np.cross(np.eye(3), turn / (angle or 1.0)), (angle * times).astype(np.float32)
+        once = cross @ self.xyz.T
+        change = np.sin(angles) * once + 2 * np.sin(angles / 2) ** 2 * (cross @ once) + velocity[:, None] * times
+        return replace(self, xyz=np.add(self.xyz, change.T, order="C"))
 
 
 class Scans:
-    """Files, clouds or (N, 3) arrays in the order of capture. The unit is by default that of the first one read."""
+    """A bag, a project, files, clouds or (N, 3) arrays. The unit is by default that of the first one read."""
 
-    def __init__(self, scans: Any, columns: Sequence[str] | None = None) -> None:
+    def __init__(self, scans: Any, columns: Sequence[str] | None = None, topic: str | None = None) -> None:
         items = [scans] if _is_path(scans) else scans
         require(
             not isinstance(items, PointCloud) and hasattr(items, "__getitem__") and len(items) > 0,
-            "A map needs a folder, or a sequence of files, clouds or arrays that can be read twice.",
+            "A map needs a folder, a bag, or a sequence of files, clouds or arrays that can be read twice.",
         )
-        if isinstance(items, list | tuple):
-            items = [each for item in items for each in (clouds_at(Path(item)) if _is_path(item) else [item])]
-        self._items, self._columns = items, columns
-        self.paths = [Path(item) for item in items if _is_path(item)] if isinstance(items, list) else []
-        named = len(self.paths) == len(items)
-        self.names = [str(path) for path in self.paths] if named else [f"scan {n}" for n in range(len(items))]
+        listed = isinstance(items, list | tuple)
+        if listed and all(map(_is_path, items)):
+            self.source = open_scans([Path(item) for item in items], columns=columns, topic=topic)
+        else:
+            require(topic is None, "A topic is for bags, and these scans are not in one. Leave it out.")
+            refs = []
+            for index in range(len(items)):
+                if listed and _is_path(items[index]):
+                    refs += open_scans([Path(items[index])], columns=columns).scans
+                else:
+                    refs.append(ScanRef(f"scan {len(refs)}", functools.partial(_item, items, index)))
+            self.source = Source(refs, [])
+        self.paths, self.names = self.source.files, [each.name for each in self.source.scans]
+        times = [each.time for each in self.source.scans]
+        self.times = None if None in times else np.array(times, np.int64)
+        """(N,) nanoseconds, if the source has them."""
+        self._period = float(np.median(np.diff(self.times))) / 1e9 if self.times is not None and times[1:] else None
         self.metres_per_unit: float | None = None
 
     def __len__(self) -> int:
@@ -79,8 +111,7 @@ class Scans:
 
     def read(self, index: int) -> InputScan:
         """Raises InputError for a scan that is of no use."""
-        item, name = self._items[index], self.names[index]
-        cloud = read_points(item, columns=self._columns) if _is_path(item) else as_cloud(item)
+        cloud, name = self.source.scans[index].read(), self.names[index]
         xyz, rows = real_returns(cloud, name)
         require(
             len(rows) >= FEWEST_POINTS,
@@ -88,17 +119,12 @@ class Scans:
         )
         self.metres_per_unit = self.metres_per_unit or cloud.metres_per_unit
         scale = cloud.unit_lengths / self.metres_per_unit
-        return InputScan(cloud, xyz if (scale == 1).all() else xyz * scale, rows)
+        stamp = None if self.times is None else int(self.times[index]) / 1e9
+        return InputScan(cloud, xyz if (scale == 1).all() else xyz * scale, rows, stamp, self._period)
 
 
-def _within_one_sweep(times: np.ndarray) -> np.ndarray:
-    """(N,) times, in which stray and missing ones are taken for the middle of the sweep."""
-    finite = np.isfinite(times)
-    if not finite.any():
-        return np.zeros(len(times))
-    early, middle, late = np.quantile(times[finite][:: len(times) // 2000 + 1], [0.05, 0.5, 0.95], method="lower")
-    slack = 0.5 * (float(late) - float(early))
-    return np.where((times >= float(early) - slack) & (times <= float(late) + slack), times, middle)
+def _item(items: Any, index: int) -> PointCloud:
+    return as_cloud(items[index])
 
 
 def _is_path(item: Any) -> bool:

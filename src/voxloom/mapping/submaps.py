@@ -2,7 +2,7 @@
 
 import heapq
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,10 @@ class Submap:
     extended: bool = False
     """Whether further scans went into its surface."""
     _packed: tuple[np.ndarray, np.ndarray, float] = field(init=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the links, since pickle would follow their chain until the stack overflows."""
+        return vars(self) | {"links": {}}
 
     def keep(self, surface: Surface, here_from_surface: np.ndarray) -> None:
         """Take a local map, in narrow types."""

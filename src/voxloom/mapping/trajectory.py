@@ -4,12 +4,15 @@ The map is the largest part of that graph. Runs that never join it are left unpl
 """
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from voxloom.errors import InputError
-from voxloom.geometry.poses import move
+from voxloom.geometry.poses import move, pose_of
+from voxloom.mapping.checkpoints import Checkpoints
 from voxloom.mapping.front_end import FrontEnd
 from voxloom.mapping.loop_closure import LoopCloser
 from voxloom.mapping.pose_graph import chained_poses, components, optimise
@@ -21,7 +24,22 @@ from voxloom.progress import progress
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+class StationLink(NamedTuple):
+    """Two stations that overlap, by their rows. Lengths are in the map's unit."""
+
+    a: int
+    b: int
+    overlap: float
+    """The share of the smaller one's flat surface that the other saw too."""
+    rms: float
+    """Of the gaps along the normals, when the two are fitted to each other alone."""
+    misclosure: float
+    """How far the joint adjustment has moved them from that fit."""
+    used: bool
+    """False for a link that disagreed with the rest."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Trajectory:
     poses: np.ndarray
     """(N, 4, 4) `first_from_scan`, and NaN for a scan without one."""
@@ -29,47 +47,82 @@ class Trajectory:
     """(N, 3) where each scan was taken from, in the map."""
     statuses: list[str]
     reasons: dict[int, str]
-    loops: list[tuple[int, int]]
     voxel: float
     """The usual scale of tracking."""
-    shares: np.ndarray
-    """(N,) how much of the time since the scan before each sweep took."""
     firm_links: int
     """How many pairs of placed scans fix each other's pose."""
+    loops: list[tuple[int, int]] = field(default_factory=list)
+    links: list[StationLink] = field(default_factory=list)
+    shares: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """(N,) how much of the time since the scan before each sweep took."""
+    middles: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """(N,) the seconds from each scan's stamp to the moment of its pose, or NaN."""
+
+    @property
+    def placed(self) -> list[int]:
+        return np.flatnonzero(np.isfinite(self.poses[:, 0, 0])).tolist()
 
     def scaled(self, factor: float) -> "Trajectory":
         poses = self.poses.copy()
         poses[:, :3, 3] *= factor
         return replace(self, poses=poses, viewpoints=self.viewpoints * factor, voxel=self.voxel * factor)
 
+    def moved(self, change: np.ndarray) -> "Trajectory":
+        return replace(self, poses=change @ self.poses, viewpoints=move(change, self.viewpoints))
+
     def deskewed(self, index: int, scan: InputScan) -> InputScan:
         """By the motion that led to the scan, or else by the one that followed, if either was tracked."""
-        for last in (index, index + 1):
-            followed = 0 < last < len(self.poses) and self.statuses[last] in ("tracked", "uncertain")
-            if followed and np.isfinite(self.poses[last - 1]).all():
-                return scan.deskewed(np.linalg.solve(self.poses[last - 1], self.poses[last]), self.shares[last])
+        for last in filter(self._was_followed, (index, index + 1)):
+            return scan.deskewed(np.linalg.solve(self.poses[last - 1], self.poses[last]), self.shares[last])
         return scan
 
+    def at_stamps(self, times: np.ndarray) -> np.ndarray:
+        """(N, 4, 4) the poses at the scans' (N,) stamps in nanoseconds, between those at mid-sweep."""
+        poses, moments = self.poses.copy(), (times - times[0]) / 1e9 + np.nan_to_num(self.middles)
+        for index in np.flatnonzero(np.isfinite(self.middles)):
+            steps = (index, index + 1) if self.middles[index] > 0 else (index + 1, index)
+            last = next(filter(self._was_followed, steps), None)
+            if last is not None and (interval := moments[last] - moments[last - 1]) > 0:
+                motion, share = np.linalg.solve(self.poses[last - 1], self.poses[last]), -self.middles[index] / interval
+                turn = Rotation.from_matrix(motion[:3, :3]).as_rotvec()
+                shift = Rotation.from_rotvec((share - 1) / 2 * turn).apply(share * motion[:3, 3])
+                poses[index] = poses[index] @ pose_of(Rotation.from_rotvec(share * turn).as_matrix(), shift)
+        return poses
 
-def find_trajectory(scans: Scans, *, loop_closure: bool = True, deskew: bool = False) -> Trajectory:
+    def _was_followed(self, index: int) -> bool:
+        """Whether odometry gave the step to a scan from the one just before."""
+        followed = 0 < index < len(self.poses) and self.statuses[index] in ("tracked", "uncertain")
+        return followed and bool(np.isfinite(self.poses[index - 1]).all())
+
+
+def find_trajectory(
+    scans: Scans, *, loop_closure: bool = True, deskew: bool = False, checkpoints: Checkpoints | None = None
+) -> Trajectory:
     """Place every scan, in the unit of `scans`. The next one is read and prepared on a spare thread."""
-    front_end, loop_closer = FrontEnd(len(scans), deskew=deskew), LoopCloser(close_loops=loop_closure)
-    unreadable: dict[int, str] = {}
+    stage = (checkpoints or Checkpoints()).stage("poses", loop_closure, deskew)
+    fresh = 0, FrontEnd(len(scans), deskew=deskew), LoopCloser(close_loops=loop_closure), dict[int, str]()
+    done, front_end, loop_closer, unreadable = stage.load() or fresh
+    if done:
+        _log.info("Continuing with %d of %d scans placed.", done, len(scans))
 
-    def read(index: int) -> tuple[InputScan, PreparedScan | None] | None:
+    def read(index: int) -> tuple[InputScan, PreparedScan | None] | InputError:
         try:
             scan, odometry = scans.read(index), front_end.odometry
         except InputError as error:
-            unreadable[index] = str(error)
-            return None
+            return error
+        if deskew:
+            scan.timing  # noqa: B018 (It is cached.)
         return scan, prepare_scan(scan.xyz, odometry.local_map.surface.voxel) if odometry and not deskew else None
 
-    with progress("Placing scans", len(scans)) as bar, prefetch(map(read, range(len(scans)))) as stream:
-        for index, found in enumerate(stream):
-            if found:
-                scan, guessed_way = front_end.add(index, *found)
-                assert front_end.odometry is not None
-                loop_closer.add(index, scan, guessed_way, front_end.odometry)
+    waiting = map(read, range(done, len(scans)))
+    with progress("Placing scans", len(scans), done=done) as bar, prefetch(waiting, depth=2) as stream:
+        for found in stream:
+            if isinstance(found, InputError):
+                unreadable[done] = str(found)
+            else:
+                loop_closer.add(done, *front_end.add(done, *found), front_end.odometry)
+            done += 1
+            stage.save((done, front_end, loop_closer, unreadable), now=done == len(scans))
             bar.advance(note=f"{len(loop_closer.edges)} returns to known places")
     return solve(front_end, loop_closer, unreadable)
 
@@ -106,6 +159,7 @@ def solve(front_end: FrontEnd, loop_closer: LoopCloser, unreadable: dict[int, st
         loops=[(edge.a, edge.b) for edge in closures if edge.doubtful],
         voxel=float(np.median(front_end.voxels)),
         shares=front_end.shares,
+        middles=front_end.middles,
         firm_links=len(firm_links),
     )
 

@@ -1,12 +1,15 @@
-"""Poses in text files: one 4x4 matrix, KITTI's rows and calibration, and the `gt.log` of 3DMatch."""
+"""Poses in text files: one 4x4 matrix, KITTI's rows and calibration, TUM's rows, and the `gt.log` of 3DMatch."""
 
 import json
 import re
+from collections.abc import Iterable
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 
 from voxloom.errors import InputError
+from voxloom.geometry.poses import viewpoint_of
 from voxloom.io.files import PathLike, write_atomically
 from voxloom.io.text.numbers import read_text
 from voxloom.io.text.rows import read_rows
@@ -68,6 +71,21 @@ def read_kitti_poses(path: PathLike) -> np.ndarray:
 def write_kitti_poses(path: PathLike, poses: np.ndarray) -> None:
     """Write (N, 4, 4) poses, with the top three rows of each on a line."""
     write_atomically(path, "".join(_line(pose[:3].ravel()) for pose in np.asarray(poses)))
+
+
+def write_tum_poses(path: PathLike, times: Iterable[int], poses: np.ndarray) -> None:
+    """Write a line `seconds x y z qx qy qz qw` for each of (N, 4, 4) poses that is finite. Times are nanoseconds."""
+    lines = []
+    for time, pose in zip(times, poses, strict=True):
+        if np.isfinite(pose).all():
+            *position, w, x, y, z = viewpoint_of(pose)
+            lines.append(f"{seconds_text(time)} {_line(np.array([*position, x, y, z, w]))}")
+    write_atomically(path, "".join(lines))
+
+
+def seconds_text(nanoseconds: int) -> str:
+    """With every digit, which a float cannot hold for a date."""
+    return f"{Decimal(int(nanoseconds)).scaleb(-9):.9f}"
 
 
 def read_kitti_calibration(path: PathLike) -> np.ndarray:

@@ -1,0 +1,81 @@
+"""Where an unfinished map keeps its work, so that the same command goes on from there.
+
+The state is pickled, so it lies in the user's private cache, and never beside the outputs, where others may write.
+"""
+
+import contextlib
+import hashlib
+import logging
+import pickle
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import voxloom
+from voxloom.cache import cache_folder
+from voxloom.io.survey.index import stamp_of
+
+_log = logging.getLogger(__name__)
+
+_LEAST_SECONDS, _WORK_FOR_EACH_SAVE = 1.0, 50
+"""Saves are so far apart, and at least this many times as far as the last one took."""
+_ABANDONED_SECONDS = 30 * 86400
+
+
+class Checkpoints:
+    """Those of the job that writes to `out` from some files. Without `out`, nothing is kept."""
+
+    def __init__(self, out: Path | None = None, files: Sequence[Path] = (), *settings: object) -> None:
+        self._prefix = out and cache_folder("maps") / _digest(out.resolve())
+        # Pickles outlive no change to the classes in them, and the version alone does not tell of one.
+        code = sorted(Path(__file__).parent.rglob("*.py")) if out else []
+        stamps = [(file.resolve(), file.is_file() and stamp_of(file)) for file in (*files, *code)]
+        self._job = _digest(voxloom.__version__, stamps, settings)
+
+    def stage(self, name: str, *settings: object) -> "Stage":
+        """One part of the work, with all else that its results depend on."""
+        return Stage(self._prefix and self._prefix.with_suffix(f".{name}"), _digest(self._job, settings))
+
+    def clear(self) -> None:
+        """Delete these, and those of any job that was given up long ago."""
+        for path in self._prefix.parent.glob("*") if self._prefix else ():
+            with contextlib.suppress(OSError):
+                if path.with_suffix("") == self._prefix or time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+                    path.unlink()
+
+
+class Stage:
+    def __init__(self, path: Path | None, recipe: str) -> None:
+        self._path, self._recipe, self._due = path, recipe.encode(), time.monotonic() + _LEAST_SECONDS
+
+    def load(self) -> Any:
+        """What was last saved by the same recipe, or None."""
+        if self._path is None:
+            return None
+        # A file that a crash cut short can make pickle raise nearly anything.
+        with contextlib.suppress(Exception), self._path.open("rb") as file:
+            if file.read(len(self._recipe)) == self._recipe:
+                return pickle.load(file)
+        return None
+
+    def save(self, state: Any, *, now: bool = False) -> None:
+        """Keep a state, if that is due. A disk that is full only costs the means to continue."""
+        if self._path is None or not (now or time.monotonic() >= self._due):
+            return
+        started, partial = time.monotonic(), self._path.with_suffix(".partial")
+        try:
+            with partial.open("wb") as file:
+                file.write(self._recipe)
+                pickle.dump(state, file, pickle.HIGHEST_PROTOCOL)
+            partial.replace(self._path)
+        except OSError as error:
+            _log.warning("%s cannot be written: %s. If this map is stopped, it loses work.", partial, error.strerror)
+            with contextlib.suppress(OSError):
+                partial.unlink()
+            self._path = None
+        self._due = time.monotonic() + max(_LEAST_SECONDS, _WORK_FOR_EACH_SAVE * (time.monotonic() - started))
+
+
+def _digest(*facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode(errors="replace")).hexdigest()[:32]
