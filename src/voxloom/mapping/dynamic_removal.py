@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,13 +36,29 @@ class PlacedScan:
     sides: np.ndarray | None = None
     """(N,) for a station, a number for the way that each point's surface faces in the map."""
 
-    @cached_property
-    def range_image(self) -> RangeImage | None:
-        return range_image(self.xyz) if np.allclose(self.viewpoint, self.pose[:3, 3]) else None
+
+class Sighted(NamedTuple):
+    """A scan, ready to check others and to be checked."""
+
+    scan: PlacedScan
+    range_image: RangeImage | None
+    cells: np.ndarray
+    """(N,) the cell of each point, or -1 beyond the grid's reach."""
+    rows: np.ndarray
+    """(C,) a point of each cell."""
+
+
+def sighted(scan: PlacedScan, voxel: float) -> Sighted:
+    """All that can be done for a scan alone, and so on another thread. `voxel` is the scale of tracking."""
+    table = VoxelTable(_CELL * voxel, room=len(scan.xyz))
+    cells, rows = table.rows(scan.xyz), np.zeros(len(table) + 1, np.int64)
+    rows[cells] = np.arange(len(cells))
+    image = range_image(scan.xyz) if np.allclose(scan.viewpoint, scan.pose[:3, 3]) else None
+    return Sighted(scan, image, cells, rows[:-1])
 
 
 def with_motion(
-    scans: Iterable[PlacedScan], voxel: float, movable: np.ndarray, skipped: int = 0
+    scans: Iterable[Sighted], voxel: float, movable: np.ndarray, skipped: int = 0
 ) -> Iterator[tuple[PlacedScan, np.ndarray | None]]:
     """Each scan with (N,) bool for its points on moving things, or None where too few scans could look at them.
 
@@ -52,22 +68,25 @@ def with_motion(
         movable: (classes,) bool: those for which one scan that sees through them is evidence enough.
         skipped: How many of the first scans are only there to check the later ones.
     """
-    window: deque[PlacedScan] = deque()
+    window: deque[Sighted] = deque()
     done = skipped
-    for scan in scans:
-        window.append(scan)
-        horizon = min(HORIZON, max(2, _HELD_POINTS // (2 * len(scan.xyz))))
+    for each in scans:
+        window.append(each)
+        horizon = min(HORIZON, max(2, _HELD_POINTS // (2 * len(each.cells))))
         while len(window) - done > horizon:
-            yield window[done], _moving(window[done], _checking_scans(window, done, horizon), voxel, movable)
+            yield window[done].scan, _moving(window[done], _checking_scans(window, done, horizon), voxel, movable)
             done += 1
         while horizon < done <= len(window):
             window.popleft()
             done -= 1
     for position in range(done, len(window)):
-        yield window[position], _moving(window[position], _checking_scans(window, position, horizon), voxel, movable)
+        yield (
+            window[position].scan,
+            _moving(window[position], _checking_scans(window, position, horizon), voxel, movable),
+        )
 
 
-def _checking_scans(window: deque[PlacedScan], position: int, horizon: int) -> list[PlacedScan]:
+def _checking_scans(window: deque[Sighted], position: int, horizon: int) -> list[Sighted]:
     """Up to three scans on either side: a near one shares the view, and a far one gives slow things time to go."""
     chosen = set()
     for room in (-position, len(window) - 1 - position):
@@ -76,22 +95,20 @@ def _checking_scans(window: deque[PlacedScan], position: int, horizon: int) -> l
     return [window[each] for each in sorted(chosen - {position})]
 
 
-def _moving(scan: PlacedScan, others: list[PlacedScan], voxel: float, movable: np.ndarray) -> np.ndarray | None:
-    images = [(each.range_image, each.pose) for each in others if each.range_image is not None]
+def _moving(ours: Sighted, others: list[Sighted], voxel: float, movable: np.ndarray) -> np.ndarray | None:
+    images = [(each.range_image, each.scan.pose) for each in others if each.range_image is not None]
     if len(images) < 2:
         return None
 
-    # Check one point of each cell against each range image. A spare row takes those beyond the table's reach.
-    table = VoxelTable(_CELL * voxel)
-    cells, rows = table.rows(scan.xyz), np.zeros(len(table) + 1, np.int64)
-    rows[cells] = np.arange(len(cells))
-    xyz, counts = scan.xyz.take(rows[:-1], axis=0), np.zeros((len(table), 2), np.int32)
+    # Check one point of each cell against each range image. A spare row takes those beyond the grid's reach.
+    scan, _, cells, rows = ours
+    xyz, counts = scan.xyz.take(rows, axis=0), np.zeros((len(rows), 2), np.int32)
     for image, pose in images:
         counts += image.check(xyz, np.linalg.solve(pose, scan.pose), _MARGIN * voxel)
 
     # A point has moved if enough scans saw through it, and few saw something there.
-    (through, at), moving = counts.T, np.zeros(len(table) + 1, bool)
-    may_move = np.zeros(len(xyz), bool) if scan.labels is None else movable[scan.labels[rows[:-1]]]
+    (through, at), moving = counts.T, np.zeros(len(rows) + 1, bool)
+    may_move = np.zeros(len(xyz), bool) if scan.labels is None else movable[scan.labels[rows]]
     seeds = (through >= np.where(may_move, 1, 2)) & (2 * through >= at)
     if seeds.any():
         # No ray passes the foot of a thing, so its neighbours go with it. Other scans fill in any ground that is lost.

@@ -1,10 +1,10 @@
 """The second pass over the scans: label each, leave out what moved, and average the rest in voxels."""
 
 import logging
-from collections.abc import Generator, Sequence
-from contextlib import closing, nullcontext
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from voxloom.geometry.poses import move
 from voxloom.io.fields import find_field, find_label_field, is_asprs
 from voxloom.io.predictions import CLASSIFICATION, true_classes
 from voxloom.mapping.checkpoints import Checkpoints
-from voxloom.mapping.dynamic_removal import HORIZON, PlacedScan, with_motion
+from voxloom.mapping.dynamic_removal import HORIZON, PlacedScan, sighted, with_motion
 from voxloom.mapping.scans import InputScan, Scans
 from voxloom.mapping.stations.moving import moving_points
 from voxloom.mapping.stations.site import Site
@@ -140,16 +140,12 @@ def _checked_scans(
     trajectory, names = scans.trajectory, model.classes.names if model else ()
     site = trajectory if isinstance(trajectory, Site) else None
     start = done if keep_moving or site else max(0, done - HORIZON)
-
-    def read(index: int) -> PlacedScan:
-        scan = _placed_scan(scans, index, model, carried)
-        if not (keep_moving or site):
-            scan.range_image  # noqa: B018 (It is cached, and made on this thread.)
-        return scan
+    stream = (_placed_scan(scans, index, model, carried) for index in trajectory.placed[start:])
+    prepared = stream if keep_moving or site else (sighted(scan, trajectory.voxel) for scan in stream)
 
     # A network takes every thread itself.
-    stream = map(read, trajectory.placed[start:])
-    with nullcontext(stream) if model else prefetch(stream, depth=2) as ready:
+    ahead: AbstractContextManager[Iterator[Any]] = nullcontext(prepared) if model else prefetch(prepared, depth=3)
+    with ahead as ready:
         if keep_moving:
             yield from ((scan, None) for scan in ready)
         elif site:

@@ -72,10 +72,12 @@ class LocalMap:
         voxels[rows[: len(old)]] = old
         voxels[rows[len(old) :], _AGE] = 0
         self._voxels = voxels = voxels[:-1]
+        before = voxels[:, _WEIGHT].copy()
         voxels[:, _MEAN], voxels[:, _WEIGHT] = means, sums[:, 3]
 
-        # Fit planes anew only to those that it saw.
-        tree, seen = Tree(means), voxels[:, _AGE] == 0
+        # Fit planes anew to those that are new, and to others each time that their weight has doubled.
+        due = np.floor(np.log2(voxels[:, _WEIGHT])) > np.floor(np.log2(np.maximum(before, 0.5)))
+        tree, seen = Tree(means), np.flatnonzero(due)
         voxels[seen, _NORMAL.start :] = np.column_stack(planes_at(means[seen], means, tree, scan.voxel))
         self.surface = Surface(means, voxels[:, _NORMAL].copy(), voxels[:, _FLATNESS], voxels[:, _FILLED], scan.voxel)
         vars(self.surface)["tree"] = tree

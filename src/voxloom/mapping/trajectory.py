@@ -111,11 +111,11 @@ def find_trajectory(
         except InputError as error:
             return error
         if deskew:
-            scan.timing  # noqa: B018 (It is cached.)
+            scan.timing  # noqa: B018 (It is cached, and so worked out on this thread.)
         return scan, prepare_scan(scan.xyz, odometry.local_map.surface.voxel) if odometry and not deskew else None
 
     waiting = map(read, range(done, len(scans)))
-    with progress("Placing scans", len(scans), done=done) as bar, prefetch(waiting, depth=2) as stream:
+    with progress("Placing scans", len(scans), done=done) as bar, prefetch(waiting, depth=3) as stream:
         for found in stream:
             if isinstance(found, InputError):
                 unreadable[done] = str(found)

@@ -67,10 +67,15 @@ class VoxelVotes:
         sums = self._sums[: len(self)]
         still = np.flatnonzero(sums[:, KEPT] > sums[:, MOVING])
         sums = sums.take(still, axis=0)
-        means = sums[:, : self._first_vote] / sums[:, KEPT, None]
+        sums[:, OFFSET : self._first_vote] /= sums[:, KEPT, None].copy()
+        counts, _, offsets, rays, values, votes = np.split(
+            sums, [MOVING, OFFSET, RAY, VALUES, self._first_vote], axis=1
+        )
         cells = self._cells()[0].take(still, axis=0)
-        xyz = (cells + means[:, OFFSET:RAY]) * self.size + self.origin
-        return Voxels(xyz, cells, sums[:, KEPT], means[:, RAY:VALUES], means[:, VALUES:], sums[:, self._first_vote :])
+        xyz = np.add(cells, offsets, dtype=np.float64)
+        xyz *= self.size
+        xyz += self.origin
+        return Voxels(xyz, cells, counts[:, 0], rays, values, votes)
 
     def _rows(self, cells: np.ndarray, sides: np.ndarray | None) -> np.ndarray:
         """(N,) those of the sums, for (N, 3) places in voxels."""
