@@ -7,11 +7,14 @@ import math
 
 import numpy as np
 
+from voxloom.io.point_times import SweepTiming
 from voxloom.mapping.odometry import Fit, Odometry
 from voxloom.mapping.pose_graph import FIT_DEVIATION, Edge
 from voxloom.mapping.preprocessing import PreparedScan, prepare_scan
-from voxloom.mapping.scans import InputScan
+from voxloom.mapping.scans import InputScan, part_of
 from voxloom.mapping.submaps import SPACING
+from voxloom.mapping.sweep_motion import changed_motion
+from voxloom.register.classical.surface import downsample
 
 
 class FrontEnd:
@@ -25,13 +28,15 @@ class FrontEnd:
         """(N, 3) each in its scan's frame."""
         self.shares = np.ones(count)
         """(N,) how much of the time since the scan before each sweep took."""
-        self.middles = np.full(count, np.nan)
-        """(N,) the seconds from each scan's stamp to the middle of its sweep, if it is deskewed; or NaN."""
+        self.timings = dict[int, SweepTiming]()
+        """Those of the deskewed sweeps that have any."""
+        self.own_motions = dict[int, np.ndarray]()
+        """The (4, 4) motion from start to end of each sweep that did not go on as before."""
         self.edges, self.firm_links = list[Edge](), list[tuple[int, int]]()
         """Every step, and the pairs of scans whose relative pose has been checked."""
         self.failures = dict[int, str]()
         """Why each later run's first scan did not fit the one before."""
-        self._deskew = deskew
+        self.deskew = deskew
         self._last = self._map_tied_to = -1
 
     def add(self, index: int, scan: InputScan, prepared: PreparedScan | None = None) -> tuple[PreparedScan, float]:
@@ -46,8 +51,8 @@ class FrontEnd:
             The scan as it was tracked, and how far it travelled by an uncertain step.
         """
         guessed_way, steps = 0.0, (self.odometry and scan.periods_since(self._last_scan)) or index - self._last
-        if self._deskew and scan.timing:
-            self.middles[index] = scan.timing.middle
+        if self.deskew and scan.timing:
+            self.timings[index] = scan.timing
         if self.odometry and (located := self._locate(index, scan, prepared, steps, self.odometry)):
             prepared, fit = located
             guessed_way = self._follow(index, prepared, fit, steps, self.odometry)
@@ -66,28 +71,34 @@ class FrontEnd:
         self, index: int, scan: InputScan, prepared: PreparedScan | None, steps: int, odometry: Odometry
     ) -> tuple[PreparedScan, Fit] | None:
         voxel, motion = odometry.local_map.surface.voxel, odometry.motion
-        share = (self._deskew and scan.share_since(self._last_scan, steps)) or 1.0
+        share = (self.deskew and scan.share_since(self._last_scan, steps)) or 1.0
         self.shares[index] = share / steps
 
         def deskewed(sweep: InputScan, by: np.ndarray) -> PreparedScan:
             return prepare_scan(sweep.deskewed(by, share).xyz, voxel)
 
-        # Deskew by the motion so far, and locate.
-        if self._deskew and motion is not None:
-            prepared = deskewed(scan, motion)
+        # Deskew by the motion so far, unless the sweep shows another, and locate.
+        own = None
+        if self.deskew and motion is not None:
+            rows, guess = downsample(scan.xyz, voxel)[1], odometry.predicted(steps)
+            points = scan.xyz[rows], share * scan.phases[rows]
+            own = changed_motion(*points, odometry.local_map.surface, guess, motion, odometry.last_scan)
+            prepared = deskewed(scan, motion if own is None else own)
         elif prepared is None or prepared.voxel != voxel:
             prepared = prepare_scan(scan.xyz, voxel)
         fit = odometry.locate(prepared, steps)
+        if fit and own is not None:
+            self.own_motions[index] = part_of(own, share)
+            return prepared, fit
 
         # A sweep that is deskewed wrongly may fit too poorly to be trusted, yet well enough to tell its motion.
-        if self._deskew and steps == 1 and (motion is None or not fit or fit.status == "tracked"):
+        if self.deskew and steps == 1 and (motion is None or not fit):
             found = np.linalg.solve(odometry.last.pose, fit.pose) if fit else odometry.failure.target_from_source
             if motion is None:
                 odometry.revise(deskewed(self._last_scan, found), found)
-            if motion is None or not fit or prepared.travel(found, motion) > 0.5 * voxel:
-                again = deskewed(scan, found)
-                if better := odometry.locate(again):
-                    return again, better
+            again = deskewed(scan, found)
+            if better := odometry.locate(again):
+                return again, better
         return (prepared, fit) if fit else None
 
     def _follow(self, index: int, scan: PreparedScan, fit: Fit, steps: int, odometry: Odometry) -> float:

@@ -54,12 +54,10 @@ class PlacedScans:
 
     source: Scans
     trajectory: Trajectory
-    deskew: bool
 
     def read(self, index: int) -> InputScan:
         """In its own frame, at the moment of its pose."""
-        scan = self.source.read(index)
-        return self.trajectory.deskewed(index, scan) if self.deskew else scan
+        return self.trajectory.deskewed(index, self.source.read(index))
 
 
 @dataclass(eq=False)
@@ -91,7 +89,7 @@ def fuse(
 
     # Begin, or go on from where the same job was stopped.
     labeller = model and (model.checksum, model.stated, model.views)
-    stage = checkpoints.stage("voxels", trajectory.poses.tobytes(), scans.deskew, voxel_size, keep_moving, labeller)
+    stage = checkpoints.stage("voxels", trajectory.poses.tobytes(), voxel_size, keep_moving, labeller)
     if state := stage.load():
         _log.info("Continuing with %d of %d scans fused.", state.scans, len(placed))
     else:

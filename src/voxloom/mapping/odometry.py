@@ -98,13 +98,14 @@ class Odometry:
         self._usual_voxels = len(scan.centroids)
         self._checked_for_rivals_at = self.last.pose
 
+    def predicted(self, steps: int = 1) -> np.ndarray:
+        """The (4, 4) pose so many scans after the last, at constant velocity."""
+        return self.last.pose if self.motion is None else self.last.pose @ np.linalg.matrix_power(self.motion, steps)
+
     def locate(self, scan: PreparedScan, steps: int = 1) -> Fit | None:
         """The pose of a scan that comes so many `steps` after the last, by the cheapest means that leaves no doubt."""
-        # Predict the pose at constant velocity.
-        motion = np.eye(4) if self.motion is None else np.linalg.matrix_power(self.motion, steps)
-        initial_guess = self.last.pose @ motion
-
         # Register the scan to the local map.
+        initial_guess = self.predicted(steps)
         fit = self._register(scan, initial_guess)
 
         # What moves with the sensor can hide the pose, or make the sensor seem to stand still.

@@ -121,17 +121,18 @@ def build_map(
 
     # A deskewed sweep's pose is that at its middle. In ROS, it is expected at the stamp.
     poses, times = trajectory.poses, source.times
-    if deskew and times is not None and source.source.topic is not None:
-        poses, first = trajectory.at_stamps(times), trajectory.placed[0]
+    if trajectory.timings and source.source.topic is not None:
+        poses, first = trajectory.at_stamps(), trajectory.placed[0]
         change = np.linalg.inv(poses[first])
         poses, trajectory = change @ poses, trajectory.moved(change)
         poses[first] = np.eye(4)
-    elif deskew and times is not None:
-        times = times + np.rint(1e9 * np.nan_to_num(trajectory.middles)).astype(np.int64)
+    elif trajectory.timings and times is not None:
+        times = times.copy()
+        times[list(trajectory.timings)] += [round(1e9 * each.middle) for each in trajectory.timings.values()]
 
     # Fuse them.
     size = voxel_size or round_size(trajectory.voxel / _FINER)
-    placed = PlacedScans(source, trajectory, deskew=deskew)
+    placed = PlacedScans(source, trajectory)
     fused = fuse(placed, model, voxel_size=size, drop=drop, keep_moving=keep_moving, checkpoints=checkpoints)
     if fused.unchecked:
         _log.warning(

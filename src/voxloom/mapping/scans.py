@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from voxloom.config import require
 from voxloom.geometry.cloud import PointCloud, as_cloud
+from voxloom.geometry.poses import pose_of
 from voxloom.io.point_times import SweepTiming, point_times, sweep_timing
 from voxloom.io.sources import ScanRef, Source, open_scans
 from voxloom.register.classical.sensor import FEWEST_POINTS, real_returns
@@ -62,20 +63,36 @@ class InputScan:
         length, interval = float(np.ptp(self.times)), self.times.min().item() - earlier.times.min().item()
         return min(1.0, steps * length / interval) if interval > 0.5 * length else None
 
+    @cached_property
+    def phases(self) -> np.ndarray:
+        """(N,) the times, from -0.5 at the start of the sweep to 0.5 at its end; or 0 without any."""
+        if self.times is None:
+            return np.zeros(len(self.xyz))
+        return (self.times - self.times.min()).astype(np.float64) / float(np.ptp(self.times)) - 0.5
+
     def deskewed(self, motion: np.ndarray, share: float = 1.0) -> "InputScan":
         """The points as seen from the middle of a sweep, which took a `share` of a steady (4, 4) motion."""
-        if self.times is None:
-            return self
-        times = share * ((self.times - self.times.min()).astype(np.float64) / float(np.ptp(self.times)) - 0.5)
-        turn = Rotation.from_matrix(motion[:3, :3]).as_rotvec()
-        velocity = Rotation.from_rotvec(-turn / 2).apply(motion[:3, 3])
+        return self if self.times is None else replace(self, xyz=unskewed(self.xyz, share * self.phases, motion))
 
-        # Rodrigues' formula about one axis, on rows of x, y and z.
-        angle = np.linalg.norm(turn)
-        cross, angles = np.cross(np.eye(3), turn / (angle or 1.0)), (angle * times).astype(np.float32)
-        once = cross @ self.xyz.T
-        change = np.sin(angles) * once + 2 * np.sin(angles / 2) ** 2 * (cross @ once) + velocity[:, None] * times
-        return replace(self, xyz=np.add(self.xyz, change.T, order="C"))
+
+def part_of(motion: np.ndarray, share: float) -> np.ndarray:
+    """(4, 4) a share of a steady motion, which may be negative."""
+    turn = Rotation.from_matrix(motion[:3, :3]).as_rotvec()
+    shift = Rotation.from_rotvec((share - 1) / 2 * turn).apply(share * motion[:3, 3])
+    return pose_of(Rotation.from_rotvec(share * turn).as_matrix(), shift)
+
+
+def unskewed(xyz: np.ndarray, shares: np.ndarray, motion: np.ndarray) -> np.ndarray:
+    """(N, 3) points, each moved by its (N,) share of a steady (4, 4) motion."""
+    turn = Rotation.from_matrix(motion[:3, :3]).as_rotvec()
+    angle = np.linalg.norm(turn)
+    cross, angles = np.cross(np.eye(3), turn / (angle or 1.0)), (angle * shares).astype(np.float32)
+    velocity = motion[:3, 3] - angle / 2 * cross @ motion[:3, 3]
+
+    # Rodrigues' formula about one axis, on rows of x, y and z.
+    once = cross @ xyz.T
+    change = np.sin(angles) * once + 2 * np.sin(angles / 2) ** 2 * (cross @ once) + velocity[:, None] * shares
+    return np.add(xyz, change.T, order="C")
 
 
 class Scans:

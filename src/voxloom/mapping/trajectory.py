@@ -8,16 +8,16 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from voxloom.errors import InputError
-from voxloom.geometry.poses import move, pose_of
+from voxloom.geometry.poses import move
+from voxloom.io.point_times import SweepTiming
 from voxloom.mapping.checkpoints import Checkpoints
 from voxloom.mapping.front_end import FrontEnd
 from voxloom.mapping.loop_closure import LoopCloser
 from voxloom.mapping.pose_graph import chained_poses, components, optimise
 from voxloom.mapping.preprocessing import PreparedScan, prepare_scan
-from voxloom.mapping.scans import InputScan, Scans
+from voxloom.mapping.scans import InputScan, Scans, part_of
 from voxloom.ops.runtime import prefetch
 from voxloom.progress import progress
 
@@ -53,46 +53,38 @@ class Trajectory:
     """How many pairs of placed scans fix each other's pose."""
     loops: list[tuple[int, int]] = field(default_factory=list)
     links: list[StationLink] = field(default_factory=list)
-    shares: np.ndarray = field(default_factory=lambda: np.empty(0))
-    """(N,) how much of the time since the scan before each sweep took."""
-    middles: np.ndarray = field(default_factory=lambda: np.empty(0))
-    """(N,) the seconds from each scan's stamp to the moment of its pose, or NaN."""
+    sweeps: dict[int, np.ndarray] = field(default_factory=dict)
+    """The (4, 4) motion from start to end of each sweep that is deskewed."""
+    timings: dict[int, SweepTiming] = field(default_factory=dict)
 
     @property
     def placed(self) -> list[int]:
         return np.flatnonzero(np.isfinite(self.poses[:, 0, 0])).tolist()
 
     def scaled(self, factor: float) -> "Trajectory":
-        poses = self.poses.copy()
-        poses[:, :3, 3] *= factor
-        return replace(self, poses=poses, viewpoints=self.viewpoints * factor, voxel=self.voxel * factor)
+        scale = np.ones((4, 4))
+        scale[:3, 3] = factor
+        return replace(
+            self,
+            poses=self.poses * scale,
+            viewpoints=self.viewpoints * factor,
+            voxel=self.voxel * factor,
+            sweeps={index: motion * scale for index, motion in self.sweeps.items()},
+        )
 
     def moved(self, change: np.ndarray) -> "Trajectory":
         return replace(self, poses=change @ self.poses, viewpoints=move(change, self.viewpoints))
 
     def deskewed(self, index: int, scan: InputScan) -> InputScan:
-        """By the motion that led to the scan, or else by the one that followed, if either was tracked."""
-        for last in filter(self._was_followed, (index, index + 1)):
-            return scan.deskewed(np.linalg.solve(self.poses[last - 1], self.poses[last]), self.shares[last])
-        return scan
+        return scan.deskewed(self.sweeps[index]) if index in self.sweeps else scan
 
-    def at_stamps(self, times: np.ndarray) -> np.ndarray:
-        """(N, 4, 4) the poses at the scans' (N,) stamps in nanoseconds, between those at mid-sweep."""
-        poses, moments = self.poses.copy(), (times - times[0]) / 1e9 + np.nan_to_num(self.middles)
-        for index in np.flatnonzero(np.isfinite(self.middles)):
-            steps = (index, index + 1) if self.middles[index] > 0 else (index + 1, index)
-            last = next(filter(self._was_followed, steps), None)
-            if last is not None and (interval := moments[last] - moments[last - 1]) > 0:
-                motion, share = np.linalg.solve(self.poses[last - 1], self.poses[last]), -self.middles[index] / interval
-                turn = Rotation.from_matrix(motion[:3, :3]).as_rotvec()
-                shift = Rotation.from_rotvec((share - 1) / 2 * turn).apply(share * motion[:3, 3])
-                poses[index] = poses[index] @ pose_of(Rotation.from_rotvec(share * turn).as_matrix(), shift)
+    def at_stamps(self) -> np.ndarray:
+        """(N, 4, 4) the poses at the scans' stamps, as against the middles of their sweeps."""
+        poses = self.poses.copy()
+        for index in self.sweeps.keys() & self.timings.keys():
+            length, middle = self.timings[index]
+            poses[index] = poses[index] @ part_of(self.sweeps[index], -middle / length)
         return poses
-
-    def _was_followed(self, index: int) -> bool:
-        """Whether odometry gave the step to a scan from the one just before."""
-        followed = 0 < index < len(self.poses) and self.statuses[index] in ("tracked", "uncertain")
-        return followed and bool(np.isfinite(self.poses[index - 1]).all())
 
 
 def find_trajectory(
@@ -111,7 +103,7 @@ def find_trajectory(
         except InputError as error:
             return error
         if deskew:
-            scan.timing  # noqa: B018 (It is cached, and so worked out on this thread.)
+            _ = scan.timing, scan.phases  # They are cached, and so worked out on this thread.
         return scan, prepare_scan(scan.xyz, odometry.local_map.surface.voxel) if odometry and not deskew else None
 
     waiting = map(read, range(done, len(scans)))
@@ -158,10 +150,20 @@ def solve(front_end: FrontEnd, loop_closer: LoopCloser, unreadable: dict[int, st
         reasons=unreadable | reasons,
         loops=[(edge.a, edge.b) for edge in closures if edge.doubtful],
         voxel=float(np.median(front_end.voxels)),
-        shares=front_end.shares,
-        middles=front_end.middles,
+        sweeps=_sweeps(front_end, poses, statuses) if front_end.deskew else {},
+        timings=front_end.timings,
         firm_links=len(firm_links),
     )
+
+
+def _sweeps(front_end: FrontEnd, poses: np.ndarray, statuses: list[str]) -> dict[int, np.ndarray]:
+    """A sweep's own motion; or its share of the step that led to it, or else of the next, if either was tracked."""
+    placed, sweeps = np.isfinite(poses[:, 0, 0]), {}
+    for index in range(1, len(poses)):
+        if statuses[index] in ("tracked", "uncertain") and placed[index - 1]:
+            sweeps[index] = part_of(np.linalg.solve(poses[index - 1], poses[index]), front_end.shares[index])
+            sweeps.setdefault(index - 1, sweeps[index])
+    return sweeps | front_end.own_motions
 
 
 def _statuses(
