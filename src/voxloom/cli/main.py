@@ -32,6 +32,7 @@ COMMANDS = {
     "shape": "fit a neural distance field, then mesh, render, refine or evolve it",
     "generate": "draw people with a trained generator",
     "map": "turn a folder of raw scans into their poses and a labelled map",
+    "doctor": "describe the processor and the devices, and compile and check the kernels ahead of time",
 }
 
 
