@@ -23,7 +23,9 @@ _METHODS = {
     "sgan-layout": "voxloom.generate.presets",
     "sgan-texture": "voxloom.generate.presets",
 }
-PRESET_NAMES = tuple(f"{method}{size}" for method in _METHODS for size in ("", "-small"))
+_PRESETS = {f"{method}{size}": module for method, module in _METHODS.items() for size in ("", "-small")}
+_PRESETS["atlas-stereo"] = _METHODS["atlas"]
+PRESET_NAMES = tuple(_PRESETS)
 
 # The tasks of other commands than `train`. Stored settings give these names, so that the modules are free to move.
 TASKS = {
@@ -37,7 +39,7 @@ TASKS = {
 def find_recipe(source: str, chain: tuple[Path, ...] = ()) -> Recipe:
     """The recipe that a preset, a YAML file or `module:Task` names. `chain` is the files that led here."""
     if source in PRESET_NAMES:
-        task, settings = resolve(_METHODS[source.removesuffix("-small")]).PRESETS[source]
+        task, settings = resolve(_PRESETS[source]).PRESETS[source]
         return Recipe(task, settings, settings, {"preset": source})
     if source in TASKS:
         task = resolve(TASKS[source])

@@ -66,6 +66,18 @@ ADDED = {
             "movable": None,
         },
     ),
+    "AtlasSettings": Added(
+        ("atlas",),
+        settings={
+            "model.images": True,
+            "model.stereo": False,
+            "model.caffe_backbone": False,
+            "rooms": "plain",
+            "up": None,
+            "depth_scale": None,
+            "intrinsics": None,
+        },
+    ),
     "SimulateSettings": Added(settings={"regions.split_ground": False, "selection.class_budgets": False}),
 }
 
