@@ -21,7 +21,7 @@ from voxloom.segment.presets import PRESETS
 
 STORED = Path(__file__).parents[1] / "stored"
 RUNS = ["segment-1", "spvcnn", "simulate", "sarnet", "atlas", "generate-1", "texture"]
-RUNS += ["shape-1/hash", "shape-1/refined", "shape-1/evolved"]
+RUNS += ["clicks", "shape-1/hash", "shape-1/refined", "shape-1/evolved"]
 CHANGED = {"optimizer.lr": 0.5, "model.blocks": 3, "augment.scale": 0.3, "patch_sizes": (50, 60), "voxel_size": 2.0}
 
 
@@ -29,7 +29,7 @@ CHANGED = {"optimizer.lr": 0.5, "model.blocks": 3, "augment.scale": 0.3, "patch_
 def stored(tmp_path):
     """A copy of every stored run."""
     folder = shutil.copytree(STORED, tmp_path / "stored")
-    for archive in ("runs-1/runs.zip", "atlas-1/run.zip"):
+    for archive in ("runs-1/runs.zip", "atlas-1/run.zip", "clicks-1/run.zip"):
         shutil.unpack_archive(folder / archive, folder)
     (folder / "run").rename(folder / "atlas")
     return folder
