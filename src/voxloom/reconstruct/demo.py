@@ -30,7 +30,7 @@ _STORY = (
     "A simulated camera walked around a simulated room, and its {frames} frames are in the folder scene/. "
     "`voxloom reconstruct scene --out room.ply` fuses their depth, colour and labels, and with --no-depth it matches "
     "the photographs instead. Simulated rooms are textured all over, which makes stereo far easier than in real ones. "
-    "Atlas needs training first: `voxloom train atlas-small --data simulated --out run`, and then --model run."
+    "There, --model indoor fills the blank walls and floors that stereo leaves open."
 )
 
 

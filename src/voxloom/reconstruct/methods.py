@@ -82,7 +82,7 @@ def _applicable(options: Mapping[str, Any], method: str) -> dict[str, Any]:
 
 
 def _fuse(
-    frames: Sequence[Frame], *, min_views: int = 1, max_frames: int | None = None, **options: Any
+    frames: Sequence[Frame], *, min_views: int | None = None, max_frames: int | None = None, **options: Any
 ) -> tuple[Mesh, dict[str, Any]]:
     volume = fuse(frames[:: -(-len(frames) // (max_frames or len(frames)))], **options)
     return volume.mesh(min_views=min_views), {"voxel_size": volume.voxel_size, "frames": volume.frames}

@@ -36,7 +36,7 @@ class Score:
 
 
 def reference_mesh(frames: Sequence[Frame]) -> Mesh:
-    return fuse(frames, _SPACING).mesh()
+    return fuse(frames, _SPACING).mesh(min_views=1)
 
 
 def score_held_out(frames: Sequence[Frame], mesh_of: Callable[[Sequence[Frame]], Mesh]) -> Score:
@@ -52,7 +52,7 @@ def score_held_out(frames: Sequence[Frame], mesh_of: Callable[[Sequence[Frame]],
     held = run % _HELD_OUT_EVERY == 1
     select = frames.select if isinstance(frames, Scene) else lambda indices: [frames[index] for index in indices]
     used, unseen = select(np.flatnonzero(~held).tolist()), select(np.flatnonzero(held).tolist())
-    return score_mesh(mesh_of(used), unseen, fuse(unseen, _SPACING, exact_poses=True).mesh())
+    return score_mesh(mesh_of(used), unseen, fuse(unseen, _SPACING, exact_poses=True).mesh(min_views=1))
 
 
 def score_mesh(
@@ -85,6 +85,11 @@ def score_mesh(
     surface |= {name: found[name] for name in ("precision", "recall", "f_score")}
     surface["f_score_untrimmed"] = whole.metrics(threshold)["f_score"]
     return Score(surface | _means(by_frame), _confusion(mesh, reference, classes))
+
+
+def whole_mesh_scores(mesh: Mesh, reference: Mesh, threshold: float = THRESHOLD) -> dict[str, float]:
+    """The surface scores with nothing left out, which need no frames. Their `f_score` is `f_score_untrimmed`."""
+    return match_points(_points(mesh), _points(reference)).metrics(threshold)
 
 
 def summarise(scores: Sequence[Score], names: Sequence[str]) -> dict[str, float]:

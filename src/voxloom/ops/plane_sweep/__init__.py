@@ -2,8 +2,8 @@
 
 from voxloom.ops.plane_sweep.consistency import count_agreement
 from voxloom.ops.plane_sweep.function import match_planes
+from voxloom.ops.plane_sweep.lanes import LANES
 from voxloom.ops.plane_sweep.patches import search_patches
 from voxloom.ops.plane_sweep.reference import PATCH, SEARCH, Planes
-from voxloom.ops.plane_sweep.vectors import LANES
 
 __all__ = ["LANES", "PATCH", "SEARCH", "Planes", "count_agreement", "match_planes", "search_patches"]

@@ -4,8 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from voxloom.ops.plane_sweep.vectors import LANES, Variable, broadcast, lane_numbers, load
+from voxloom.ops.plane_sweep.lanes import LANES, broadcast, filled, lane_numbers, load, smallest
 from voxloom.ops.runtime import Index, Pointer, empty_floats, generated, kernel, loop, parallel_for
+from voxloom.ops.runtime.vectors import Variable
 
 _FAR = 2.0**60
 
@@ -48,7 +49,7 @@ def _extend(
     """Continue the path numbered `before` through a pixel as that numbered `after`, and add it to the totals."""
     previous, current = (paths + (planes + 3 * LANES) * number + LANES for number in (before, after))
     step, jump, floor = broadcast(penalties), broadcast(penalties + 1), load(previous + planes + LANES)
-    lowest = Variable(step.filled(_FAR))
+    lowest = Variable(filled(step, _FAR))
     with loop(planes // LANES) as group:
         plane = group * LANES
         moved = load(previous + (plane - 1)).at_most(load(previous + plane + 1)) + step
@@ -57,7 +58,7 @@ def _extend(
         path.store(current + plane)
         (load(totals + at) + path).store(totals + at)
         lowest.set(lowest.get().at_most(path))
-    lowest.get().lowest().store(current + planes + LANES)
+    smallest(lowest.get()).store(current + planes + LANES)
 
 
 @kernel
@@ -88,13 +89,13 @@ def _along_columns(start: int, stop: int, costs: np.ndarray, penalties: np.ndarr
 def _find_lowest(totals: Pointer, pixel: Index, planes: Index, found: Pointer) -> None:
     """Store the number of a pixel's first plane with the lowest total."""
     numbers = Variable(lane_numbers(totals.builder))
-    lowest, best = Variable(numbers.get().filled(_FAR)), Variable(numbers.get())
+    lowest, best = Variable(filled(numbers.get(), _FAR)), Variable(numbers.get())
     with loop(planes // LANES) as group:
         total = load(totals + pixel * planes + group * LANES)
         best.set(total.if_("<", lowest.get(), numbers.get(), best.get()))
         lowest.set(total.at_most(lowest.get()))
         numbers.set(numbers.get() + LANES)
-    lowest.get().if_("==", lowest.get().lowest(), best.get(), _FAR).lowest().store(found)
+    smallest(lowest.get().if_("==", smallest(lowest.get()), best.get(), _FAR)).store(found)
 
 
 @kernel

@@ -6,10 +6,11 @@ import numpy as np
 from scipy.ndimage import uniform_filter
 from torch import Tensor
 
+from voxloom.ops.plane_sweep.lanes import LANES, broadcast, filled, load
 from voxloom.ops.plane_sweep.reference import DOUBT, MIDDLE, NOISE, RADIUS, Planes
 from voxloom.ops.plane_sweep.sampling import locate, packed, read_limits, sample
-from voxloom.ops.plane_sweep.vectors import LANES, Variable, broadcast, load
 from voxloom.ops.runtime import Index, Pointer, empty_floats, generated, kernel, loop, parallel_for
+from voxloom.ops.runtime.vectors import Variable
 
 _SIDE = 2 * RADIUS + 1
 _AREA = _SIDE**2
@@ -50,7 +51,7 @@ def _project_row(
     step, bounds = load(steps), read_limits(limits)
     by_column, by_depth = ([broadcast(warp + 4 * axis + term) for axis in range(3)] for term in (0, 3))
     starts = [broadcast(first_pixel + axis) for axis in range(3)]
-    counter = Variable(step.filled(0))
+    counter = Variable(filled(step, 0))
     with loop(width) as x:
         inverse_depth, column = broadcast(base + x) + step * broadcast(gain + x), counter.get()
         homogeneous = [starts[i] + by_column[i] * column + by_depth[i] * inverse_depth for i in range(3)]
@@ -107,12 +108,12 @@ def _write_costs(tally: Pointer, costs: Pointer, stride: Index, width: Index) ->
     with loop(width) as x:
         place = tally + x * 2 * LANES
         total, count = load(place), load(place + LANES)
-        (total.filled(1) - total / (count + DOUBT)).store(costs + x * stride)
-        total.filled(0).store(place)
-        total.filled(0).store(place + LANES)
+        (filled(total, 1) - total / (count + DOUBT)).store(costs + x * stride)
+        filled(total, 0).store(place)
+        filled(total, 0).store(place + LANES)
 
 
-@kernel
+@kernel(fastmath={"contract"})
 def _sweep(
     start: int,
     stop: int,

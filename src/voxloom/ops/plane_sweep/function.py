@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from voxloom.ops.plane_sweep import aggregation, cpu, reference
-from voxloom.ops.plane_sweep.vectors import LANES
+from voxloom.ops.plane_sweep.lanes import LANES
 
 
 def match_planes(

@@ -4,10 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from voxloom.ops.plane_sweep.lanes import LANES, broadcast, filled, lane_numbers, load
 from voxloom.ops.plane_sweep.reference import PATCH, SEARCH
 from voxloom.ops.plane_sweep.sampling import locate, packed, read_limits, sample
-from voxloom.ops.plane_sweep.vectors import LANES, Variable, broadcast, lane_numbers, load
 from voxloom.ops.runtime import Index, Pointer, generated, kernel, loop, parallel_for
+from voxloom.ops.runtime.vectors import Variable
 
 _SIDE, _SHIFTS, _WINDOW = 2 * PATCH + 1, 2 * SEARCH + 1, 2 * (PATCH + SEARCH) + 1
 _SCORE_VECTORS, _WINDOW_VECTORS = -(-_SHIFTS // LANES), -(-_WINDOW // LANES)
@@ -36,7 +37,7 @@ def _sample_window(
     rows: Index,
 ) -> None:
     bounds, lanes = read_limits(limits), lane_numbers(words.builder)
-    counter = Variable(lanes.filled(-PATCH - SEARCH))
+    counter = Variable(filled(lanes, -PATCH - SEARCH))
     with loop(rows) as y:
         down = counter.get()
         for part in range(_WINDOW_VECTORS):
@@ -57,7 +58,7 @@ def _sample_window(
 def _score_row(patch: Pointer, window: Pointer, scores: Pointer, rows: Index) -> None:
     """Every shift along a row. Levels are taken relative to one of them, so that the squares lose no precision."""
     level = broadcast(window + PATCH * _STRIDE + PATCH + SEARCH)
-    sums = [[Variable(level.filled(0)) for _ in range(3)] for _ in range(_SCORE_VECTORS)]
+    sums = [[Variable(filled(level, 0)) for _ in range(3)] for _ in range(_SCORE_VECTORS)]
     with loop(rows) as y:
         for x in range(_SIDE):
             weight = broadcast(patch + y * _SIDE + x)
@@ -71,7 +72,7 @@ def _score_row(patch: Pointer, window: Pointer, scores: Pointer, rows: Index) ->
         (products.get() / energy.at_least(1).sqrt()).store(scores + part * LANES)
 
 
-@kernel
+@kernel(fastmath={"contract"})
 def _search(
     start: int,
     stop: int,

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
+from voxloom.ops.plane_sweep.lanes import LANES, broadcast, filled, gather_bytes, load, store_offsets, truncated
 from voxloom.ops.plane_sweep.reference import MIDDLE
-from voxloom.ops.plane_sweep.vectors import LANES, Vector, broadcast, gather_bytes, load, store_offsets
 from voxloom.ops.runtime import Pointer, kernel
+from voxloom.ops.runtime.vectors import Vector
 
 
 def packed(images: Sequence[Tensor]) -> tuple[np.ndarray, np.ndarray]:
@@ -38,10 +39,11 @@ def read_limits(limits: Pointer) -> list[Vector]:
 def locate(homogeneous: Sequence[Vector], limits: Sequence[Vector], offsets: Pointer, fractions: Pointer) -> Vector:
     """Store where eight pixels lie, moved onto the image's border if beyond it. Returns 1 for those inside, else 0."""
     (x, y, z), (right, bottom, stride) = homogeneous, limits
-    inverse = z.filled(1) / z
+    inverse = filled(z, 1) / z
     u, v = x * inverse, y * inverse
-    column, row = u.at_least(0).at_most(right), v.at_least(0).at_most(bottom)
-    left, top = column.truncated(), row.truncated()
+    # In this order, NaN becomes zero.
+    column, row = filled(u, 0).at_least(u).at_most(right), filled(v, 0).at_least(v).at_most(bottom)
+    left, top = truncated(column), truncated(row)
     store_offsets(offsets, top, stride, left)
     (column - left).store(fractions)
     (row - top).store(fractions + LANES)

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from voxloom.ops.tsdf.dense import BEHIND
 from voxloom.ops.tsdf.storage import OFFSETS, SIDE, View, Voxels
 
 
@@ -38,3 +39,30 @@ def _look_up(image: np.ndarray, projection: np.ndarray, coords: np.ndarray) -> t
     columns, rows = (x / z + 0.5).floor(), (y / z + 0.5).floor()
     seen = (z > 0) & (columns >= 0) & (columns < image.shape[1]) & (rows >= 0) & (rows < image.shape[0])
     return torch.from_numpy(image)[rows.where(seen, 0).long(), columns.where(seen, 0).long()], z, seen
+
+
+def observe(projections: Tensor, sizes: Tensor, maps: Tensor, indices: Tensor, truncation: float) -> tuple[Tensor, ...]:
+    """See `dense.observe`. `indices` are the voxels' own, (X, Y, Z, 3)."""
+    sums = torch.zeros(6, *indices.shape[:3])
+    for projection, (height, width), own in zip(projections, sizes, maps, strict=True):
+        x, y, z = (indices @ projection[:, :3].T + projection[:, 3]).unbind(-1)
+        columns, rows = (x / z + 0.5).floor(), (y / z + 0.5).floor()
+        seen = (z > 0) & (columns >= 0) & (columns < width) & (rows >= 0) & (rows < height)
+        depth, slant, weight = own[rows.where(seen, 0).long(), columns.where(seen, 0).long()].unbind(-1)
+        ahead, weight = (depth - z) / truncation, weight * (depth > 0)
+        distance = (ahead * slant).clamp(max=1)
+        near = weight * torch.where(ahead < 0, (1 + ahead / BEHIND).clamp(min=0) ** 4, (1 - distance) ** 2)
+        terms = near * distance, near, weight * (distance >= 1), weight * (ahead <= -BEHIND), torch.ones_like(z), z
+        sums += torch.stack(terms) * seen
+    return tuple(sums)
+
+
+def splat(projections: Tensor, maps: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
+    """See `dense.splat`."""
+    view, row, column = (maps[..., 0] > 0).nonzero().T
+    depth, _, weight = maps[view, row, column].double().T
+    inverses = torch.linalg.inv(projections[:, :, :3])[view]
+    pixels = torch.stack([column * depth, row * depth, depth], dim=1) - projections[view, :, 3]
+    areas = torch.linalg.cross(inverses[:, :, 0], inverses[:, :, 1]).norm(dim=1) * depth**2
+    shares = (1 - (indices[..., None, :] - (inverses @ pixels[..., None])[..., 0]).abs()).clamp(min=0).prod(dim=-1)
+    return (shares @ areas).float(), (shares @ (areas * weight)).float()

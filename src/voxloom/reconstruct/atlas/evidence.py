@@ -13,6 +13,8 @@ TRUNCATION = 3.0
 """In voxels."""
 _FAR = 64.0
 """A typical depth, in voxels."""
+_BELOW_CAMERAS = 12.0
+"""In voxels. A level plane that is nearer to the cameras is a table."""
 _LEVEL, _PLUMB = 0.97, 0.2
 """The least and the most that the normals of a level and of a vertical plane point up."""
 _SEEING_THROUGH = 0.03
@@ -50,6 +52,7 @@ def evidence_volume(
         *_distances(raw),
     ]
     planes = _plane_channels(stereo.planes, world_from_index, shape)
+    planes.append(_floor_channel(stereo.planes, projections, world_from_index, shape))
     return torch.stack([*channels, *(channel * (raw.views > 0) for channel in planes)], dim=-1)
 
 
@@ -82,7 +85,7 @@ def _distances(seen: Observations) -> list[Tensor]:
 
 
 def _plane_channels(planes: Tensor, world_from_index: Tensor, shape: tuple[int, int, int]) -> list[Tensor]:
-    """The distance to the strongest level plane nearby and its strength, the same for walls, and the floor's distance.
+    """The distance to the strongest level plane nearby and its strength, and the same for walls and ceilings.
 
     They carry a plane further, and more exactly, than convolutions could.
     """
@@ -103,8 +106,19 @@ def _plane_channels(planes: Tensor, world_from_index: Tensor, shape: tuple[int, 
             strength = (1 - own.square() / 2) * (share / (share + 0.04))
             nearest, strongest = own.where(strength > strongest, nearest), strongest.maximum(strength)
         channels += [2 * nearest * strongest, strongest]
-    floor = torch.zeros(shape)
-    if level:
-        heights = planes[level, 5:] @ world_from_index[:3, 2]
-        floor = (distance(in_voxels[level[int(heights.argmin())]]) / 2).clamp(-1, 1)
-    return [*channels, floor]
+    return channels
+
+
+def _floor_channel(
+    planes: Tensor, projections: Tensor, world_from_index: Tensor, shape: tuple[int, int, int]
+) -> Tensor:
+    """The height above the floor, which is the largest of the lowest level planes. It is zero if none is low enough."""
+    up = torch.linalg.inv(world_from_index)[2]
+    heights, shares = planes[:, 5:] @ up[:3] + up[3], planes[:, 4]
+    cameras = torch.linalg.solve(projections[:, :, :3], -projections[:, :, 3])
+    low = (planes[:, :3] @ up[:3] / up[:3].norm() > _LEVEL) & (heights < cameras[:, 2].median() - _BELOW_CAMERAS)
+    if not low.any():
+        return torch.zeros(shape)
+    lowest = heights[low & (shares > shares[low].max() / 8)].min()
+    floor = float(heights[(shares * (low & (heights < lowest + TRUNCATION))).argmax()])
+    return ((torch.arange(shape[2]) - floor) / (2 * TRUNCATION)).clamp(-1, 1).expand(shape)

@@ -32,6 +32,8 @@ from voxloom.reconstruct.mvs.vertical import along_walls, upright_from_world
 from voxloom.reconstruct.mvs.views import color_frame, resized
 
 _MARGIN = torch.tensor([[-0.7, -0.7, -0.35], [0.7, 0.7, 0.35]], dtype=torch.float64)
+_BEYOND_STEREO = torch.tensor([[-1.0, -1.0, 0.0], [1.0, 1.0, 0.0]], dtype=torch.float64)
+"""A further margin in metres, into which floors and walls may be continued."""
 _INDOOR_DEPTH, _NEAREST_ROOM, _FURTHEST_ROOM = 2.0, 0.3, 10.0
 """Typical depths in metres: the usual one, and those between which a scene can be a room."""
 _COARSE_FRAMES = 100
@@ -149,7 +151,8 @@ class Reconstructor:
         upright = along_walls(upright_from_world(frames, stereo.planes), stereo.planes)
         views = self.preprocessing.views(matched.frames, upright, len(matched.frames))
         points = stereo.views.points(CONFIRMED, self.preprocessing.max_depth * unit)
-        grid = self.preprocessing.grid(_seen(points, upright, views.cameras, _STRAY_SHARE / 2), unit)
+        bounds = _seen(points, upright, views.cameras, _STRAY_SHARE / 2) + _BEYOND_STEREO * unit
+        grid = self.preprocessing.grid(bounds, unit)
 
         def evidence(part: Grid) -> Tensor:
             return evidence_volume(stereo, invert(upright) @ part.world_from_index, part.shape)

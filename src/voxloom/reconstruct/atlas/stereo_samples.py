@@ -103,7 +103,7 @@ def stereo_crop(
     )
 
     heading = rng.integers(4) * np.pi / 2 + (rng.normal(0, 0.04) if rng.random() < 0.75 else rng.uniform(0, np.pi / 2))
-    turn = rotation_from_axis_angle(torch.tensor([*rng.normal(0, 0.008, 2), heading], dtype=torch.float64))
+    turn = rotation_from_axis_angle(torch.tensor([*rng.normal(0, 0.003, 2), heading], dtype=torch.float64))
     axes = along_walls(scene.upright_from_world, stereo.planes)[:3, :3].T @ turn
     axes = axes * axes.new_tensor([rng.choice([-1, 1]), 1, 1]) * voxel_size * np.exp(rng.uniform(-0.25, 0.25))
     centre = torch.from_numpy(np.array(shape) * rng.uniform(0.25, 0.75, 3))

@@ -24,8 +24,11 @@ from voxloom.progress import progress
 from voxloom.reconstruct.fusion import budget
 from voxloom.reconstruct.fusion.consistency import check_wide_baselines, consistent_frames
 from voxloom.reconstruct.fusion.depth_samples import FARTHEST, depth_image, depth_limit
+from voxloom.reconstruct.fusion.specks import without_specks
 
 _SAMPLED_FRAMES, _BATCH = 8, 8
+_LARGEST_SPECK = 200
+"""In vertices."""
 
 
 class Volume:
@@ -58,11 +61,13 @@ class Volume:
         integrate(self._voxels, self._table.coords, touched, view)
         self.frames, self._previous = self.frames + 1, frame
 
-    def mesh(self, *, min_views: int = 1) -> Mesh:
+    def mesh(self, *, min_views: int | None = None) -> Mesh:
         """The surface where at least `min_views` frames measured it, in metres in the poses' world frame.
 
-        Labels are the field `label`, with -1 for none.
+        By default it is all the surface but specks that no second frame confirms. Labels are the field `label`, with -1
+        for none.
         """
+        keeps_specks, min_views = min_views is not None or self.frames < 2, min_views or 1
         voxels, count = self._voxels, self._table.count
         values = np.full((count, SIDE**3), np.nan, np.float32)
         np.divide(
@@ -73,7 +78,11 @@ class Volume:
             raise NoResultError(f"There is no surface in {self.frames} frames: {self._likely_cause(min_views)}")
         colors = _vertex_colors(voxels.color, surface) if len(voxels.color) else None
         fields = {"label": _vertex_labels(voxels.votes, surface)} if len(voxels.votes) else {}
-        return Mesh(self._grid.to_world(torch.from_numpy(surface.vertices)), surface.faces, colors, fields)
+        mesh = Mesh(self._grid.to_world(torch.from_numpy(surface.vertices)), surface.faces, colors, fields)
+        if keeps_specks:
+            return mesh
+        first, second = voxels.weight.reshape(-1)[surface.ends.T]
+        return without_specks(mesh, _LARGEST_SPECK, np.minimum(first, second) >= 2)
 
     def _likely_cause(self, min_views: int) -> str:
         if self._table.count and min_views > 1:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
 from scipy.ndimage import uniform_filter
 from torch import Tensor
 from torch.nn import functional
@@ -14,7 +15,7 @@ from voxloom.geometry.camera import Camera, up_direction
 from voxloom.geometry.frame import Frame
 from voxloom.ops.plane_sweep import LANES, Planes, count_agreement, match_planes
 from voxloom.progress import track
-from voxloom.reconstruct.mvs.views import Rig, along_rays, grey, shrunk, warp_between
+from voxloom.reconstruct.mvs.views import Rig, along_rays, fitted_size, grey, warp_between
 
 COARSE_SIZE = 240
 """The longer side, in pixels, of the images that are swept over the whole depth range."""
@@ -67,6 +68,12 @@ class _Photograph(NamedTuple):
     camera: Camera
     grey: Tensor
 
+    def reduced(self) -> "_Photograph":
+        longest = max(self.grey.shape)
+        size = fitted_size(self.camera, max(COARSE_SIZE, longest // 2))
+        pixels = np.array(Image.fromarray(self.grey.numpy()).resize(size, Image.Resampling.BILINEAR))
+        return _Photograph(self.camera.resized(*size), torch.from_numpy(pixels))
+
 
 def confirmed_depths(cameras: Sequence[Camera], raw: RawDepths, settings: MatchSettings) -> list[Tensor]:
     """Of each (H, W) map, the depths that land on those of enough neighbours, each averaged with theirs."""
@@ -91,8 +98,7 @@ def raw_depth_maps(
     neighbours = [rig.neighbours(index, points, count) for index, points in enumerate(probes)]
     up = up_direction(torch.stack([camera.world_from_camera for camera in cameras]))
     full = [_Photograph(frame.camera, grey(frame)) for frame in frames]
-    reduced = (shrunk(frame, max(COARSE_SIZE, max(frame.camera.width, frame.camera.height) // 2)) for frame in frames)
-    small = [_Photograph(frame.camera, grey(frame)) for frame in reduced]
+    small = [photograph.reduced() for photograph in full]
     raw = []
     for index, others in enumerate(track(neighbours, title)):
         coarse = [small[view] for view in (index, *others[: settings.source_views])]

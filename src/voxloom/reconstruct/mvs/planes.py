@@ -22,7 +22,7 @@ _SCORED_SAMPLES = 4000
 _MOST_PLANES, _TRIES = 16, 200
 _LEAST_SHARE = 0.01
 """Of the confirmed surface, that a plane must hold."""
-_ON, _NEAR = 0.015, 0.04
+_ON, _NEAR = 0.015, 0.05
 """How far a confirmed point, and a rough one, may be from a plane, as shares of their depths."""
 _PARALLEL = 0.85
 _PATCHES_ACROSS, _TESTS_ACROSS = 23, 160

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from voxloom.config import require
 from voxloom.errors import NoResultError
-from voxloom.geometry.connectivity import pieces
 from voxloom.geometry.frame import Frame
-from voxloom.geometry.mesh import Mesh, with_faces
+from voxloom.geometry.mesh import Mesh
 from voxloom.io.limits import available_memory
 from voxloom.progress import track
 from voxloom.reconstruct.fusion.budget import SceneExtent
+from voxloom.reconstruct.fusion.specks import without_specks
 from voxloom.reconstruct.fusion.volume import fuse
 from voxloom.reconstruct.mvs.bundle_adjustment import adjust_poses
 from voxloom.reconstruct.mvs.coarse_pass import CoarseScene, coarse_stereo
@@ -62,7 +62,7 @@ class Matched:
         band = min(3 * _FINE.tolerance * self.typical_depth, _WIDEST_BAND * pixel_size)
         truncation = float(np.clip(band / self.voxel_size, 3, 16))
         volume = fuse(frames, self.voxel_size, truncation=truncation, max_depth=max_depth, exact_poses=True)
-        mesh = _without_specks(volume.mesh(min_views=min_views or (2 if len(frames) > 2 else 1)))
+        mesh = without_specks(volume.mesh(min_views=min_views or (2 if len(frames) > 2 else 1)), _SMALLEST_PIECE)
         return replace(mesh, metadata={"voxel_size": self.voxel_size, "keyframes": len(frames)})
 
 
@@ -135,9 +135,10 @@ def _pixel_size(frames: Sequence[Frame], depth: float) -> float:
 
 
 def _bundle_adjusted(frames: list[Frame], depth_ranges: list[DepthRange]) -> list[Frame]:
-    thumbnails = [shrunk(frame, COARSE_SIZE // 2) for frame in frames]
+    reduced = [shrunk(frame, _ADJUSTING_SIZE) for frame in frames]
+    thumbnails = [shrunk(frame, COARSE_SIZE // 2) for frame in reduced]
     rough = raw_depth_maps(thumbnails, depth_ranges, _ROUGH, "Surveying")
-    poses = adjust_poses([shrunk(frame, _ADJUSTING_SIZE) for frame in frames], rough.depths, rough.neighbours)
+    poses = adjust_poses(reduced, rough.depths, rough.neighbours)
     return list(map(with_pose, frames, poses))
 
 
@@ -152,12 +153,3 @@ def _no_match(coarse: CoarseScene) -> NoResultError:
         f"No two views of {name} agree, so there is no surface. Stereo needs textured surfaces and overlapping views "
         "a few degrees apart. If it has those, check the order of the poses, --intrinsics, --axes and --poses."
     )
-
-
-def _without_specks(mesh: Mesh) -> Mesh:
-    """Less its small connected pieces. The largest piece always stays."""
-    piece = pieces(mesh)
-    sizes = np.bincount(piece)
-    kept = sizes[piece] >= min(_SMALLEST_PIECE, sizes.max())
-    new_index = kept.cumsum() - 1
-    return with_faces(mesh.vertices().select(kept), new_index[mesh.faces[kept[mesh.faces[:, 0]]]])

@@ -50,8 +50,13 @@ def resized(frame: Frame, width: int, height: int) -> Frame:
 
 def shrunk(frame: Frame, longest: int) -> Frame:
     """A frame's colour and labels, no longer than `longest` on either side."""
-    sides = frame.camera.width, frame.camera.height
-    return resized(frame, *(max(16, round(side * min(1, longest / max(sides)))) for side in sides))
+    return resized(frame, *fitted_size(frame.camera, longest))
+
+
+def fitted_size(camera: Camera, longest: int) -> tuple[int, int]:
+    """Its width and height, reduced until neither is longer than `longest`."""
+    factor = min(1, longest / max(camera.width, camera.height))
+    return max(16, round(camera.width * factor)), max(16, round(camera.height * factor))
 
 
 def with_pose(frame: Frame, world_from_camera: Tensor | np.ndarray) -> Frame:
