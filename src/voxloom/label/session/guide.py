@@ -1,7 +1,7 @@
 """What a session knows of its pool: the prepared regions, the network's opinion of them, and the learner."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,7 +12,6 @@ from voxloom.datasets.segmentation.partial import PartialDataset, SparseLabels
 from voxloom.datasets.segmentation.scan_parts import ScanPart, parts_holding
 from voxloom.label.acquisition.learner import WORKING_POINTS, Learner, RegionPool, guesses_from
 from voxloom.label.exchange.pool import ScanPool
-from voxloom.label.exchange.rounds import Round
 from voxloom.label.session.classes import matching
 from voxloom.label.session.workspace import Part, PartReader, Prepared, probabilities_of
 from voxloom.label.session.writing import Predictions
@@ -168,13 +167,6 @@ class Guide:
                 labels, confidence = guesses_from(scores)
                 found.labels[part.rows], found.confidence[part.rows] = labels, np.nan_to_num(confidence)
         return found
-
-
-def proposed_regions(prepared: Prepared, rounds: Sequence[Round]) -> np.ndarray:
-    """Those that have gone out to an annotator in files."""
-    pieces = [(scan, rows) for each in rounds for scan in prepared.scans if (rows := each.used_rows(scan))]
-    regions = np.concatenate([[-1], *(prepared.regions_of(scan, np.concatenate(rows)) for scan, rows in pieces)])
-    return regions[regions >= 0]
 
 
 def _matching(network: Network, dataset: PartialDataset) -> np.ndarray:

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -24,9 +24,10 @@ from voxloom.label.exchange.history import find_history, note_place
 from voxloom.label.exchange.locations import remember_pool, shareable_path
 from voxloom.label.exchange.pool import open_pool
 from voxloom.label.session.classes import number_of, with_class, with_given
-from voxloom.label.session.guide import Guide, Knowledge, proposed_regions
+from voxloom.label.session.guide import Guide, Knowledge
 from voxloom.label.session.holds import Holds
 from voxloom.label.session.journal import ConflictError, Journal
+from voxloom.label.session.questions import Questions, described
 from voxloom.label.session.records import Action, Progress, Region
 from voxloom.label.session.scans import Scans
 from voxloom.label.session.training import Start, Training, TrainingProcess
@@ -70,7 +71,7 @@ class Session:
         background: bool = False,
     ) -> None:
         require(not isinstance(classes, str), "classes is a list of names, or a dictionary of them by number.")
-        self.into, self._device, self._seed = Path(into).absolute(), device, seed
+        self.into, self._device = Path(into).absolute(), device
         self.model: Segmenter | None = model if isinstance(model, Segmenter) else None
         self._start: Start | None = None
         if model is not None and not isinstance(model, Segmenter):
@@ -92,11 +93,11 @@ class Session:
                 journal.set_classes(known, journal.dataset.former_names)
         note_place(self._pool.path, self.into)
         rounds, merged = find_history(self._pool, self.into, [], search=True).rounds, journal.dataset.merges
-        self._rounds = [each for each in rounds if each.identity not in {merge.round for merge in merged}]
+        pending = [each for each in rounds if each.identity not in {merge.round for merge in merged}]
         labelled = {scan: journal.labels(scan).rows for scan in journal.dataset.scans}
         self._guide = Guide(self._pool, self.model, labelled, seed)
         self._holds, self._lock = Holds(self.into / ".holds"), threading.RLock()
-        self._proposed: tuple[object, np.ndarray] = None, np.zeros(0, np.int64)
+        self._questions = Questions(self._scans, self._holds, pending, seed)
         self._training: TrainingProcess | None = None
         self._adopted: Path | None = None
         self._problem: str | None = None
@@ -143,7 +144,7 @@ class Session:
         while True:
             with self._turn():
                 prepared = self._guide.prepared
-                if (known := self._knowledge()) and (region := self._question(known, who)):
+                if (known := self._knowledge()) and (region := self._questions.next(known, who)):
                     return region
             if not self._guide.prepare_more(prepared):
                 break
@@ -164,7 +165,7 @@ class Session:
             known = self._knowledge()
             if known is None or (region := int(known.prepared.regions_of(scan, row)[0])) < 0:
                 raise InputError(f"There is no region {key!r}. Ask for the next one.")
-            return self._described(known, region)
+            return described(known, region)
 
     def answer(self, region: Region, label: int | str, who: str = "") -> None:
         """Give a class, by name or number, to a region's points that have none. It is on disk when this returns."""
@@ -360,48 +361,6 @@ class Session:
     def _knowledge(self) -> Knowledge | None:
         return self._guide.knowledge(self._journal.dataset, self._journal.labels)
 
-    def _question(self, known: Knowledge, who: str) -> Region | None:
-        unfinished = known.labelled < known.prepared.sizes
-        unfinished[known.skipped] = False
-        held = self._regions_by_key(known, [self._holds.of(who) or ""])
-        if len(held) and unfinished[held[0]]:
-            return self._described(known, int(held[0]))
-        if self._proposed[0] is not known.prepared:
-            self._proposed = known.prepared, proposed_regions(known.prepared, self._rounds)
-        unfinished[self._proposed[1]] = unfinished[self._regions_by_key(known, self._holds.of_others(who))] = False
-        untouched = np.flatnonzero(unfinished & (known.labelled == 0))
-        free = untouched if len(untouched) else np.flatnonzero(unfinished)
-        if not len(free):
-            self._holds.release(who)
-            return None
-        rng = np.random.default_rng([self._seed, len(known.dataset.answers or ())])
-        region = self._described(known, known.learner.choose(free, rng))
-        self._holds.take(who, region.key)
-        return region
-
-    def _regions_by_key(self, known: Knowledge, keys: Iterable[str]) -> np.ndarray:
-        regions = [np.zeros(0, np.int64)]
-        for key in keys:
-            with contextlib.suppress(InputError):  # It is of another pool.
-                regions.append(known.prepared.regions_of(*self._scans.parse(key)))
-        found = np.concatenate(regions)
-        return found[found >= 0]
-
-    def _described(self, known: Knowledge, region: int) -> Region:
-        part, own = known.prepared.locate(region)
-        rows, (labels, confidence) = part.rows[part.ids == own], known.learner.guess(np.array([region]))
-        guess, radius = known.dataset.classes.get(int(known.numbers(labels)[0])), float(part.radii[own])
-        return Region(
-            key=Scans.region_key(part.scan, int(rows[0])),
-            scan=part.source.path,
-            rows=rows,
-            guess=guess,
-            confidence=None if guess is None else float(confidence[0]),
-            centre=part.centres[own].copy(),
-            radius=radius,
-            context=max(3 * radius, 8 * float(np.median(part.radii))),
-        )
-
     def _record(self, kind: str, who: str, scan: str, rows: np.ndarray, **values: int) -> None:
         if kind != "skip" and scan not in self._journal.dataset.scans:
             dataset = self._scans.copied_into(self._journal.dataset, scan)
@@ -414,7 +373,8 @@ class Session:
             self._holds.release(who)
 
     def _action(self, entry: Entry) -> Action:
-        scan = self._pool.scans.get(entry.scan) or self.into / self._journal.dataset.scans[entry.scan].file
+        stored = self._journal.dataset.scans.get(entry.scan)  # It may have been labelled from another pool.
+        scan = self._pool.scans.get(entry.scan) or self.into / (stored.file if stored else "")
         return Action(entry.kind, scan, entry.rows, entry.number)
 
     def _fill(self, *, at_once: bool = False) -> None:
@@ -422,7 +382,8 @@ class Session:
         while self._guide.share_prepared < 1 and not self._closed:
             if self._worker and not at_once:
                 self._later(self._guide.prepare_next)
-                return self._later(self._fill)
+                self._later(self._fill)
+                return
             self._guide.prepare_next()
 
     def _later(self, work: Callable[[], object], *, wait: bool = False) -> None:

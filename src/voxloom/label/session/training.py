@@ -38,6 +38,9 @@ class Start(NamedTuple):
     settings: dict[str, Any]
     """Its network's, as in its card."""
 
+    def fits(self, settings: dict[str, Any]) -> bool:
+        return settings | {"dropout": 0} == self.settings | {"dropout": 0}
+
 
 class TrainingProcess:
     """`voxloom train`, with a new run folder under the dataset's `runs`."""
@@ -46,7 +49,7 @@ class TrainingProcess:
         self.steps, self._stopped = steps, False
         words = [preset, f"--data={dataset}", f"--steps={steps}", "--every.log=5", *flags]
         settings = find_recipe(preset).changed(parse_flags(flags)).settings
-        if start and not settings.init and to_plain(getattr(settings, "model", None)) == start.settings:
+        if start and not settings.init and start.fits(to_plain(getattr(settings, "model", {}))):
             words.append(f"--init={start.model}")
         threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, (psutil.cpu_count(logical=False) or 1) - 1))
         try:
