@@ -24,7 +24,7 @@ from voxloom.ops.attention.runs import Runs
 from voxloom.ops.runtime import empty_floats, kernel, parallel_for, prefetch_line
 from voxloom.ops.runtime.scratch import LINE, aligned_zeros
 
-_KEYS = 3072 // QUERIES
+_KEYS = 1536 // QUERIES
 """Keys whose scores stay in the first cache together. A multiple of `ROWS`."""
 _AHEAD = 8
 """Rows between the one that is gathered and the one that is prefetched."""
@@ -164,6 +164,9 @@ def _attend_panel(
     (width, pitch), asked = head.keys.shape, min(QUERIES, len(rows) - first)
     bounded = True
     for lane in range(asked):
+        at = (rows[first + lane] * out.shape[1] + index) * width
+        prefetch_line(out, at)
+        prefetch_line(out, at + width - 1)
         bounded &= head.squares[0, first + lane] * longest_key < _SAFE_SCORE**2
     for channel in range(width):
         copy_floats(head.queries[channel, first:], queries[channel], QUERIES)
