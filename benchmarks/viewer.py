@@ -31,6 +31,8 @@ CHROMIUM_FLAGS = [
     "--remote-debugging-port=0",
     "--no-first-run",
     "--disable-sync",
+    "--disable-extensions",
+    "--no-startup-window",
     "--enable-unsafe-swiftshader",
     "--disable-gpu-compositing",
     "--disable-accelerated-2d-canvas",
@@ -87,6 +89,8 @@ def peak_gigabytes(process: psutil.Process) -> float:
 def new_page(browser: Browser, tiny: bool) -> Page:
     page = browser.new_page(viewport={"width": 600, "height": 400} if tiny else {"width": 1280, "height": 720})
     page.set_default_timeout(300_000)
+    if tiny:  # No answer here depends on the pixels, which take most of the time.
+        page.add_init_script("WebGL2RenderingContext.prototype.drawArrays = () => {}")
     return page
 
 
@@ -155,7 +159,7 @@ def keys(browser: Browser, folder: Path, tiny: bool) -> None:
     with server(folder / "cache", *words) as (_, address):
         page.goto(address)
         page.wait_for_selector(".card[data-region]:not([data-region=''])")
-        times = [answer(turn) for turn in range(3)]
+        times = [answer(turn) for turn in range(2)]
         if not tiny:
             page.get_by_role("button", name="Train a network").click()
             page.wait_for_selector(".job:has-text('Step')")

@@ -56,8 +56,7 @@ def viewer_app(scene: Scene) -> Starlette:
     def point(request: PointRequest) -> dict[str, Any]:
         return scene.layer(request.layer).describe_point(request.number, request.place)
 
-    calls = {"scene": describe, "status": status, "nodes": nodes, "point": point}
-    return application(calls, ["voxloom.viewer"])
+    return application({"scene": describe, "status": status, "nodes": nodes, "point": point}, ["voxloom.viewer"])
 
 
 def application(calls: Mapping[str, Callable[..., Any]], packages: Iterable[str]) -> Starlette:

@@ -30,7 +30,7 @@ class Scene:
     def describe(self) -> dict[str, Any]:
         layers = list(self.layers.values())
         filled = [layer for layer in layers if len(layer.index.nodes)]
-        boxes = np.array([layer.box(*layer.index.facts.core) for layer in filled] or [np.zeros((2, 3))])
+        boxes = np.array([layer.box(*layer.index.facts.core) for layer in filled] or [(np.zeros(3), np.zeros(3))])
         empty = [layer.name for layer in layers if not len(layer.index.nodes)]
         notes = [f"No valid points in {some_of(empty)}."] if empty else []
         if len(systems := {layer.index.facts.crs for layer in layers} - {""}) > 1:

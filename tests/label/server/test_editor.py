@@ -191,15 +191,23 @@ def test_a_full_disk_shows_and_two_tabs_keep_apart(browser, scan, monkeypatch):
 
 def test_an_answer_survives_a_kill_which_the_page_shows(browser, scan):
     dataset = scan.parents[1] / "labelled"
+    voxloom.write_points(scan.with_name("b.ply"), yard().xyz + 100)
     words = "label", "serve", scan.parent, "--into", dataset, "--classes", "2=ground", "6=building"
     with command(*words) as (process, address), Tab(browser, address, SIZE, BLIND, "no-preference") as tab:
         key = asked(tab)
+        scans = tab.page.get_by_role("combobox", name="Scan")
+        scans.select_option(index=1 - scans.evaluate("(list) => list.selectedIndex"))
+        tab.settle()
+        assert "in another scan" in tab.text(".card")
+        tab.press("6")
+        assert asked(tab) == key and "0 answers" in tab.text(".summary"), "what is not shown is not answered"
         tab.press("6")
         assert tab.text(".outcome") == "Saved: building" and tab.page.get_attribute(".stage", "data-region") != key
         process.kill()
         assert "nothing more can be saved" in tab.text(".notices div")
     with Session(scan.parent, dataset) as session:
-        assert np.array_equal(np.flatnonzero(labels(session) == 6), session.region(key).rows)
+        region = session.region(key)
+        assert set(session.labels(region.scan, region.rows)) == {6} and session.progress().points[6] == len(region.rows)
 
 
 def test_a_stroke_takes_exactly_its_points_and_bad_requests_change_nothing(scan):

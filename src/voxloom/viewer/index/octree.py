@@ -37,7 +37,7 @@ class Pile:
     def __init__(self, dtype: np.dtype, folder: Path) -> None:
         self.dtype, self.folder, self.count = dtype, folder, 0
         self.low, self.high = np.full(3, np.inf), np.full(3, -np.inf)
-        self._file = tempfile.SpooledTemporaryFile(_PILE_BYTES, dir=folder)  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(_PILE_BYTES, dir=str(folder))  # noqa: SIM115
 
     def add(self, records: np.ndarray) -> None:
         if not len(records):
