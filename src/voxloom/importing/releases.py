@@ -13,6 +13,7 @@ from voxloom.datasets.labelled import Classes, DatasetSettings
 from voxloom.datasets.rgbd import scannet
 from voxloom.datasets.segmentation import nuscenes, semantickitti
 from voxloom.importing.layouts import Shape, Source, sources_of
+from voxloom.reconstruct.atlas import release as atlas
 from voxloom.segment.backbones.base import BackboneSettings
 from voxloom.segment.backbones.minkunet import TORCHSPARSE, NetworkSettings
 from voxloom.segment.backbones.spunet import SpUNetSettings
@@ -93,6 +94,15 @@ class _Segmenter:
         return weights, card | to_plain({"profile": profile, "training_data": {"settings": DatasetSettings()}})
 
 
+class _Atlas:
+    unused = atlas.UNUSED
+    convert = staticmethod(atlas.convert)
+
+    @cached_property
+    def shapes(self) -> dict[str, Shape]:
+        return atlas.released_shapes()
+
+
 _NUSCENES = Dataset("nuScenes", nuscenes.CLASSES, "CC BY-NC-SA 4.0, with nuScenes' terms of use")
 _SEMANTICKITTI = Dataset("SemanticKITTI", semantickitti.CLASSES, "CC BY-NC-SA 4.0")
 _SCANNET = Dataset("ScanNet", scannet.CLASSES, "ScanNet's terms of use: non-commercial research and education")
@@ -124,6 +134,7 @@ _LITEPT = "LitePT: Yue et al., 2025. https://github.com/prs-eth/LitePT"
 _SPUNET = "SpUNet: Pointcept's contributors, 2023, after Choy et al., 2019. https://github.com/Pointcept/Pointcept"
 _MINKUNET = "MinkUNet: Choy et al., 2019, as trained by Tang et al., 2020. https://github.com/mit-han-lab/spvnas"
 _SPVCNN = "SPVCNN: Tang et al., 2020. https://github.com/mit-han-lab/spvnas"
+_ATLAS = "Atlas: Murez et al., 2020. https://github.com/magicleap/Atlas"
 
 
 def _pointcept(
@@ -152,4 +163,5 @@ RELEASES = {
     "spunet-nuscenes": _pointcept(SpUNetSettings(), _NUSCENES_SWEEP, _NUSCENES, _SPUNET),
     "minkunet-semantickitti": _zoo("minkunet", _MINKUNET),
     "spvcnn-semantickitti": _zoo("spvcnn", _SPVCNN, TORCHSPARSE),
+    "atlas-scannet": Release([_Atlas()], _SCANNET, _ATLAS, "Apache-2.0"),
 }

@@ -1,0 +1,143 @@
+"""Imported networks compute what their authors' code does.
+
+`expected.json` has five rows of the probabilities that the authors' classes and transforms give, in float32 and with
+no shuffling of orders, for the weights and clouds of `made_up.py`: Pointcept at v1.5.1 and at d74c646, LitePT at
+0797098, and the narrowest networks of SPVNAS at 3054cc1, on torchsparse 1.4.
+"""
+
+import importlib
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import voxloom
+from tests.importing import made_up
+from tests.segment.fixtures import write_kitti
+from voxloom.engine.model_file import read_model
+from voxloom.errors import InputError
+from voxloom.importing.releases import RELEASES
+from voxloom.segment.prediction.segmenter import restore
+
+EXPECTED = json.loads(Path(__file__).with_name("expected.json").read_text())
+SPVCNN = "spvcnn-semantickitti"
+NARROWEST = ["--model.stem", 16, "--model.encoder", "16,32,64,128", "--model.decoder", "128,64,48,48"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _forget_the_weights():
+    yield
+    made_up.weight.cache_clear()
+
+
+def weights_of(name):
+    return made_up.state_dict(RELEASES[name].forms[-1].shapes)
+
+
+def converted(name):
+    weights, card = RELEASES[name].forms[-1].convert(weights_of(name))
+    return restore(card, weights, torch.device("cpu"))
+
+
+def assert_as_the_authors(model, name, cloud):
+    probabilities = model.probabilities(cloud)
+    np.testing.assert_allclose(probabilities[:: len(cloud) // 5][:5], EXPECTED[name], atol=5e-5)
+
+
+@pytest.fixture
+def importing(cli, tmp_path):
+    def run(weights, name=SPVCNN, *flags):
+        torch.save({"model": weights, "best": np.float64(0.6)}, tmp_path / "init")
+        return cli("import", tmp_path / "init", "--as", name, "--out", tmp_path / "m.safetensors", *flags)
+
+    return run
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_the_probabilities_are_the_authors(name):
+    assert_as_the_authors(converted(name), name, made_up.cloud_for(name))
+
+
+@pytest.mark.parametrize("name", ["litept-nuscenes", "ptv3-nuscenes", "spunet-nuscenes"])
+def test_a_raw_sweep_gets_the_published_probabilities(name, real_data, tmp_path):
+    published = np.load(real_data / "published" / f"{name}.npz")
+    keys, points = json.loads(str(published["keys"])), published["points"]
+    assert RELEASES[name].forms[0].shapes == {key: tuple(shape) for key, shape in keys.items()}
+    np.c_[points * [1, 1, 1, 255], np.zeros(len(points))].astype("<f4").tofile(tmp_path / "sweep.pcd.bin")
+    found = converted(name).probabilities(voxloom.read_points(tmp_path / "sweep.pcd.bin"))
+    np.testing.assert_allclose(found, torch.from_numpy(published["logits"]).softmax(dim=1), atol=1e-4)
+
+
+def test_the_help_lists_every_name():
+    assert set(importlib.import_module("voxloom.cli.import").NAMES) == set(RELEASES)
+
+
+def test_an_import_carries_its_credit_and_labels_scores_and_starts_a_training(importing, cli, tmp_path):
+    result, model = importing(weights_of(SPVCNN)), tmp_path / "m.safetensors"
+    assert result.code == 0 and "Tang et al." in result.out and "MIT" in result.out
+    assert_as_the_authors(voxloom.load(model), SPVCNN, made_up.cloud_for(SPVCNN))
+    card = json.loads(cli("info", model, "--json").out)
+    assert (card["variant"], card["imported"]["as"], card["classes"][8]) == ("torchsparse-1", SPVCNN, "road")
+    assert str(tmp_path) not in json.dumps(card)
+
+    kitti = write_kitti(tmp_path / "kitti")
+    scan = kitti / "sequences/08/velodyne/000000.bin"
+    assert cli("segment", model, scan, "--out", tmp_path / "out.ply").code == 0
+    labels = voxloom.read_points(tmp_path / "out.ply").fields["prediction"]
+    assert np.array_equal(labels, voxloom.load(model).predict(voxloom.read_points(scan)))
+    assert json.loads(cli("evaluate", model, "--data", kitti, "--json").out)["scans"] == 1
+
+    words = ["train", "spvcnn", *NARROWEST, "--init", model, "--data", kitti, "--out", tmp_path / "run"]
+    quick = ["--crop", 300, "--batch-size", 1, "--workers", 0, "--optimizer.lr", 1e-9, "--every.preview", 0]
+    assert cli(*words, *quick, "--steps", 1).code == 0
+    tuned, weights = read_model(tmp_path / "run")
+    assert all(tuned[key] == card[key] for key in ("variant", "imported", "preprocessing"))
+    torch.testing.assert_close(weights["classifier.weight"], read_model(model)[1]["classifier.weight"])
+
+
+def test_atlas_is_imported_as_a_model_of_rooms(importing, tmp_path):
+    weights = {key: torch.ones(1).expand(shape) for key, shape in RELEASES["atlas-scannet"].forms[0].shapes.items()}
+    assert "It fits --as atlas-scannet." in importing(weights).err
+    assert "Apache-2.0" in importing(weights, "atlas-scannet").out
+    assert voxloom.load(tmp_path / "m.safetensors").classes.names[1:3] == ("wall", "floor")
+
+
+def test_bad_checkpoints_name_their_keys_and_the_name_that_fits(importing, tmp_path):
+    weights = weights_of(SPVCNN)
+    lacking = {key: value for key, value in weights.items() if key != "up2.0.net.0.kernel"}
+    unrun = weights | {"stem.1.num_batches_tracked": torch.tensor(9000)}
+    cases = [
+        (weights, "litept-nuscenes", ["Missing: backbone.", "Unexpected: 'stem.0.kernel'", f"--as {SPVCNN}"]),
+        (lacking, SPVCNN, ["Missing: up2.0.net.0.kernel.", "comes nearest"]),
+        (weights | {"stem.0.kernel": torch.ones(27, 3, 16)}, SPVCNN, ["stem.0.kernel is [27, 3, 16], not [27, 4, 16]"]),
+        (weights | {"stage1.3.net.0.kernel": torch.ones(1)}, SPVCNN, ["Unexpected: 'stage1.3.net.0.kernel'"]),
+        (weights | {"stem.1.bias": torch.full((16,), torch.nan)}, SPVCNN, ["not finite in stem.1.bias"]),
+        (unrun, SPVCNN, ["It fits --as minkunet-semantickitti"]),
+        ({"a": torch.ones(1)}, SPVCNN, ["No name fits it. These networks"]),
+        ({}, "spvcn-semantickitti", [f"Did you mean '{SPVCNN}'"]),
+    ]
+    for content, name, phrases in cases:
+        result = importing(content, name)
+        assert result.code == 2 and all(phrase in result.err for phrase in phrases), result.err
+        assert not (tmp_path / "m.safetensors").exists()
+
+
+def test_a_file_is_not_replaced_without_overwrite_and_a_checkpoint_is_no_model(importing, cli, tmp_path):
+    (tmp_path / "m.safetensors").write_text("mine")
+    assert importing(weights_of(SPVCNN)).code == 2 and (tmp_path / "m.safetensors").read_text() == "mine"
+    assert importing(weights_of(SPVCNN), SPVCNN, "--overwrite").code == 0
+    with pytest.raises(InputError, match="voxloom import"):
+        voxloom.load((tmp_path / "init").rename(tmp_path / "init.pth"))
+
+
+def test_a_sweep_is_brought_to_the_authors_scale_or_refused():
+    model, cloud = converted(SPVCNN), made_up.cloud_for(SPVCNN)
+    for top in (255, 65535):
+        assert_as_the_authors(model, SPVCNN, cloud.with_fields(intensity=cloud.fields["intensity"] * top))
+    with pytest.raises(InputError, match="no 'intensity'"):
+        model.predict(cloud.xyz)
+    with pytest.raises(InputError, match="--scanner"):
+        model.predict(replace(cloud, xyz=cloud.xyz + np.array([5e5, 6e6, 40])))
