@@ -170,7 +170,7 @@ def keys(browser: Browser, folder: Path, tiny: bool) -> None:
         note = f"the slowest of {len(own)} took {max(own):.3f}"
         report(f"From a key to {name}, median s", statistics.median(own), 0.2, at_most=True, note=note)
     with Session(pool, dataset) as session:
-        assert session.progress().clicks == pressed, "the dataset does not have the answers that were given"
+        assert Counter(session.progress().clicks) == pressed, "the dataset does not have the answers that were given"
 
 
 def main() -> None:
