@@ -104,7 +104,7 @@ def _check_comparable(runs: Mapping[str, Recipe], out: Path) -> None:
     for name, recipe in runs.items():
         settings: Any = recipe.settings
         if recipe.task is SimulateTask:
-            check_dropout(parse_strategy(settings.strategy), settings.model.dropout)
+            check_dropout(parse_strategy(settings.strategy), getattr(settings.model, "dropout", 0.0))
         if max(launched_ranks(), settings.local_ranks * settings.nodes) > 1:
             raise InputError(
                 f"On several ranks, run each strategy and seed by itself, as with --out {out / name}. "

@@ -104,7 +104,7 @@ class SimulateTask(SegmentTask):
 
     def __init__(self, settings: SimulateSettings) -> None:
         self.strategy = parse_strategy(settings.strategy)
-        check_dropout(self.strategy, settings.model.dropout)
+        check_dropout(self.strategy, getattr(settings.model, "dropout", 0.0))
         super().__init__(settings)
         self.rounds = settings.rounds
         self.shares = np.zeros(len(self.data.classes))

@@ -57,7 +57,8 @@ def _parse(line: bytes) -> Entry | None:
         if values.pop("checksum") != _checksum(values):
             return None
         steps = np.frombuffer(zlib.decompress(base64.b64decode(values["rows"])), "<i8")
-        return Entry(**values | {"rows": steps.cumsum()})
+        values["rows"] = steps.cumsum()
+        return Entry(**values)
     except (ValueError, TypeError, KeyError, zlib.error):
         return None
 

@@ -107,7 +107,8 @@ class PartialDataset:
         """Each merge or answer that changed a scan, in order, with its (K,) rows and their (K,) class numbers."""
         merges = [(index, merge) for index, merge in enumerate(self.merges) if merge.labelled.get(fingerprint)]
         answers = [(entry.merges - 0.5, entry) for entry in self.answers_to(fingerprint) if entry.kind != "skip"]
-        for _, source in sorted([*merges, *answers], key=lambda pair: pair[0]):
+        placed: list[tuple[float, Merge | Entry]] = [*merges, *answers]
+        for _, source in sorted(placed, key=lambda pair: pair[0]):
             if isinstance(source, Merge):
                 rows, ids = self._archives[source.file].read(f"{fingerprint}/rows", f"{fingerprint}/ids")
                 yield source, rows, ids

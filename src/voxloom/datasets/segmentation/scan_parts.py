@@ -43,7 +43,8 @@ class ScanPart:
         if self.block is None:
             return np.ones(len(xyz), bool)
         cells = self.block.tiles[0].cells_of(xyz)
-        return ((cells >= self.block.low) & (cells < self.block.high)).all(axis=1)
+        inside = (cells >= self.block.low) & (cells < self.block.high)
+        return inside[:, 0] & inside[:, 1]
 
 
 def streamed_rows(path: Path, most: int | None) -> int:

@@ -99,5 +99,6 @@ def _with_fields(
         aside = f"earlier_{CLASSIFICATION}" if field_named(cloud, ORIGINAL_CLASSES) else ORIGINAL_CLASSES
         fields |= {aside: original.astype(np.uint8), CLASSIFICATION: np.where(kept, original, both).astype(np.uint8)}
     legend = dict(zip(classes, zip(classes.values(), distinct_colors(len(classes)), strict=True), strict=True))
-    metadata = {key: value for key, value in cloud.metadata.items() if key != "provenance"}
+    metadata = cloud.metadata.copy()
+    metadata.pop("provenance", None)
     return replace(cloud, fields=fields, metadata={**metadata, "legend": legend})

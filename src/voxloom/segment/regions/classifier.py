@@ -53,7 +53,7 @@ class Scaling:
 
     def __call__(self, regions: Descriptors) -> Descriptors:
         standard = np.nan_to_num((regions.features - self.mean) * self.gain, copy=False).clip(-4, 4)
-        standard /= np.float32(np.sqrt(max(1, np.count_nonzero(self.gain))))
+        standard /= np.float32(np.sqrt(np.count_nonzero(self.gain) or 1))
         return Descriptors(standard, regions.places, regions.frames)
 
 
