@@ -68,6 +68,10 @@ def mesh(path):
     voxloom.write_mesh(path, voxloom.Mesh(ball.vertices, ball.faces))
 
 
+def scanned_part(path):
+    voxloom.write_points(path, voxloom.PointCloud(trimesh.creation.icosphere(3).vertices))
+
+
 def room(path, seed=1):
     write_scene(path, Room(seed, 96, 72)[:8])
 
@@ -127,6 +131,7 @@ MAKERS = {
     "semantickitti": write_kitti,
     "kitti": posed_kitti,
     **dict.fromkeys(("bunny.obj", "part.obj", "part.stl"), mesh),
+    "part-scan.ply": scanned_part,
     **dict.fromkeys(("me.jpg", "me.png"), person),
     "kitchen": room,
     "scannet": rooms,
