@@ -11,8 +11,8 @@ from voxloom.mapping.preprocessing import PreparedScan
 from voxloom.mapping.scans import unskewed
 from voxloom.register.classical.surface import Surface, dot, thinned
 
-_POINTS, _STEPS = 1000, 6
-_STAGES = (4.0, 1.5)
+_POINTS, _STEPS = 1000, 12
+_STAGES = (8.0, 4.0, 1.5)
 """Correspondence distances, in voxels."""
 _DAMPING = np.repeat([0.5, 1.5], 6)
 _NEGLIGIBLE, _BETTER = 0.3, 1.05
