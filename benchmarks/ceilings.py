@@ -50,7 +50,8 @@ def ceiling(name: str, turns: int = 2_000_000) -> tuple[Callable[[], None], floa
         for chain, total in enumerate(sums):
             total.get().store(values + chain * simd.LANES)
 
-    run, zeros = numba.njit(lambda values, count: spin(values, count)), np.zeros(CHAINS * simd.LANES, np.float32)
+    run = numba.njit(nogil=True)(lambda values, count: spin(values, count))
+    zeros = np.zeros(CHAINS * simd.LANES, np.float32)
     return lambda: run(zeros, turns), 2.0 * turns * CHAINS * simd.LANES * per_lane
 
 

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 from aerial import ious
+from ceilings import ceiling
 from harness import DATA, arguments_of, best_times, hardware, lidar_sweep, report
 from networks import CLASSES, FULL, SMALL
 
@@ -23,7 +24,7 @@ import voxloom
 from voxloom.datasets.labelled import Classes
 from voxloom.datasets.simulated.aerial import UNSEEN_SEED, simulated_survey
 from voxloom.models import evaluate
-from voxloom.ops.runtime import keep_freed_memory, simd
+from voxloom.ops.runtime import keep_freed_memory, parallel_for, simd
 from voxloom.segment.backbones.minkunet import NetworkSettings
 from voxloom.segment.prediction.segmenter import Segmenter, network_for
 from voxloom.segment.preprocessing import fit_preprocessing
@@ -114,6 +115,14 @@ def report_labels(title: str, same: np.ndarray, score: float, full_score: float)
 
 def threads(options: Any) -> None:
     cloud, models = untrained_models(options.tiny)
+    spin = ceiling("float32", 500_000)[0]
+
+    def spin_on(count: int) -> None:
+        torch.set_num_threads(count)
+        parallel_for(lambda start, stop: [spin() for _ in range(start, stop)], 160)
+
+    times = best_times({count: partial(spin_on, count) for count in (2, 1)}, repeats=3)
+    report("multiply-adds on registers alone, two threads", times[1] / times[2])
     for name, model in models.items():
         for precision in ("full", "int8"):
             model.precision, answers = precision, {}

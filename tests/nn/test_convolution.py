@@ -119,6 +119,16 @@ def test_every_implementation_builds_the_same_map(seed, fill, window, implementa
     assert torch.equal(tuned.target.rows, other.target.rows[: other.bounds[-1]])
 
 
+@given(seeds, fills | st.just(0), st.sampled_from([(2, 2, 2), (1, 3, 2), (4, 4, 4)]))
+def test_the_map_onto_parents_is_the_one_that_a_search_finds(seed, fill, stride):
+    sites, window = random_voxels(seed, fill, 1).sites, Window(stride, stride)
+    coarse, direct = build.strided_map(sites, window)
+    searched = build.build_map(sites, coarse, window)
+    assert direct.bounds == searched.bounds
+    assert torch.equal(direct.source.rows, searched.source.rows)
+    assert torch.equal(direct.target.rows, searched.target.rows)
+
+
 def test_wide_layers_match_dense():
     x, conv = random_voxels(1, 0.1, 133), nn.SubmanifoldConv3d(133, 130, (1, 1, 3), bias=False)
     assert_matches(

@@ -6,6 +6,7 @@ from torch import Tensor
 from voxloom.geometry.tracing import untraced
 from voxloom.geometry.voxels import Sites
 from voxloom.ops.kernel_map import cpu, gpu, reference
+from voxloom.ops.kernel_map.cpu import match_parents
 from voxloom.ops.kernel_map.pairs import KernelMap, Side
 from voxloom.ops.kernel_map.sites import box_of, coarsen, sorted_coords, sorted_order
 from voxloom.ops.kernel_map.window import Window
@@ -23,10 +24,21 @@ def submanifold_map(sites: Sites, window: Window) -> KernelMap:
 @untraced
 def strided_map(sites: Sites, window: Window) -> tuple[Sites, KernelMap]:
     """The parents of some sites, and the cached map onto them."""
-    coarse, _ = coarsen(sites, window.stride)
+    coarse, parents = coarsen(sites, window.stride)
     if ("down", window) not in sites.cache:
-        sites.cache["down", window] = build_map(sites, coarse, window)
+        if parents.is_cpu and window == Window(window.stride, window.stride):
+            sites.cache["down", window] = _map_onto_parents(sites, parents, len(coarse), window)
+        else:
+            sites.cache["down", window] = build_map(sites, coarse, window)
     return coarse, sites.cache["down", window]
+
+
+def _map_onto_parents(sites: Sites, parents: Tensor, count: int, window: Window) -> KernelMap:
+    """Where windows tile the grid, a cell meets only its parent, so there is nothing to search for."""
+    order = sorted_order(sites)
+    sorted_parents = parents if order is None else parents.index_select(0, order)
+    source_ranks, target_ranks, starts = match_parents(sorted_coords(sites), sorted_parents, window.stride)
+    return KernelMap(Side(source_ranks, order, len(sites)), Side(target_ranks, None, count), starts)
 
 
 @untraced

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from voxloom.ops.kernel_map.window import Window
+from voxloom.ops.kernel_map.window import Triple, Window
 from voxloom.ops.runtime import kernel, parallel_for
 
 _SMALL = 4096
@@ -28,6 +28,31 @@ def match(
     lists += [lists[volume - 1 - offset][::-1] for offset in range(len(lists), volume)]
     source_ranks, target_ranks = (torch.from_numpy(np.concatenate([pairs[end] for pairs in lists])) for end in (0, 1))
     return source_ranks, target_ranks, torch.from_numpy(np.cumsum([0, *(pairs.shape[1] for pairs in lists)]))
+
+
+def match_parents(cells: Tensor, parents: Tensor, stride: Triple) -> tuple[Tensor, Tensor, Tensor]:
+    """`match` for a window the size of its stride, from (N, 4) sorted cells and the (N,) rank of each one's parent."""
+    lists = _group_by_offset(cells.contiguous().numpy(), parents.numpy(), *stride)
+    source_ranks, target_ranks, starts = map(torch.from_numpy, lists)
+    return source_ranks, target_ranks, starts
+
+
+@kernel
+def _group_by_offset(
+    cells: np.ndarray, parents: np.ndarray, x: int, y: int, z: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A counting sort, which keeps the cells of each offset in order."""
+    offsets, starts = np.empty(len(cells), np.int64), np.zeros(x * y * z + 1, np.int64)
+    for rank in range(len(cells)):
+        offsets[rank] = (cells[rank, 1] % x * y + cells[rank, 2] % y) * z + cells[rank, 3] % z
+        starts[offsets[rank] + 1] += 1
+    for offset in range(x * y * z):
+        starts[offset + 1] += starts[offset]
+    sources, targets, places = np.empty(len(cells), np.int32), np.empty(len(cells), np.int32), starts.copy()
+    for rank in range(len(cells)):
+        place = places[offsets[rank]]
+        sources[place], targets[place], places[offsets[rank]] = rank, parents[rank], place + 1
+    return sources, targets, starts
 
 
 @kernel
