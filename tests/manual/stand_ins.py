@@ -2,6 +2,7 @@
 
 import functools
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from PIL import Image
 import voxloom
 from tests.generate.fixtures import TINY_LAYOUT, TINY_TEXTURE, write_people
 from tests.importing import made_up
+from tests.io.bags import PERIOD, START, Recorder, driver_points
 from tests.mapping.fixtures import DRIVE, true_poses
 from tests.reconstruct.atlas.test_atlas import TINY as TINY_ATLAS
 from tests.register.sarnet.test_sarnet import TINY as TINY_SARNET
@@ -21,6 +23,7 @@ from tests.segment.fixtures import write_kitti
 from tests.shape.fixtures import TINY as TINY_FIELD
 from voxloom.datasets.simulated import mannequins
 from voxloom.datasets.simulated.aerial import UNSEEN_SEED, simulated_survey
+from voxloom.datasets.simulated.offices import TRIPOD, Office
 from voxloom.datasets.simulated.rooms import Room
 from voxloom.datasets.simulated.streets import CLASSES
 from voxloom.importing.releases import RELEASES
@@ -52,6 +55,21 @@ def cloud(path, index=0):
 def clouds(path):
     for index in range(3):
         cloud(path / f"{index}.ply", index)
+
+
+def bag(path):
+    with Recorder(path.parent, "ros1", path.stem) as recorder:
+        for index in range(3):
+            points = driver_points("ouster", _sweep(index).xyz, 0.0, START)
+            points["intensity"] = _sweep(index).fields["intensity"]
+            recorder.cloud(points, START + index * PERIOD, topic="/ouster/points")
+
+
+def stations(path):
+    for index in range(2):
+        voxloom.write_points(
+            path / f"{index}.ply", Office(rooms=1).scan(index, replace(TRIPOD, beams=100, columns=300))
+        )
 
 
 def posed_kitti(path):
@@ -130,6 +148,8 @@ MAKERS = {
     **dict.fromkeys(("scans", "my-scans", "drive"), clouds),
     "semantickitti": write_kitti,
     "kitti": posed_kitti,
+    "run.bag": bag,
+    "stations": stations,
     **dict.fromkeys(("bunny.obj", "part.obj", "part.stl"), mesh),
     "part-scan.ply": scanned_part,
     **dict.fromkeys(("me.jpg", "me.png"), person),
@@ -165,7 +185,12 @@ QUICK = {
     "evaluate runs/layout": ["--samples", 4, "--backbone-weights", "none", "--inversions", 0],
     "label simulate minkunet-small --data semantickitti/ --out runs/redal": ["--rounds", 1, "--budget", 0.5],
     "label simulate minkunet-small --data semantickitti/ --out runs/compare": ["--rounds", 1, "--budget", 0.5],
-    "label simulate minkunet-small --data semantickitti/ --out runs/clicks": ["--clicks", "9,", "--strategy", "session"],
+    "label simulate minkunet-small --data semantickitti/ --out runs/clicks": [
+        "--clicks",
+        "9,",
+        "--strategy",
+        "session",
+    ],
     "label simulate": [*_SEGMENTER, "--steps", 1, "--seed", 0],
     "generate": ["--count", 1, "--frames", 2, "--edit-steps", 2, "--backbone-weights", "none"],
     "shape fit": [*TINY_FIELD, "--steps", 30],

@@ -18,8 +18,8 @@ from voxloom.tuning import limit_spinning
 # `run` is called.
 COMMANDS = {
     "demo": "try a system on simulated data, with no download",
-    "info": "describe a cloud, a mesh, a scene or a model",
-    "convert": "write a cloud or a mesh in another format",
+    "info": "describe a cloud, a mesh, a bag, a scene or a model",
+    "convert": "write a cloud, a mesh or a bag's scans in another format",
     "view": "show clouds and meshes on an offline page, or stream them to the browser",
     "train": "train a preset, a YAML file or your own task; the same command resumes",
     "import": "make a model of a checkpoint that a network's authors released",
@@ -31,8 +31,6 @@ COMMANDS = {
     "reconstruct": "make a mesh from posed images",
     "shape": "fit a neural distance field, then mesh, render, refine or evolve it",
     "generate": "draw people with a trained generator",
-    "map": "turn a folder of raw scans into their poses and a labelled map",
-    "doctor": "describe the processor and the devices, and compile and check the kernels ahead of time",
 }
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from voxloom.cli.columns import add_columns_flag
 from voxloom.cli.flags import MODEL_HELP, add_device_flag, add_overwrite_flag, add_precision_flag, given
 from voxloom.cli.scan_flags import add_scan_flags, add_worker_flags, open_segmenter
+from voxloom.cli.topic import add_topic_flag
 from voxloom.errors import InputError
 from voxloom.tuning import starting_up
 
@@ -15,7 +16,7 @@ from voxloom.tuning import starting_up
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument(
-        "scans", metavar="SCAN", type=Path, nargs="+", help="clouds, meshes, folders of clouds, or a dataset"
+        "scans", metavar="SCAN", type=Path, nargs="+", help="clouds, meshes, folders of clouds, a bag, or a dataset"
     )
     parser.add_argument("--out", type=Path, required=True, metavar="FILE|DIR", help="its suffix picks the format")
     parser.add_argument("--tile-voxels", type=int, metavar="N", help="a tile's size; smaller tiles need less memory")
@@ -37,6 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--separate", action="store_true", help="never take two files for neighbours")
     add_worker_flags(parser)
     add_columns_flag(parser)
+    add_topic_flag(parser)
     add_overwrite_flag(parser)
     add_scan_flags(parser)
 

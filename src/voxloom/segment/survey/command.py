@@ -4,14 +4,16 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from voxloom.config import require
 from voxloom.datasets.segmentation.submissions import Split, Submission, benchmark_labels, find_submission
 from voxloom.engine.model_file import locate_model
 from voxloom.io.files import PathLike, refuse_overwrite
 from voxloom.io.outputs import Outputs
+from voxloom.io.sources import open_bag
 from voxloom.segment.prediction.segmenter import Segmenter
+from voxloom.segment.survey.bags import label_bag, plan_bag_outputs
 from voxloom.segment.survey.destinations import plan_outputs
 from voxloom.segment.survey.files import Labelling, ground_label
 from voxloom.segment.survey.job import Item, Run, open_ledger
@@ -20,17 +22,21 @@ from voxloom.segment.survey.submitting import archive_outputs, archive_path, pla
 from voxloom.segment.survey.tasks import Job, Opening
 from voxloom.segment.survey.workers import open_workers
 
+if TYPE_CHECKING:
+    from voxloom.io.bags.bag import Bag
+
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Delivery:
-    """How a job runs. None of it changes a label but `separate`."""
+    """How a job runs. None of it changes a label but `separate`, and the `topic` of a bag."""
 
     format: str | None = None
     split: Split | None = None
     jobs: int = 1
     scheduler: str | None = None
+    topic: str | None = None
     device: str | None = None
     keep_going: bool = False
     separate: bool = False
@@ -46,8 +52,10 @@ class Delivered(NamedTuple):
 def segment_files(
     model: Segmenter, name: PathLike, scans: Sequence[Path], out: Path, options: Labelling, delivery: Delivery
 ) -> Delivered:
-    """Label files and folders, or a dataset's split, with a model that workers open by its `name`."""
+    """Label files and folders, a bag, or a dataset's split, with a model that workers open by its `name`."""
     require(len(scans) == 1 or not delivery.split, "--split takes one dataset. Name its root alone.")
+    if bag := open_bag(scans, delivery.topic):
+        return Delivered(_label_bag(model, name, bag, out, options, delivery))
     if len(scans) == 1 and (submission := find_submission(scans[0], delivery.split)):
         return _submit(model, name, submission, out, options, delivery)
     pairs = plan_outputs(scans, out, delivery.format)
@@ -78,6 +86,31 @@ def _submit(
             return Delivered(items)
         write_archive(submission, out)
     return Delivered(items, archive=archive_path(out))
+
+
+def _label_bag(
+    model: Segmenter, name: PathLike, bag: "Bag", out: Path, options: Labelling, delivery: Delivery
+) -> list[Item]:
+    from voxloom.io.bags.bag import BagScans
+
+    shared = delivery.jobs > 1 or delivery.scheduler or delivery.split
+    require(not shared, "A bag is streamed through one process. Leave out --jobs, --scheduler and --split.")
+    if options.height_above_ground:
+        ground_label(model)
+    scans = BagScans(bag, delivery.topic)
+    outputs = plan_bag_outputs(scans, out, delivery.format)
+    if backwards := scans.backwards():
+        _log.warning("%s The scans are numbered in the order of their recording.", backwards)
+    with open_ledger(outputs) as ledger:
+        job = Job(
+            model_file=locate_model(name).absolute(),
+            opening=Opening.of(model),
+            options=options,
+            ledger=ledger,
+            overwrite=delivery.overwrite,
+            opened=model,
+        )
+        return label_bag(job, scans, outputs, keep_going=delivery.keep_going)
 
 
 def _label(

@@ -38,12 +38,10 @@ class Outcome:
     """Whether an earlier start of the job did it."""
 
     @staticmethod
-    def of(found: Found, counts: Mapping[int, int], warnings: Sequence[str]) -> "Outcome":
+    def of(found: Found, counts: Mapping[int, int], warnings: Sequence[str] = ()) -> "Outcome":
         labelled = int(np.count_nonzero(found.labels >= 0)) or 1
         unsure = np.count_nonzero((found.chances < _UNSURE) & (found.labels >= 0)) / labelled
-        return Outcome(
-            dict(counts), float(found.chances.sum(dtype=float) / labelled), float(unsure), list(dict.fromkeys(warnings))
-        )
+        return Outcome(dict(counts), float(found.chances.sum(dtype=float) / labelled), float(unsure), warnings)
 
 
 def digest(*facts: object) -> str:

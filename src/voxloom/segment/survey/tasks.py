@@ -1,8 +1,8 @@
 """The steps of a job that run on its workers. They share nothing but files."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +72,15 @@ class Job:
     def outputs(self, scan: Path, out: Path) -> Outputs:
         return Outputs("segment", [out], [scan], overwrite=self.overwrite)
 
+    def deliver(self, claim: Outputs, out: Path, recipe: str, write: Callable[[], Outcome]) -> Outcome:
+        """Put an output in place, and enter it in the ledger with the warnings that writing it gave."""
+        with claim, collecting_warnings() as warnings:
+            outcome = write()
+            outcome = replace(outcome, warnings=list(dict.fromkeys([*outcome.warnings, *warnings])))
+            self.ledger.note(out, recipe, outcome, placed=False)
+        self.ledger.note(out, recipe, outcome, placed=True)
+        return outcome
+
 
 @functools.lru_cache(1)
 def _open(path: Path, opening: Opening, device: str | None) -> Segmenter:
@@ -95,14 +104,13 @@ def write_tile(job: Job, tile: Tile, blocks: Sequence[str], out: Path, recipe: s
     """From the labels of its blocks."""
     found = nothing_found(job.model, tile.rows, job.options)
     earlier = job.ledger.gather(tile.path, blocks, found)
-    with job.outputs(tile.path, out), collecting_warnings() as warnings:
+
+    def write() -> Outcome:
         if stamp_of(tile.path) != tile.stamp:
             raise InputError(f"{tile.path} changed while it was being labelled. Repeat the command.")
-        counts = write_labelled(job.model, tile.path, found, out, job.options)
-        outcome = Outcome.of(found, counts, [*earlier, *warnings])
-        job.ledger.note(out, recipe, outcome, placed=False)
-    job.ledger.note(out, recipe, outcome, placed=True)
-    return outcome
+        return Outcome.of(found, write_labelled(job.model, tile.path, found, out, job.options), earlier)
+
+    return job.deliver(job.outputs(tile.path, out), out, recipe, write)
 
 
 class ScanTask:
@@ -147,9 +155,8 @@ class ScanTask:
         job, geometry, found, earlier = self.job, self._geometry, self._found, self._warnings
         assert geometry is not None and found is not None
         self.forget()
-        with job.outputs(self.scan, self.out), collecting_warnings() as warnings:
-            counts = write_whole(job.model, geometry, found, self.out, job.options)
-            outcome = Outcome.of(found, counts, [*earlier, *warnings])
-            job.ledger.note(self.out, self.recipe, outcome, placed=False)
-        job.ledger.note(self.out, self.recipe, outcome, placed=True)
-        return outcome
+
+        def write() -> Outcome:
+            return Outcome.of(found, write_whole(job.model, geometry, found, self.out, job.options), earlier)
+
+        return job.deliver(job.outputs(self.scan, self.out), self.out, self.recipe, write)
