@@ -89,13 +89,14 @@ def test_a_bad_request_is_refused(server, body, status):
     assert request(server.address, "api/nodes", body).status == status
 
 
-def test_the_command_serves_on_loopback_until_it_is_interrupted(scan):
+def test_the_command_serves_on_loopback_until_it_is_interrupted(scan, capfd):
     with command("view", scan.parent, "--serve") as (process, address):
         assert b'"a.ply"' in request(address, "api/scene", {}).content
         sockets = psutil.Process(process.pid).net_connections()
         assert [each.laddr.ip for each in sockets if each.status == "LISTEN"] == ["127.0.0.1"]
         process.send_signal(signal.SIGTERM)
         assert process.wait() == 143
+    assert capfd.readouterr().err == ""
 
 
 def test_a_busy_port_and_bad_files_end_the_command(cli, scan, tmp_path):

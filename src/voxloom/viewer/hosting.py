@@ -4,6 +4,7 @@ import contextlib
 import errno
 import socket
 import threading
+import time
 import webbrowser
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -69,6 +70,7 @@ def serve(app: ASGIApp, listener: socket.socket, announce: Callable[[str], objec
         announce(server.address)
         if open_browser:
             threading.Thread(target=webbrowser.open, args=(server.single_use_address,), daemon=True).start()
+        # Not a join: one that a signal interrupts marks the thread as ended, and its requests would then be cut off.
         while server.thread.is_alive():
-            server.thread.join(0.5)  # On Windows, a wait without an end does not notice Ctrl-C.
+            time.sleep(0.5)
     raise VoxloomError("The server stopped by itself. Start the command again.")
