@@ -28,12 +28,16 @@ def test_values_and_adjoint(device, grids, terms, features, count):
     assert_close(found, torch.autograd.grad(values, table, probe)[0], rtol=1e-3, atol=1e-3)
 
 
-def test_the_self_check(device, monkeypatch):
-    with torch.inference_mode():
-        assert checked.gpu_kernels.__wrapped__(device) is gpu
+def test_the_self_check_tries_the_kernel_that_is_about_to_run(device, monkeypatch):
     right = gpu.spread
-    monkeypatch.setattr(gpu, "spread", lambda *arguments: 1.01 * right(*arguments))
-    assert checked.gpu_kernels.__wrapped__(device) is None
+
+    def wrong_for_one_term(gradient, *arguments):
+        return (1.01 if len(gradient) == 1 else 1) * right(gradient, *arguments)
+
+    monkeypatch.setattr(gpu, "spread", wrong_for_one_term)
+    with torch.inference_mode():
+        assert checked.gpu_kernels.__wrapped__(device, 4, 3) is gpu
+    assert checked.gpu_kernels.__wrapped__(device, 1, 2) is None
 
 
 @pytest.mark.parametrize(("architecture", "terms"), [(80, 1), (90, 4)])

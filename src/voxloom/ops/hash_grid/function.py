@@ -18,7 +18,7 @@ def expand(table: Tensor, points: Tensor, levels: Tensor, terms: int) -> Tensor:
 
     `reference.expand` has the arguments. Gradients reach the table, not the points.
     """
-    if _kernels(table) is None:
+    if _kernels(table, terms, table.shape[1]) is None:
         return reference.expand(table, points.detach(), levels, terms)
     return _Expand.apply(table, points.detach(), levels, terms)
 
@@ -35,15 +35,17 @@ def encode(table: Tensor, points: Tensor, levels: Tensor) -> Tensor:
 
 def head(features: Tensor, first: Tensor, last: Tensor) -> Tensor:
     """(N,) outputs for (N, F) features, of one hidden ReLU layer with weights (H, F) and (1, H), and no biases."""
-    return (_Head.apply if _kernels(features) is cpu else reference.head)(features, first, last)
+    return (_Head.apply if features.is_cpu and features.dtype == torch.float32 else reference.head)(
+        features, first, last
+    )
 
 
-def _kernels(values: Tensor) -> Any:
+def _kernels(values: Tensor, terms: int, features: int) -> Any:
     """The module with `expand` and `spread` for a tensor's device and type, or None where the reference serves."""
     if values.dtype != torch.float32:
         return None
     if values.is_cuda:
-        return gpu_kernels(values.device)
+        return gpu_kernels(values.device, terms, features)
     return cpu if values.is_cpu else None
 
 
@@ -52,7 +54,7 @@ class _Expand(torch.autograd.Function):
     def forward(ctx: Any, table: Tensor, points: Tensor, levels: Tensor, terms: int) -> Tensor:
         ctx.save_for_backward(points, levels)
         ctx.rows = len(table)
-        return _kernels(table).expand(table, points, levels, terms)
+        return _kernels(table, terms, table.shape[1]).expand(table, points, levels, terms)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
@@ -81,7 +83,7 @@ class _Spread(torch.autograd.Function):
     def forward(ctx: Any, gradient: Tensor, points: Tensor, levels: Tensor, rows: int) -> Tensor:
         ctx.save_for_backward(points, levels)
         ctx.terms = len(gradient)
-        return _kernels(gradient).spread(gradient, points, levels, rows)
+        return _kernels(gradient, ctx.terms, gradient.shape[2] // len(levels)).spread(gradient, points, levels, rows)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
