@@ -29,7 +29,7 @@ STEPS = {"sdf-small": (PRESETS["sdf-small"][1].samples.points, 25), "sdf": (2**1
 
 def compare_distances(name: str, mesh: voxloom.Mesh, queries: dict[str, int]) -> None:
     rng = np.random.default_rng(0)
-    mesh = voxloom.Mesh(place(mesh).mesh_to_cube(mesh).xyz.astype(np.float32), mesh.faces)
+    mesh = voxloom.Mesh(place(mesh.xyz, 1.0).mesh_to_cube(mesh).xyz.astype(np.float32), mesh.faces)
     xyz, faces = mesh.xyz, mesh.faces
     ours, scene = voxloom.ops.MeshDistance(xyz, faces), open3d.t.geometry.RaycastingScene(nthreads=1)
     scene.add_triangles(open3d.core.Tensor(xyz.astype(np.float32)), open3d.core.Tensor(faces.astype(np.uint32)))

@@ -1,6 +1,8 @@
 """The quality of fitted fields, with default settings. Repeating the command continues its runs.
 
-python benchmarks/shapes.py --out runs/shapes [blub spot armadillo torus sphere] | --tiny
+python benchmarks/shapes.py --out runs/shapes [blub spot armadillo torus sphere rivals] | --tiny
+
+`rivals` is spot again: with an eikonal term, fine-tuned by the paper's objective, and on tri-planes.
 """
 
 import argparse
@@ -57,6 +59,24 @@ def fit_and_refine(path: Path, out: Path, tiny: bool = False) -> None:
     assert min(before["iou"], after["iou"]) > 0.95 and max(ours, after["normal_error"]) < plain
 
 
+def rivals(path: Path, out: Path, tiny: bool = False) -> None:
+    """The paper's other ways to clean autodiff's normals, and its other grid."""
+    plain, scoring = out / path.stem, (TINY_SCORING if tiny else {"points": 100_000}) | {"methods": ["autodiff"]}
+    planes = ["--model.encoding", "triplane", *(["--model.resolution", 16, "--model.features", 4] if tiny else [])]
+    runs = {
+        "": ("fit", path),
+        "-eikonal": ("fit", path, "--eikonal", 0.1),
+        "-published": ("refine", plain, "--objective", "published"),
+        "-triplanes": ("fit", path, *planes),
+    }
+    for ending, (action, source, *flags) in runs.items():
+        run = out / f"{path.stem}{ending}"
+        command(action, source, "--out", run, *flags, tiny=tiny)
+        metrics = evaluate(run, str(path), scoring)["metrics"]
+        report(f"{run.name}: autodiff normals, degrees", metrics["normal_error"], note=f"IoU {metrics['iou']:.4f}")
+        assert metrics["iou"] > 0.8
+
+
 def torus_curvature(path: Path, out: Path, tiny: bool = False) -> None:
     """Against the formula, for the torus whose axis and radii the mesh's bounding box gives."""
     command("fit", path, "--out", out / "torus", tiny=tiny)
@@ -90,13 +110,14 @@ def shrinking_sphere(out: Path, tiny: bool = False) -> None:
 def all_tiny(out: Path) -> None:
     voxloom.write_mesh(out / "torus.ply", torus())
     fit_and_refine(out / "torus.ply", out, tiny=True)
+    rivals(out / "torus.ply", out, tiny=True)
     torus_curvature(out / "torus.ply", out, tiny=True)
     shrinking_sphere(out, tiny=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=["blub", "spot", "armadillo", "torus", "sphere"])
+    parser.add_argument("names", nargs="*", default=["blub", "spot", "armadillo", "torus", "sphere", "rivals"])
     parser.add_argument("--out", type=Path, default=Path("runs/shapes"))
     parser.add_argument("--tiny", action="store_true", help="small fields of generated shapes, to check the answers")
     arguments = parser.parse_args()
@@ -107,6 +128,8 @@ if __name__ == "__main__":
     for shape in () if arguments.tiny else arguments.names:
         if shape == "sphere":
             shrinking_sphere(arguments.out)
+        elif shape == "rivals":
+            rivals(DATA / "meshes" / "spot.obj", arguments.out)
         else:
             measure = torus_curvature if shape == "torus" else fit_and_refine
             measure(DATA / "meshes" / f"{shape}.obj", arguments.out)

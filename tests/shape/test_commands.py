@@ -9,14 +9,19 @@ import numpy as np
 import pytest
 import torch
 import trimesh
+import yaml
 from torch.testing import assert_close
 
 import voxloom
 from tests.processes import assert_survives_a_kill
 from tests.shape.fixtures import CENTRE, RADIUS, TINY, directions
+from voxloom.engine.cursor import Cursor
+from voxloom.engine.model_file import read_model
 from voxloom.io.images import read_image
 from voxloom.shape.demo import demo
 from voxloom.shape.evaluation import degrees_between
+from voxloom.shape.fit import FitSettings, FitTask
+from voxloom.shape.networks import NetworkSettings
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CUBE = trimesh.creation.box((2, 2, 2))
@@ -84,6 +89,24 @@ def test_refining_cleans_autodiff_and_keeps_the_shape(ball, cli, tmp_path):
     assert fields[1].gradient(points, method="autodiff").norm(dim=1).min() > 0.5
 
 
+def test_the_papers_objective_comes_with_its_settings_and_cleans_autodiff(ball, cli, tmp_path):
+    flags = ["--steps", 100, "--samples.pool", 8192, "--samples.points", 1024, "--resolution", 32]
+    assert cli("shape", "refine", ball, "--out", tmp_path, "--objective", "published", *flags).code == 0
+    settings, metrics = yaml.safe_load((tmp_path / "config.yaml").read_text()), read_model(tmp_path)[0]["metrics"]
+    assert (settings["normal_weight"], settings["optimizer"]["lr"]) == (1, 2e-4)
+    assert metrics["degrees_after"] < 0.9 * metrics["degrees_before"]
+
+
+def test_the_eikonal_term_is_the_squared_error_of_the_gradients_length():
+    task = FitTask(FitSettings(data="simulated:torus", eikonal=0.5, model=NetworkSettings(levels=2, finest=32)))
+    task.model.table.data.normal_(0, 0.1)
+    points = (torch.rand(50, 3) - 0.5).requires_grad_()
+    (gradients,) = torch.autograd.grad(task.model(points).sum(), points)
+    term = task.loss(torch.nn.functional.pad(points.detach(), (0, 1)), Cursor())["eikonal"]
+    assert (term.weight, term.count) == (0.5, 50) and term.total.requires_grad
+    assert_close(term.total, (gradients.norm(dim=1) - 1).square().sum())
+
+
 def test_a_poor_fit_is_pointed_out(cli, tmp_path):
     result = cli("shape", "fit", "simulated:torus", "--out", tmp_path, *TINY, "--steps", 1, "--samples.pool", 4096)
     assert result.code == 0 and "fits the simulated torus poorly" in result.err
@@ -108,7 +131,7 @@ def test_a_run_does_not_pass_for_one_on_an_edited_mesh(ball, cli, tmp_path):
         (
             CUBE.faces[CUBE.face_normals[:, 2] < 0.5],
             "is open",
-            "--model.encoding triplane --model.resolution 16 --model.features 2 --total-variation 1e-3 --loss squared",
+            "--model.encoding triplane --model.resolution 16 --model.features 2 --total-variation 1e-3",
         ),
     ],
 )
@@ -136,6 +159,9 @@ def test_meshes_without_a_surface_are_refused(cli, tmp_path, text, message):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
+        ("mesh --out a.ply --device abacus", "cannot be used"),
+        ("render --out a.png --device abacus", "cannot be used"),
+        ("mesh --out a.ply --trim -1", "must be positive"),
         ("mesh --out a.txt", "not a mesh format"),
         ("mesh --out a.ply --resolution 2", "resolution must be"),
         ("mesh --out a.ply --resolution 16 --radius -1", "radius must be positive"),

@@ -1,15 +1,16 @@
-"""Fit a neural distance field to a mesh, then mesh, render, refine or evolve it."""
+"""Fit a neural distance field to a mesh or a point cloud, then mesh, render, refine or evolve it."""
 
 import argparse
 from pathlib import Path
 from typing import Any
 
-from voxloom.cli.flags import MODEL_HELP, add_overwrite_flag, given
+from voxloom.cli.flags import MODEL_HELP, add_device_flag, add_overwrite_flag, given
 from voxloom.cli.training import add_training_flags, run_training
 from voxloom.config import parse_flags, require, update
 
 _METHODS = ("polynomial", "autodiff", "averaged", "central", "forward")
 _RADIUS = "of the derivatives' neighbourhood, in the mesh's units (default: automatic)"
+_TRIM = "leave out what is far from the scan's points: by default, over about twice their spacing"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,8 +22,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
             action.add_argument("model", metavar="MODEL", help=MODEL_HELP)
         return action
 
-    fit = add("fit", "fit a field to a mesh; the same command resumes")
-    fit.add_argument("mesh", metavar="MESH", help="a mesh file, or `simulated`")
+    fit = add("fit", "fit a field to a mesh or a point cloud; the same command resumes")
+    fit.add_argument("mesh", metavar="MESH", help="a mesh, a point cloud, or `simulated`")
+    fit.add_argument("--scanner", type=float, nargs=3, metavar=("X", "Y", "Z"), help="where a cloud was scanned from")
     fit.add_argument("--preset", help="sdf, sdf-small or FILE.yaml (default: sdf with a GPU, otherwise sdf-small)")
     add_training_flags(fit)
     mesh = add("mesh", "extract the surface, with normals and mean curvature on its vertices")
@@ -30,9 +32,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
     mesh.add_argument("--resolution", type=int, default=256, help="cells along the fitted cube (default: 256)")
     mesh.add_argument("--method", choices=_METHODS, default="polynomial", help="for normals and curvature")
     mesh.add_argument("--radius", type=float, help=_RADIUS)
+    trimming = mesh.add_mutually_exclusive_group().add_argument
+    trimming("--trim", type=float, nargs="?", const=True, metavar="DISTANCE", help=_TRIM)
+    trimming(
+        "--no-trim", dest="trim", action="store_const", const=False, help="keep even an open scan's surface closed"
+    )
+    add_device_flag(mesh)
     add_overwrite_flag(mesh)
     _configure_render(add("render", "draw the field, with the ways to find its normals side by side"))
-    add_training_flags(add("refine", "fine-tune the field until its own autodiff normals are clean"))
+    refine = add("refine", "fine-tune the field until its own autodiff normals are clean")
+    refine.add_argument(
+        "--objective", choices=("weighted", "published"), help="published: the paper's, with its schedule"
+    )
+    add_training_flags(refine)
     _configure_evolve(add("evolve", "move, smooth or sharpen the surface, and save its meshes and an animation"))
 
 
@@ -48,6 +60,7 @@ def _configure_render(render: argparse.ArgumentParser) -> None:
     render.add_argument("--elevation", type=float, metavar="DEGREES", help="of the camera (default: 20)")
     render.add_argument("--up", choices=("x", "y", "z"), help="(default: y)")
     render.add_argument("--environment", metavar="IMAGE", help="a latitude-longitude image for the mirror")
+    add_device_flag(render)
     add_overwrite_flag(render)
 
 
@@ -71,15 +84,15 @@ def run(arguments: argparse.Namespace) -> int | None:
 
 
 def _fit(arguments: argparse.Namespace) -> int:
-    import torch
-
+    from voxloom.engine.ranks import usable_device
     from voxloom.presets import find_recipe
     from voxloom.shape.fit import FitTask
 
-    on_gpu = torch.cuda.is_available() and parse_flags(arguments.flags).get("accelerator") != "cpu"
+    on_cpu = "cpu" in (arguments.device, parse_flags(arguments.flags).get("accelerator"))
+    on_gpu = not on_cpu and usable_device(arguments.device).type == "cuda"
     recipe = find_recipe(arguments.preset or ("sdf" if on_gpu else "sdf-small"))
     require(issubclass(recipe.task, FitTask), f"'{arguments.preset}' does not fit shapes. Use sdf or sdf-small.")
-    return run_training(recipe.changed({"data": arguments.mesh}), arguments)
+    return run_training(recipe.changed({"data": arguments.mesh, **given(arguments, "scanner")}), arguments)
 
 
 def _edit(arguments: argparse.Namespace) -> int:
@@ -87,6 +100,7 @@ def _edit(arguments: argparse.Namespace) -> int:
     from voxloom.io.files import refuse_overwrite
     from voxloom.models import open_model
     from voxloom.presets import find_recipe
+    from voxloom.shape.refine import PUBLISHED
 
     open_model(arguments.model, "sdf", device="cpu")
     if arguments.out:
@@ -95,6 +109,7 @@ def _edit(arguments: argparse.Namespace) -> int:
         )
         refuse_overwrite(arguments.out / MODEL_NAME, [locate_model(arguments.model)])
     changes = given(arguments, "flow", "time", "distance", "velocity", "radius", "detail", "rounds", "resolution", "up")
+    changes |= PUBLISHED if getattr(arguments, "objective", None) == "published" else given(arguments, "objective")
     return run_training(
         find_recipe(f"shape-{arguments.action}").changed({"init": arguments.model, **changes}), arguments
     )
@@ -108,7 +123,8 @@ def _mesh(arguments: argparse.Namespace) -> None:
 
     check_mesh_writable(arguments.out)
     with _outputs(arguments):
-        mesh = annotated_mesh(_open(arguments.model), arguments.resolution, arguments.method, arguments.radius)
+        field = _open(arguments.model, arguments.device)
+        mesh = annotated_mesh(field, arguments.resolution, arguments.method, arguments.radius, trim=arguments.trim)
         write_mesh(arguments.out, mesh)
     shape = topology(mesh)
     counts = {"vertices": len(mesh.xyz), "triangles": len(mesh.faces), "pieces": shape.pieces, "genus": shape.genus}
@@ -126,8 +142,8 @@ def _render(arguments: argparse.Namespace) -> None:
     settings = update(RenderSettings(), changes)
     with _outputs(arguments):
         reference = open_shape(arguments.reference) if arguments.reference else None
-        refined = _open(arguments.refined) if arguments.refined else None
-        write_image(arguments.out, picture(_open(arguments.model), settings, reference, refined))
+        refined = _open(arguments.refined, arguments.device) if arguments.refined else None
+        write_image(arguments.out, picture(_open(arguments.model, arguments.device), settings, reference, refined))
     print(f"Wrote {arguments.out}")
 
 
@@ -141,9 +157,9 @@ def _outputs(arguments: argparse.Namespace) -> Any:
     return Outputs(command, [arguments.out], [model], overwrite=arguments.overwrite, also_reads=aids)
 
 
-def _open(model: str) -> Any:
+def _open(model: str, device: str | None) -> Any:
     from voxloom.models import open_model
     from voxloom.ops.runtime import keep_freed_memory
 
     keep_freed_memory()
-    return open_model(model, "sdf")[0]
+    return open_model(model, "sdf", device=device)[0]

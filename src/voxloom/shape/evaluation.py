@@ -1,4 +1,4 @@
-"""Scoring a field against a mesh, on newly drawn points. Lengths are in halves of the fitted cube's side."""
+"""Scoring a field against a mesh or a cloud. Lengths are in halves of the fitted cube's side."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,16 +10,19 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from voxloom.config import require
-from voxloom.datasets.simulated.shapes import open_shape
 from voxloom.errors import InputError
+from voxloom.geometry.arrays import spread
+from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.connectivity import topology
 from voxloom.geometry.curvature import face_normals, mean_curvature, vertex_normals
 from voxloom.geometry.mesh import Mesh
 from voxloom.geometry.sampling import sample_surface
 from voxloom.metrics.surface import match_points
+from voxloom.ops.mesh_distance import MeshDistance
 from voxloom.shape.derivatives import Method
 from voxloom.shape.model import CubeField, Field
 from voxloom.shape.solid import Solid, as_solid
+from voxloom.shape.sources import open_source
 
 _SQUARED_THRESHOLDS = (1e-5, 2e-5)
 
@@ -43,14 +46,12 @@ class EvaluateSettings:
 
 
 def evaluate(model: Field, card: Mapping[str, Any], data: str, settings: EvaluateSettings) -> dict[str, Any]:
-    """Scores against a mesh in the same coordinates as the one that was fitted, and usually that one."""
-    cube, placement = model.cube, model.placement
-    solid, _ = as_solid(open_shape(data), placement)
-    if (solid.mesh.xyz.min(axis=0) > 1).any() or (solid.mesh.xyz.max(axis=0) < -1).any():
-        raise InputError(
-            f"{data} lies wholly outside the cube of this field, which was fitted to {card['training_data']['name']}. "
-            "Give a mesh in the same units and position."
-        )
+    """Scores against a mesh or a cloud in the same coordinates as the one that was fitted, and usually that one."""
+    cube, placement, source = model.cube, model.placement, open_source(data)
+    if isinstance(source, PointCloud):
+        return _cloud_scores(model, card, source, settings)
+    solid, _ = as_solid(source, placement)
+    _require_overlap(solid.mesh.xyz, data, card)
     surface, rng = placement.mesh_to_cube(model.mesh(settings.resolution)), np.random.default_rng(settings.seed)
     metrics = volume_scores(cube, solid, settings.points, rng, surface) | _surface_scores(surface, solid, settings, rng)
     samples = solid.sample(settings.derivative_points, rng)
@@ -66,6 +67,30 @@ def evaluate(model: Field, card: Mapping[str, Any], data: str, settings: Evaluat
     ours, theirs = topology(surface), topology(solid.mesh)
     shapes = {"genus": ours.genus, "true_genus": theirs.genus, "pieces": ours.pieces, "true_pieces": theirs.pieces}
     return {"metrics": metrics, **shapes, "normal_radius": radii[0], "curvature_radius": radii[1]}
+
+
+def _require_overlap(xyz: np.ndarray, name: str, card: Mapping[str, Any]) -> None:
+    if (xyz.min(axis=0) > 1).any() or (xyz.max(axis=0) < -1).any():
+        raise InputError(
+            f"{name} lies wholly outside the cube of this field, which was fitted to {card['training_data']['name']}. "
+            "Give a shape in the same units and position."
+        )
+
+
+def _cloud_scores(
+    model: Field, card: Mapping[str, Any], cloud: PointCloud, settings: EvaluateSettings
+) -> dict[str, Any]:
+    """Points have no inside and no true normals, so all that they tell is how far the surface is from them."""
+    require(bool(cloud.valid.any()), f"{cloud.name} has no valid points. Give a scan or a mesh of the shape.")
+    points = model.placement.to_cube(torch.from_numpy(cloud.xyz[cloud.valid]))
+    _require_overlap(points.numpy(), cloud.name, card)
+    points = points[spread(len(points), settings.points)]
+    surface = model.placement.mesh_to_cube(model.mesh(settings.resolution))
+    distances = (MeshDistance(surface.xyz, surface.faces).nearest(points).xyz - points).norm(dim=1).numpy()
+    median, most = np.quantile(distances, [0.5, 0.95]).tolist()
+    shape = topology(surface)
+    metrics = {"point_distance": median, "point_distance_95": most}
+    return {"metrics": metrics, "genus": shape.genus, "pieces": shape.pieces, "length_unit": model.placement.scale}
 
 
 def volume_scores(

@@ -133,7 +133,7 @@ class EvolveTask(EditTask):
 
     def advance(self, cursor: Cursor) -> bool:
         if not cursor.round:
-            self._save_frame(cursor, 0, self.original_surface)
+            self._save_frame(cursor, 0, self.original.trimmed(self.original_surface))
         target = None if self.state.get("vanished") else self._target(cursor)
         pool = None if target is None else self._pool(target, cursor)
         if pool is None or not (pool[:, 3] < 0).any():
@@ -172,7 +172,9 @@ class EvolveTask(EditTask):
             return None
         # Flat triangles cut inside a convex surface, which would shrink it a little more in every round.
         sag = float(current(sample_surface(surface, 2**14, cursor.rng(2)).xyz.float()).median())
-        return flows.Target(lambda points: target.distance(points) + sag, target.guide)
+        if self.model.support is not None and current.network.support is not None:
+            self.model.support.follow(current.network.support, target.start, target.guide.xyz)
+        return target._replace(distance=lambda points: target.distance(points) + sag)
 
     def _moved(self, surface: Mesh, frame: int) -> flows.Target | None:
         before, after, scale = self._amount(frame), self._amount(frame + 1), self.placement.scale
@@ -198,7 +200,8 @@ class EvolveTask(EditTask):
     def evaluate(self, cursor: Cursor) -> Mapping[str, float]:
         if cursor.round_step < self.round_steps(cursor):
             return {}
-        surface = extract(CubeField(self.model), self.resolution)
+        current = CubeField(self.model)
+        surface = current.trimmed(extract(current, self.resolution))
         if len(surface.faces):
             return self._save_frame(cursor, cursor.round + 1, surface)
         self._vanish(cursor.round + 1)
@@ -213,7 +216,7 @@ class EvolveTask(EditTask):
         vectors, shape = area_vectors(surface) * self.placement.scale**2, topology(surface)
         figures = {
             _READS[self.flow][0]: self._amount(frame),
-            "volume": float((corners * vectors).sum()) / 3,
+            "volume": math.nan if self.original.is_open else float((corners * vectors).sum()) / 3,
             "area": float(vectors.norm(dim=1).sum()),
             "pieces": shape.pieces,
             "genus": math.nan if shape.genus is None else shape.genus,

@@ -38,13 +38,15 @@ class Target(NamedTuple):
     """From (N, 3) float64 points to (N,) values."""
     guide: Mesh
     """A mesh near that zero set, to draw points around."""
+    start: np.ndarray
+    """(V, 3) where the guide's vertices came from."""
 
 
 def offset(surface: Mesh, distance: float) -> Target:
     """Every level set of a distance is an offset, so this is exact for any distance."""
     tree = MeshDistance(surface.xyz, surface.faces)
     guide = Mesh(surface.xyz + distance * vertex_normals(surface).numpy(), surface.faces)
-    return Target(lambda points: tree(points) - distance, guide)
+    return Target(lambda points: tree(points) - distance, guide, surface.xyz)
 
 
 def curvature_flow(surface: Mesh, time: float) -> Target | None:
@@ -85,7 +87,7 @@ def carried(surface: Mesh, velocity: Velocity, start: float, time: float) -> Tar
     speeds = velocity(vertices, start)
     if speeds.ndim == 2:  # The new field at a point is the old one where that point came from.
         guide = Mesh(_integrate(velocity, vertices, start, time), surface.faces)
-        return Target(lambda points: tree(_integrate(velocity, points, start + time, -time)), guide)
+        return Target(lambda points: tree(_integrate(velocity, points, start + time, -time)), guide, surface.xyz)
 
     def distance(points: Tensor) -> Tensor:
         before, nearest = tree(points), tree.nearest(points).xyz
@@ -93,7 +95,8 @@ def carried(surface: Mesh, velocity: Velocity, start: float, time: float) -> Tar
         halfway = nearest + time / 2 * velocity(nearest, start)[:, None] * outward
         return before - time * velocity(halfway, start + time / 2)
 
-    return Target(distance, Mesh(vertices + time * speeds[:, None] * vertex_normals(surface), surface.faces))
+    guide = Mesh(vertices + time * speeds[:, None] * vertex_normals(surface), surface.faces)
+    return Target(distance, guide, surface.xyz)
 
 
 def _integrate(velocity: Velocity, points: Tensor, start: float, time: float) -> Tensor:
@@ -107,7 +110,7 @@ def _integrate(velocity: Velocity, points: Tensor, start: float, time: float) ->
 def moved_to(surface: Mesh, xyz: np.ndarray) -> Target:
     """The surface with its vertices at new (V, 3) places, where it may pass through itself."""
     solid = Solid(Mesh(xyz, surface.faces))
-    return Target(solid.distance, solid.mesh)
+    return Target(solid.distance, solid.mesh, surface.xyz)
 
 
 def _diffused(surface: Mesh, time: complex) -> np.ndarray:

@@ -1,7 +1,8 @@
-"""A fitted field, which answers in the mesh's own units and position."""
+"""A fitted field, which answers in its mesh's or scan's own units and position."""
 
 import functools
 import hashlib
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,6 +20,7 @@ from voxloom.shape.derivatives import Derivatives, Method
 from voxloom.shape.extraction import extract
 from voxloom.shape.networks import GridNetwork, NetworkSettings
 from voxloom.shape.placement import Placement
+from voxloom.shape.support import Support
 
 _POINTS_AT_ONCE = 2**14
 _POINTS_AT_ONCE_ON_A_GPU = 2**20
@@ -54,6 +56,16 @@ class CubeField:
         beyond = (points - points.clamp(-1, 1)).norm(dim=1)
         return values.where(beyond == 0, values.clamp(min=0) + beyond)
 
+    @property
+    def is_open(self) -> bool:
+        """Whether it was fitted to a scan that encloses no volume."""
+        return self.network.support is not None and self.network.support.is_open
+
+    def trimmed(self, surface: Mesh) -> Mesh:
+        """What there is to show of an extracted surface: all of it, unless the field `is_open`."""
+        support = self.network.support
+        return support.trim(surface) if support is not None and support.is_open else surface
+
     def derivatives(self, method: Method = "polynomial", radius: float | None = None) -> Derivatives:
         """Operators whose automatic radius is chosen on the field's surface, and so is the same for all queries."""
         if radius is not None or method == "autodiff":
@@ -70,7 +82,7 @@ class CubeField:
 
     @functools.cached_property
     def _surface(self) -> Mesh:
-        return extract(CubeField(self.network), 128)
+        return self.trimmed(extract(CubeField(self.network), 128))
 
 
 class _WholeSpaceField(CubeField):
@@ -131,14 +143,29 @@ class Field:
         require(order in (1, 2), f"order must be 1 or 2, not {order}.")
         return self.cube.derivatives(method).radius(order) * self.placement.scale
 
-    def mesh(self, resolution: int = 256) -> Mesh:
-        """The closed surface in the mesh's own coordinates, from `resolution` cells along a side of the fitted cube."""
+    def mesh(self, resolution: int = 256, *, trim: bool | float | None = None) -> Mesh:
+        """The surface in the mesh's own coordinates.
+
+        Args:
+            resolution: Cells along a side of the fitted cube.
+            trim: For a field of a scan: True leaves out what is far from its points, and a number says how far, in
+                its units. False keeps the surface closed. By default, only a scan that encloses no volume is trimmed.
+        """
+        support, distance = self.cube.network.support, None
+        if trim is not None and not isinstance(trim, bool):
+            require(0 < trim < math.inf, f"The distance to trim at must be positive, not {trim}.")
+            distance = trim / self.placement.scale
+        require(support is not None or not trim, "This field was fitted to a mesh, so it has no points to trim to.")
         surface = extract(CubeField(self.cube.network), resolution)
         if not len(surface.faces):
             raise NoResultError(
                 f"The field has no inside at resolution {resolution}, so it has no surface. "
                 "Raise the resolution if the shape is very thin; otherwise fit for longer, to a mesh with a volume."
             )
+        if support is not None and (support.is_open if trim is None else trim):
+            surface = support.trim(surface, distance)
+            if not len(surface.faces):
+                raise NoResultError("None of the surface is that near to the points. Trim less, or fit for longer.")
         return self.placement.mesh_from_cube(surface)
 
     def operators(self, method: Method, radius: float | None) -> Derivatives:
@@ -165,6 +192,8 @@ def describe(settings: NetworkSettings, placement: Placement, *source: np.ndarra
 
 def build(card: Mapping[str, Any], weights: Mapping[str, Tensor]) -> tuple[GridNetwork, Placement]:
     network = GridNetwork(update(NetworkSettings(), card["settings"]))
+    if "support.points" in weights:
+        network.support = Support()
     network.load_state_dict(weights)
     return network, update(Placement(), card["preprocessing"]["placement"])
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from voxloom.config import require
 from voxloom.ops.hash_grid import encode, expand, head, plane_levels, volume_levels
+from voxloom.shape.support import Support
 
 _MOST_WEIGHTS = 2**28
 _USUAL = {"hash": (None, 2, 64, 1), "dense": (128, 2, 64, 1), "triplane": (128, 32, 128, 3)}
@@ -61,6 +62,8 @@ class GridNetwork(nn.Module):
         inputs = features if self.planes else features * len(self.levels)
         widths = [inputs, *[settings.width or width] * (settings.depth or depth), 1]
         self.layers = nn.ModuleList(nn.Linear(a, b, bias=self.planes) for a, b in pairwise(widths))
+        self.support: Support | None = None
+        """The points of the scan that it is fitted to, if it is fitted to no mesh."""
 
     def forward(self, points: Tensor) -> Tensor:
         features = self._merged(encode(self.table, (points + 1) / 2, self.levels))

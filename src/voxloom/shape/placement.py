@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,9 +36,9 @@ class Placement:
         return Mesh(mesh.xyz * self.scale + self.centre, mesh.faces, metres_per_unit=self.metres_per_unit)
 
 
-def place(mesh: Mesh) -> Placement:
-    """The cube about a mesh's bounding box, with a side a little longer than that box's diagonal."""
-    low, high = torch.from_numpy(mesh.xyz).aminmax(dim=0)
+def place(xyz: np.ndarray, metres_per_unit: float) -> Placement:
+    """The cube about the bounding box of (N, 3) points, with a side a little longer than that box's diagonal."""
+    low, high = torch.from_numpy(xyz).aminmax(dim=0)
     x, y, z = ((low + high) / 2).tolist()
     scale = float((high - low).norm()) / _DIAGONAL
-    return Placement(centre=(x, y, z), scale=scale, metres_per_unit=mesh.metres_per_unit)
+    return Placement(centre=(x, y, z), scale=scale, metres_per_unit=metres_per_unit)

@@ -14,7 +14,7 @@ _PUBLISHED = FitSettings(
 _SMALL = FitSettings(
     model=NetworkSettings(levels=10, finest=1024, table_bits=16),
     samples=SampleSettings(points=2**13, pool=2**21, on_surface=0.4, jitter=0.002, near=0.35, around=0.15),
-    loss="relative",
+    loss="auto",
     steps=1500,
     optimizer=OptimizerSettings(lr=5e-3, betas=(0.9, 0.99), eps=1e-15, schedule="cosine", warmup=0.02),
     every=Cadence(validate=500, preview=500, save=500, log=20),

@@ -36,6 +36,8 @@ _HEAD_RATE = 0.25
 
 @dataclass(frozen=True, kw_only=True)
 class RefineSettings(TrainSettings):
+    objective: Literal["weighted", "published"] = "weighted"
+    """`published` is the paper's: squared errors of the distances and the unit normals, alike at every point."""
     teacher: Literal["polynomial", "central", "mesh"] = "polynomial"
     """Where the normals come from: a fit, central differences, or the nearest place on an extracted mesh."""
     radius: float | None = None
@@ -61,6 +63,16 @@ class RefineSettings(TrainSettings):
         require(self.samples.pool > 0, "samples.pool must be positive: the normals are found once, for a pool.")
 
 
+PUBLISHED = {
+    "objective": "published",
+    "normal_weight": 1.0,
+    "steps": 4000,
+    "optimizer": {"lr": 2e-4, "schedule": "constant", "warmup": 0.0},
+    "samples": {"on_surface": 0.5, "near": 0.375, "around": 0.0},
+}
+"""The paper's objective with its own settings, as changes to `RefineSettings`."""
+
+
 class RefineTask(EditTask):
     """No true distances are used, so the mesh is not needed."""
 
@@ -69,6 +81,7 @@ class RefineTask(EditTask):
 
     def __init__(self, settings: RefineSettings) -> None:
         super().__init__(settings, settings.resolution)
+        self.original_surface = self.original.trimmed(self.original_surface)
         if settings.teacher == "mesh":
             self._teach, radius = mesh_normals(self.original_surface), 2 / settings.resolution
         else:
@@ -79,6 +92,8 @@ class RefineTask(EditTask):
         self._shake = _SHAKE * radius
 
     def objectives(self) -> list[Objective]:
+        if self.settings.objective == "published":
+            return [Objective("refine", self.model, self.published_loss, self.settings.optimizer)]
         return [Objective("refine", self.model, self.loss, self.settings.optimizer, {"layers": _HEAD_RATE})]
 
     def batches(self, cursor: Cursor) -> Samples:
@@ -110,6 +125,15 @@ class RefineTask(EditTask):
         return {
             "distance": Loss(((distances - targets).abs() * near).sum(), len(batch)),
             "normal": Loss(((squares + 1e-4).sqrt() * nearest**2).sum(), len(batch), self.settings.normal_weight),
+        }
+
+    def published_loss(self, batch: Tensor, cursor: Cursor) -> dict[str, Loss]:
+        points, normals = batch.split(3, dim=1)
+        distances, gradients = self.model.with_gradient(points)
+        turns = normalize(gradients, dim=1) - normals
+        return {
+            "distance": Loss((distances - self.original.network(points)).square().sum(), len(batch)),
+            "normal": Loss(turns.square().sum(), turns.numel(), self.settings.normal_weight),
         }
 
     def evaluate(self, cursor: Cursor) -> Mapping[str, float]:

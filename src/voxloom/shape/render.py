@@ -19,6 +19,7 @@ from voxloom.geometry.mesh import Mesh
 from voxloom.io.images import read_image
 from voxloom.ops.mesh_distance import MeshDistance
 from voxloom.shape.derivatives import Method
+from voxloom.shape.extraction import extract
 from voxloom.shape.model import CubeField
 
 Axis = Literal["x", "y", "z"]
@@ -27,6 +28,7 @@ PointFunction = Callable[[Tensor], Tensor]
 
 _STEPS = 100
 _TOUCH = 1e-3
+_TRIMMED_RESOLUTION = 256
 _HALF_VIEW = math.radians(16)
 _LIGHT = (-2.0, -2.5, 0.0)
 """In the camera's frame."""
@@ -75,11 +77,19 @@ class _Hits(NamedTuple):
 
 
 def field_subject(field: CubeField, normals: Mapping[str, PointFunction]) -> Subject:
+    if field.is_open:  # Rays have to pass through the part of the surface that is trimmed away.
+        return Subject(_distance_to(field.trimmed(extract(field, _TRIMMED_RESOLUTION))), normals, field.device)
     return Subject(field, normals, field.device)
 
 
 def mesh_subject(mesh: Mesh, name: str) -> Subject:
-    return Subject(MeshDistance(mesh.xyz, mesh.faces), {name: mesh_normals(mesh)})
+    return Subject(_distance_to(mesh), {name: mesh_normals(mesh)})
+
+
+def _distance_to(mesh: Mesh) -> PointFunction:
+    """Without a sign, which an open mesh does not have."""
+    tree = MeshDistance(mesh.xyz, mesh.faces)
+    return lambda points: (tree.nearest(points).xyz - points).norm(dim=1)
 
 
 def mesh_normals(mesh: Mesh) -> PointFunction:

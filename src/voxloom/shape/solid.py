@@ -83,7 +83,7 @@ def as_solid(mesh: Mesh, placement: Placement | None = None) -> tuple[Solid, Pla
         f"{mesh.name} has no extent: its faces lie on one point or line. Check how it was exported.",
     )
     bare = _without_stray_vertices(bare)
-    placement = placement or place(bare)
+    placement = placement or place(bare.xyz, bare.metres_per_unit)
     local = placement.mesh_to_cube(replace(bare, faces=_single_sided(bare)))
     turned = _turned_faces(local)
     solid = Solid(_turn(local, turned))

@@ -30,7 +30,7 @@ def surface_section(
     title: str, field: CubeField, placement: Placement, truth: Solid | None = None, up: Axis = "y"
 ) -> Section:
     """A field's surface in 3D, coloured by its distance to the true one if that is given."""
-    surface = extract(field, _RESOLUTION)
+    surface = field.trimmed(extract(field, _RESOLUTION))
     if not len(surface.faces):
         return Text(title, "The field has no inside, so there is no surface to show.")
     errors = None if truth is None else truth.distance(torch.from_numpy(surface.xyz)).abs().numpy() * placement.scale
@@ -40,9 +40,16 @@ def surface_section(
     return Scene(title, [layer], value_name="distance to the mesh", up=upward, caption=caption)
 
 
-def annotated_mesh(field: Field, resolution: int, method: Method = "polynomial", radius: float | None = None) -> Mesh:
+def annotated_mesh(
+    field: Field,
+    resolution: int,
+    method: Method = "polynomial",
+    radius: float | None = None,
+    *,
+    trim: bool | float | None = None,
+) -> Mesh:
     """The surface, with `nx`, `ny`, `nz` and `mean_curvature` on its vertices."""
-    mesh = field.mesh(resolution)
+    mesh = field.mesh(resolution, trim=trim)
     normals = field.normals(mesh.xyz, method=method, radius=radius).float().numpy()
     curvature = field.mean_curvature(mesh.xyz, method=method, radius=radius).float().numpy()
     fields = {**dict(zip(("nx", "ny", "nz"), normals.T, strict=True)), "mean_curvature": curvature}

@@ -1,0 +1,1 @@
+"""From a raw scan to the surface that a field is fitted to."""

@@ -1,0 +1,136 @@
+"""Giving a cloud's normals signs that agree with each other, and point out of the shape."""
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse.csgraph import connected_components
+
+from voxloom.ops.spatial import Tree
+from voxloom.shape.scan.cleaning import Neighbourhoods
+
+_MOST_DISSENT = 0.05
+_MOST_HIDDEN = 0.2
+_LEAST_HINTED = 0.5
+_SPREADING_ROUNDS = 4
+_CLOSED, _LEVEL = 0.3, 0.7
+"""Of the length of a piece's mean normal, which is 0 if it is closed and 1 if it is flat."""
+
+
+def oriented(points: Neighbourhoods, hints: np.ndarray | None) -> tuple[np.ndarray, bool]:
+    """(N, 3) outward normals, and whether the hints decided them.
+
+    Args:
+        points: The cloud.
+        hints: (N, 3) unit vectors on the outer side of the surface, or zero. They are passed over if they contradict
+            each other, as normals do that were estimated and never oriented.
+    """
+    votes = _votes(points)
+    signs, piece = _merge(votes)
+    signs = signs * _outward(points, signs[:, None] * points.normals, piece)[piece]
+    if hints is not None:
+        leaning = (hints * points.normals).sum(axis=1)
+        if _consistent(votes, np.sign(leaning) * (np.abs(leaning) > _LEAST_HINTED)):
+            return _spread(votes, leaning, signs, piece)[:, None] * points.normals, True
+    return signs[:, None] * points.normals, False
+
+
+def is_one_view(points: Neighbourhoods, rays: np.ndarray) -> bool:
+    """Whether the points could all be seen along (N, 3) unit rays from one place: few of them hide others."""
+    beside = Tree(rays).query(rays, 2)[1][:, 1]
+    behind = np.abs(((points.xyz[beside] - points.xyz) * points.normals).sum(axis=1)) > 3 * points.spacing
+    return bool(behind.mean() <= _MOST_HIDDEN)
+
+
+def _agreement(first: np.ndarray, second: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """From -1 to 1, for normals at the two ends of offsets: as they would be on one circular arc (Xie et al., 2003).
+
+    Unlike their product, it knows that the two sides of a thin part face away from each other.
+    """
+    along = offsets / np.maximum(np.linalg.norm(offsets, axis=-1, keepdims=True), 1e-300)
+    return (first * second).sum(axis=-1) - 2 * (first * along).sum(axis=-1) * (second * along).sum(axis=-1)
+
+
+def _votes(points: Neighbourhoods) -> scipy.sparse.csr_array:
+    """(N, N) how surely two neighbours' normals have the same sign, or if negative, opposite signs."""
+    xyz, rows, normals = points.xyz, points.rows, points.normals
+    flatness = 1 - points.variances[:, 0] / np.maximum(points.variances[:, 1], 1e-300)
+    votes = np.empty(rows.shape)
+    for column, others in enumerate(rows.T):
+        agreement = _agreement(normals, normals[others], xyz[others] - xyz)
+        votes[:, column] = agreement**5 * (flatness * flatness[others]) ** 4
+    starts = np.arange(0, rows.size + 1, rows.shape[1])
+    graph = scipy.sparse.csr_array((votes.ravel(), rows.flatten(), starts), shape=(len(xyz),) * 2)
+    return graph + graph.T
+
+
+def _merge(votes: scipy.sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """(N,) signs that agree within each connected piece, and (N,) the pieces' numbers.
+
+    Patches join their surest neighbour in rounds, and the votes along a whole border are summed (Jakob et al., 2019).
+    One bad link therefore cannot turn over a limb, as it can in a spanning tree.
+    """
+    signs, patch = np.ones(votes.shape[0]), np.arange(votes.shape[0])
+    while votes.nnz:
+        count, links = votes.shape[0], votes.tocoo()
+        # With ties broken alike from both ends, the chosen links form no ring that could contradict itself.
+        upper = links.row < links.col
+        ends, values = np.stack([links.row[upper], links.col[upper]]), links.data[upper]
+        rank = np.empty(len(values), np.int64)
+        rank[np.abs(values).argsort(kind="stable")] = np.arange(len(values))
+        best = np.full(count, -1)
+        np.maximum.at(best, ends.ravel(), np.tile(rank, 2))
+        chosen = (best[ends] == rank).any(axis=0)
+        (one, other), clash = ends[:, chosen], count * (values[chosen] < 0)
+        # Each patch appears twice, as it is and turned over.
+        pairs = np.r_[one, one + count], np.r_[other + clash, other + count - clash]
+        doubled = scipy.sparse.coo_array((np.ones(len(pairs[0])), pairs), shape=(2 * count,) * 2)
+        kept, turned = connected_components(doubled, directed=False)[1].reshape(2, count)
+        flips, joined = np.where(kept < turned, 1.0, -1.0), np.unique(np.minimum(kept, turned), return_inverse=True)[1]
+        signs, patch = signs * flips[patch], joined[patch]
+        between = joined[ends[0]] != joined[ends[1]]
+        summed = (values * flips[ends].prod(axis=0))[between], tuple(joined[ends[:, between]])
+        votes = scipy.sparse.csr_array(summed, shape=(joined.max() + 1,) * 2)
+        votes = votes + votes.T
+    return signs, patch
+
+
+def _outward(points: Neighbourhoods, normals: np.ndarray, piece: np.ndarray) -> np.ndarray:
+    """The sign for each piece. The largest encloses a positive volume, or faces up if it is level ground.
+
+    Other closed pieces do likewise, unless they are cavities in it. Open ones carry on its nearest part.
+    """
+    xyz, areas = points.xyz, points.spacing**2
+
+    def means(values: np.ndarray) -> np.ndarray:
+        return np.column_stack([np.bincount(piece, areas * column) for column in values.T]) / totals[:, None]
+
+    totals = np.bincount(piece, areas)
+    facing, largest = means(normals), int(np.bincount(piece).argmax())
+    volumes = np.bincount(piece, areas * ((xyz - means(xyz)[piece]) * normals).sum(axis=1))
+    signs = np.where(volumes < 0, -1.0, 1.0)
+    if abs(facing[largest, 2]) > _LEVEL:
+        signs[largest] = np.sign(facing[largest, 2])
+
+    main, rest = np.flatnonzero(piece == largest), np.flatnonzero(piece != largest)
+    nearest = main[Tree(xyz[main]).query(xyz[rest])[1][:, 0]]
+    offsets, theirs = xyz[rest] - xyz[nearest], signs[largest] * normals[nearest]
+    agreement = np.bincount(piece[rest], _agreement(theirs, normals[rest], offsets), len(signs))
+    within = np.bincount(piece[rest], np.sign((offsets * theirs).sum(axis=1)), len(signs)) < 0
+    closed = np.linalg.norm(facing, axis=1) < _CLOSED
+    found = np.where(closed, np.where(within & closed[largest], -signs, signs), np.where(agreement < 0, -1.0, 1.0))
+    found[largest] = signs[largest]
+    return found
+
+
+def _consistent(votes: scipy.sparse.csr_array, signs: np.ndarray) -> bool:
+    """Whether (N,) signs, of which those that are 0 abstain, follow nearly all of the votes between them."""
+    cast = np.abs(signs) @ (abs(votes) @ np.abs(signs))
+    return bool(cast > 0 and signs @ (votes @ signs) >= (1 - 2 * _MOST_DISSENT) * cast)
+
+
+def _spread(votes: scipy.sparse.csr_array, leaning: np.ndarray, signs: np.ndarray, piece: np.ndarray) -> np.ndarray:
+    """Signs from the hints. Where those graze the surface neighbours decide, and where there are none, `signs` do."""
+    weights, belief = np.maximum(abs(votes).sum(axis=1), 1e-300), leaning
+    for _ in range(_SPREADING_ROUNDS):
+        belief = (leaning + votes @ belief / weights).clip(-1, 1)
+    fallback = signs * np.where(np.bincount(piece, leaning * signs) < 0, -1, 1)[piece]
+    return np.where(belief == 0, fallback, np.sign(belief))

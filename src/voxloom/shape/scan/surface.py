@@ -1,0 +1,163 @@
+"""The whole way from a cloud to a closed mesh in the cube: clean, orient, reconstruct and refine."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from voxloom.config import require
+from voxloom.errors import NoResultError
+from voxloom.geometry.cloud import PointCloud
+from voxloom.geometry.connectivity import pieces
+from voxloom.geometry.curvature import area_vectors, vertex_normals
+from voxloom.geometry.mesh import Mesh
+from voxloom.io.columns import NORMALS
+from voxloom.io.header_metadata import AT_THE_ORIGIN
+from voxloom.ops.spatial import Tree
+from voxloom.shape.placement import Placement, place
+from voxloom.shape.scan.cleaning import Neighbourhoods, require_enough, surface_rows, thinned
+from voxloom.shape.scan.orientation import is_one_view, oriented
+from voxloom.shape.scan.patches import fit_surface
+from voxloom.shape.scan.poisson import clearance, poisson_surface
+from voxloom.shape.support import Support
+
+_log = logging.getLogger(__name__)
+
+_MOST_CORRECTIONS = 6
+_SETTLED = 2e-4
+"""The share of the normals that may still turn over when the corrections end."""
+_VOTING_REACH = 4.0
+"""In spacings."""
+_REACH = 2.2
+"""In spacings. Among points that are drawn at random, under one place in a million is further from all of them."""
+_FEWEST_IN_A_PIECE = 12
+
+
+@dataclass(frozen=True)
+class ScanSurface:
+    mesh: Mesh
+    """Closed, and in the cube."""
+    placement: Placement
+    support: Support
+
+
+def surface_of(cloud: PointCloud, scanner: tuple[float, float, float] | None = None) -> ScanSurface:
+    """The surface that a cloud samples. `scanner` is where it was seen from, if the file does not say."""
+    require(
+        not cloud.metadata.get("geographic"),
+        f"{cloud.name} is in degrees, which are no lengths. Project it to metres or feet first.",
+    )
+    valid = np.flatnonzero(cloud.valid)
+    require_enough(len(valid), cloud.name)
+    xyz, first = thinned(cloud.xyz[valid], cloud.name)
+    rows = surface_rows(xyz, cloud.name)
+    placement = place(xyz[rows], cloud.metres_per_unit)
+    xyz = (xyz - placement.centre) / placement.scale
+
+    points = Neighbourhoods.of(xyz[rows])
+    normals, hinted = _normals(cloud, valid[first[rows]], points, scanner)
+    mesh = poisson_surface(points, normals)
+    for _ in range(0 if hinted else _MOST_CORRECTIONS):
+        wrong = _outvoted(points, normals, mesh)
+        if wrong.mean() <= _SETTLED:
+            break
+        normals = np.where(wrong[:, None], -normals, normals)
+        mesh = poisson_surface(points, normals)
+    mesh = _without_specks(mesh, points.xyz, cloud.name)
+
+    # The points that were thinned away for a clear view come back, to be averaged.
+    gaps, nearest = (found[:, 0] for found in Tree(points.xyz).query(xyz))
+    kept = gaps <= (0 if len(rows) > 0.5 * len(xyz) else 1.5 * points.spacing[nearest])
+    vertices, noise = fit_surface(mesh.xyz, _smooth_normals(mesh), xyz[kept], normals[nearest[kept]])
+    mesh = Mesh(vertices, mesh.faces, metadata={"source": cloud.name})
+    reach = np.minimum(_REACH * points.spacing, 0.7 * clearance(points, points.xyz).clip(min=0.01))
+    support = Support.of(points.xyz, reach, mesh)
+    _describe(cloud.name, 1 - kept.mean(), noise * placement.scale, support)
+    return ScanSurface(mesh, placement, support)
+
+
+def _normals(
+    cloud: PointCloud, rows: np.ndarray, points: Neighbourhoods, scanner: tuple[float, float, float] | None
+) -> tuple[np.ndarray, bool]:
+    """(N, 3) outward normals of `points`, which are some rows of the cloud; and whether more than its shape decided."""
+    places = _scanner_places(cloud, rows) if scanner is None else np.array(scanner)
+    hints = {}
+    if places is not None:
+        rays = _unit(places - cloud.xyz[rows])
+        if places.ndim == 2 or is_one_view(points, rays):
+            hints["scanner's place"] = rays
+        else:
+            _log.warning("%s cannot all be seen from its scanner's place, which is passed over.", cloud.name)
+    if all(name in cloud.fields for name in NORMALS):
+        hints["normals"] = _unit(np.column_stack([cloud.fields[name][rows] for name in NORMALS]).astype(float))
+    for source, vectors in hints.items():
+        normals, hinted = oriented(points, vectors)
+        if hinted:
+            return normals, True
+        _log.warning("%s has no consistent outside by its %s, so that is passed over.", cloud.name, source)
+    return oriented(points, None)
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    """Zero where (N, 3) vectors are zero or not finite."""
+    vectors = np.where(np.isfinite(vectors).all(axis=1, keepdims=True), vectors, 0)
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-300)
+
+
+def _scanner_places(cloud: PointCloud, rows: np.ndarray) -> np.ndarray | None:
+    """(N, 3) or (3,). Writers put the origin where they know no place, so it counts only for a grid of returns."""
+    metadata = cloud.metadata
+    poses = [scan["viewpoint"] for scan in metadata.get("scans", ())]
+    if len(set(poses)) > 1 and "scan" in cloud.fields:
+        return np.array(poses)[cloud.fields["scan"][rows].astype(np.int64), :3]
+    pose = poses[0] if poses else metadata.get("viewpoint", AT_THE_ORIGIN)
+    in_sensor_frame = metadata.get("pcd_rows", (0, 1))[1] > 1 or cloud.name.lower().endswith((".bin", ".ptx"))
+    return np.array(pose[:3]) if pose != AT_THE_ORIGIN or in_sensor_frame else None
+
+
+def _outvoted(points: Neighbourhoods, normals: np.ndarray, mesh: Mesh) -> np.ndarray:
+    """(N,) whether the faces around each point turn against its normal, as on a fin whose two sides face one way.
+
+    Turning those over, and reconstructing again, is the iteration of Hou et al. (2022).
+    """
+    vectors, centres = area_vectors(mesh).numpy(), mesh.xyz[mesh.faces].mean(axis=1)
+    voters = np.flatnonzero(clearance(points, centres) > 0)[:: len(centres) // (2 * len(normals)) + 1]
+    gaps, rows = Tree(points.xyz).query(centres[voters], 6, _VOTING_REACH * float(points.spacing.max()))
+    near = gaps <= _VOTING_REACH * points.spacing[rows]
+    votes = np.einsum("fkx,fx->fk", normals[rows], vectors[voters])
+    return np.bincount(rows[near], votes[near], len(normals)) < 0
+
+
+def _without_specks(mesh: Mesh, xyz: np.ndarray, name: str) -> Mesh:
+    """Less the pieces that are the nearest to hardly any points."""
+    piece = pieces(mesh)
+    owners = piece[Tree(mesh.xyz).query(xyz)[1][:, 0]] if len(mesh.faces) else piece
+    kept = np.bincount(owners, minlength=len(piece))[piece] >= _FEWEST_IN_A_PIECE
+    if not kept.any():
+        raise NoResultError(f"No surface was found through the points of {name}. Give a denser scan.")
+    return Mesh(mesh.xyz[kept], (np.cumsum(kept) - 1)[mesh.faces[kept[mesh.faces[:, 0]]]])
+
+
+def _smooth_normals(mesh: Mesh) -> np.ndarray:
+    """(V, 3) directions along which neighbouring vertices can move without crossing."""
+    normals, corners = vertex_normals(mesh).numpy(), mesh.faces.ravel()
+    for _ in range(2):
+        sums = normals[mesh.faces].sum(axis=1).repeat(3, axis=0)
+        normals = _unit(np.column_stack([np.bincount(corners, column, len(normals)) for column in sums.T]))
+    return normals
+
+
+def _describe(name: str, outliers: float, noise: float, support: Support) -> None:
+    _log.info("%s has noise of about %.2g, and %.1f%% of it was left out as outliers.", name, noise, 100 * outliers)
+    if support.is_open:
+        _log.warning(
+            "%s encloses no volume. Its meshes and pictures are trimmed to the points, and distances hold only near "
+            "them.",
+            name,
+        )
+    elif float(support.bridged) > 0.005:
+        _log.warning(
+            "%.0f%% of the surface of %s bridges holes in the scan. `shape mesh --trim` leaves that out.",
+            100 * float(support.bridged),
+            name,
+        )
