@@ -1,109 +1,126 @@
-"""Train the small generation presets with their default schedules, and score them against the goals.
+"""Train the generation presets with their default schedules, and score them beside methods that learn nothing.
 
-Usage: python benchmarks/generation.py [layout|texture|mannequins]... [--out DIR] [--steps N] | --tiny
-Repeating the command continues the runs, and scores them again. Each figure has the untrained model's beside it.
+python benchmarks/generation.py [layout|texture|adversarial|mannequins]... [--out DIR] [--steps N] | --tiny
+
+Repeating the command continues the runs, and scores them again. No run picks its weights on the people that score it.
 """
 
-import argparse
 import math
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import torch
-from harness import DATA, hardware, report
+from harness import DATA, arguments_of, hardware, report
 
-from voxloom.config import update
-from voxloom.engine.metrics_logger import read_records
-from voxloom.engine.recipe import Recipe
+import voxloom
 from voxloom.engine.run import train_recipe
-from voxloom.engine.settings import Cadence
-from voxloom.generate.presets import PRESETS
+from voxloom.generate.pictures import color_labels, grid, to_pixels
+from voxloom.io.images import write_image
 from voxloom.models import evaluate
 from voxloom.ops.runtime.memory import keep_freed_memory
+from voxloom.presets import find_recipe
 
+PEOPLE = str(DATA / "people")
 STAGES = {
-    "layout": ("sgan-layout-small", str(DATA / "people")),
-    "texture": ("sgan-texture-small", str(DATA / "people")),
+    "texture": ("sgan-texture-small", PEOPLE),
+    "layout": ("sgan-layout-small", PEOPLE),
+    "adversarial": (str(Path(__file__).parents[1] / "examples" / "adversarial_layout.yaml"), PEOPLE),
     "mannequins": ("sgan-layout-small", "simulated"),
 }
-# Each metric has its least value and its greatest. One with neither is only shown.
-GOALS = {
-    "layout": {
-        "silhouette_iou": (0.75, None),
-        "silhouette_variance_ratio": (0.5, 1.5),
-        "area_share_distance": (None, 0.15),
-        "connected": (0.95, None),
-        "one_piece": (None, None),
-        "real_one_piece": (None, None),
-        "garment_silhouette_iou": (0.85, None),
-        "garment_relabelled": (0.15, None),
-        "novelty": (0.7, None),
-        "coverage_error": (None, None),
-    },
-    "texture": {"l1_reduction": (0.25, None), "ssim": (None, None)},
-    "mannequins": {
-        "view_consistency": (0.8, None),
-        "side_to_front_width": (0.4, 0.8),
-        "one_piece": (None, None),
-        "true_turn_error": (None, None),
-        "true_depth_error": (None, None),
-        "true_side_iou": (None, None),
-    },
-}
-# Validation chose the model file on the figures of seed 0, so others are scored.
+ARRANGEMENT = (
+    "adjacency_distance",
+    "placement_distance",
+    "fragments",
+    "two_legs",
+    "known_outfits",
+    "precision",
+    "recall",
+)
+SHOWN = ("extra_legs", "silhouette_iou", "area_share_distance", "garment_silhouette_iou", "garment_relabelled")
+SOLIDITY = ("view_consistency", "side_to_front_width", "true_turn_error", "true_depth_error", "true_side_iou")
 SCORING = {"seed": 1, "backbone_weights": "none", "inversions": 0}
-TINY = {"model.resolution": 32, "batch_size": 4, "validation_samples": 4, "critic.widths": (4, 8)}
-TINY_STAGES = {"mannequins": {"model.field.width": 16}, "texture": {"backbone_weights": "none"}}
+TINY = {
+    "data": "simulated:32",
+    "model.resolution": 32,
+    "batch_size": 4,
+    "validation_samples": 4,
+    "critic.widths": (4, 8),
+}
+UNTRAINED = {"steps": 1, "optimizer.lr": 1e-30, "validation_samples": 2}
 
 
-def measure(stage: str, out: Path, steps: int | None, tiny: bool = False) -> tuple[dict, dict]:
-    """The trained model's scores, and the untrained one's."""
-    preset, data = STAGES[stage]
-    task, settings = PRESETS[preset]
-    if tiny:
-        data, settings = "simulated:32", update(settings, TINY | TINY_STAGES[stage])
-    settings, origin = replace(settings, data=data, steps=steps or settings.steps), {"preset": preset}
-    run, idle = out / stage, out / f"{stage}-untrained"
-    fresh, wall, cpu = not run.exists(), time.perf_counter(), time.process_time()
-    if not train_recipe(Recipe.fixed(task, settings, origin), run).finished:
+def train(stage: str, run: Path, changes: dict) -> Path:
+    source, data = STAGES[stage]
+    recipe = find_recipe(source).changed({"data": data, "every.validate": 0, **changes})
+    fresh, start = not run.exists(), time.process_time()
+    if not train_recipe(recipe, run).finished:
         raise SystemExit(75)
-    wall, cpu = (time.perf_counter() - wall) / 60, (time.process_time() - cpu) / 60
-    print(f"{stage}: {preset}, {settings.steps} steps; see the grids in {run / 'previews'}")
-    if fresh:
-        report("  CPU minutes", cpu, 60, at_most=True, note=f"{wall:.1f} by the clock")
-    frozen = replace(settings.optimizer, lr=1e-30)
-    once = replace(settings, steps=1, optimizer=frozen, validation_samples=2, every=Cadence(preview=1))
-    train_recipe(Recipe.fixed(task, once, origin), idle)
-    scoring = SCORING | ({"samples": 8} if tiny else {})
-    trained, untrained = (evaluate(folder, data, scoring)["metrics"] for folder in (run, idle))
-    last = [record for record in read_records(run) if record["phase"] == "validation"][-1]  # It chose nothing.
-    for name, (least, greatest) in GOALS[stage].items():
-        note = f"untrained {untrained.get(name, math.nan):.3f}"
-        note += f", last step {last[name]:.3f}" if name in last else ""
-        if least is not None or greatest is None:
-            report(f"  {name}", trained.get(name, math.nan), least, note=note)
-        if greatest is not None:
-            report(f"  {name}", trained.get(name, math.nan), greatest, at_most=True, note=note)
-    return trained, untrained
+    if fresh and recipe.settings.steps > 1:
+        report(f"{stage}: CPU minutes", (time.process_time() - start) / 60, 120, at_most=True)
+    return run
+
+
+def show(stage: str, metrics: dict, name: str, goal: float | None = None, *, at_most: bool = False) -> None:
+    rivals = [f"{key.partition('/')[2]} {value:.3f}" for key, value in metrics.items() if key.startswith(f"{name}/")]
+    report(f"{stage}: {name}", metrics.get(name, math.nan), goal, at_most=at_most, note=", ".join(rivals))
+
+
+def score_layout(stage: str, run: Path, data: str, scoring: dict) -> dict:
+    metrics = evaluate(run, data, scoring)["metrics"]
+    show(stage, metrics, "coverage_error", 0.58, at_most=True)
+    show(stage, metrics, "novelty", 0.9)
+    for name in ARRANGEMENT:
+        show(stage, metrics, name)
+        gaps = [abs(metrics[name] - metrics[f"{name}/{rival}"]) for rival in ("real", "noise")]
+        report("  its distance from real maps', less that from noise's", gaps[0] - gaps[1], 0, at_most=True)
+    for name in (*SHOWN, *SOLIDITY, "color_drift"):
+        if name in metrics:
+            show(stage, metrics, name)
+    write_sheet(run, scoring.get("texture"))
+    return metrics
+
+
+def write_sheet(run: Path, texture: str | None) -> None:
+    """64 people, beside the run."""
+    layout = voxloom.load(run)
+    figures = layout.draw(64, seed=1)
+    pictures = list(color_labels(layout.labels(figures), layout.parts).reshape(4, 16, *layout.frame, 3))
+    if texture is not None:
+        painter = voxloom.load(texture)
+        painted = to_pixels(painter.paint(layout.planes(figures), painter.draw(64, seed=1)))
+        pictures += list(painted.reshape(4, 16, *painter.frame, 3))
+    write_image(run.with_suffix(".png"), grid(pictures))
+
+
+def score_texture(run: Path, untrained: Path, data: str, scoring: dict) -> dict:
+    metrics = evaluate(run, data, scoring)["metrics"]
+    before = evaluate(untrained, data, scoring | {"backbone_weights": "none"})["metrics"]
+    metrics |= {f"{name}/untrained": before[name] for name in ("l1_reduction", "ssim")}
+    show("texture", metrics, "l1_reduction", 0.58)
+    show("texture", metrics, "ssim", round(metrics["ssim/flat_fill"], 3))
+    show("texture", metrics, "frechet_resnet18", 8.8, at_most=True)
+    for name in ("frechet_resnet18_repainted", "precision_resnet18", "recall_resnet18"):
+        show("texture", metrics, name)
+    return metrics
 
 
 def all_tiny(out: Path) -> None:
-    trained, untrained = measure("mannequins", out, 60, tiny=True)
-    assert trained["true_side_iou"] > untrained["true_side_iou"] + 0.2 and trained["view_consistency"] > 0.8
-    trained, untrained = measure("texture", out, 40, tiny=True)
-    assert trained["l1_reduction"] > untrained["l1_reduction"] + 0.1
+    scoring, small = SCORING | {"samples": 8}, TINY | {"backbone_weights": "none"}
+    runs = [train("texture", out / str(index), small | more) for index, more in enumerate([{"steps": 20}, UNTRAINED])]
+    painted = score_texture(*runs, TINY["data"], scoring)
+    assert painted["l1_reduction"] > max(painted["l1_reduction/untrained"], painted["l1_reduction/flat_fill"])
+    run = train("mannequins", out / "mannequins", TINY | {"steps": 60, "model.field.width": 16})
+    drawn = score_layout("mannequins", run, TINY["data"], scoring | {"texture": str(runs[0])})
+    assert drawn["view_consistency"] > 0.8 and drawn["color_drift"] < drawn["color_drift/new_codes"] / 4
+    assert drawn["adjacency_distance"] < drawn["adjacency_distance/noise"]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = arguments_of(__doc__)
     parser.add_argument("stages", nargs="*", help="by default, all")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmark-generation"))
     parser.add_argument("--steps", type=int)
-    parser.add_argument(
-        "--tiny", action="store_true", help="a few steps on mannequins, to check that both stages learn"
-    )
     arguments = parser.parse_args()
     if not set(arguments.stages) <= set(STAGES):
         parser.error(f"the stages are {', '.join(STAGES)}")
@@ -112,8 +129,15 @@ def main() -> None:
     if arguments.tiny:
         with tempfile.TemporaryDirectory() as folder:
             return all_tiny(Path(folder))
+    out, length = arguments.out, {"steps": arguments.steps} if arguments.steps else {}
     for stage in arguments.stages or STAGES:
-        measure(stage, arguments.out, arguments.steps)
+        run = train(stage, out / stage, length)
+        if stage == "texture":
+            untrained = train(stage, out / "texture-untrained", UNTRAINED)
+            score_texture(run, untrained, PEOPLE, SCORING | {"samples": 100, "backbone_weights": "hub"})
+        else:
+            painted = stage == "layout" and (out / "texture" / "model.safetensors").exists()
+            score_layout(stage, run, STAGES[stage][1], SCORING | ({"texture": str(out / "texture")} if painted else {}))
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ def score(cli, people_folder):
 
 
 def test_maps_have_the_frame_of_the_data_and_follow_from_the_seed(cli, draw, layout_run, tmp_path):
-    assert cli("generate", layout_run, "--out", tmp_path / "maps", "--count", 2).code == 0
+    assert cli("generate", layout_run, "--out", tmp_path / "maps", "--count", 2, "--device", "cpu").code == 0
     assert {path.name for path in (tmp_path / "maps").iterdir()} == {
         "0000.labels.png",
         "0001.labels.png",
@@ -54,14 +54,15 @@ def test_maps_have_the_frame_of_the_data_and_follow_from_the_seed(cli, draw, lay
 
 
 def test_held_factors_stay(draw):
-    def differ(out, ending, seen=lambda values: values):
-        first, *rest = (seen(pixels(out / f"000{index}.{ending}")) for index in range(4))
+    def differ(out, ending):
+        first, *rest = (pixels(out / f"000{index}.{ending}") for index in range(4))
         return any(not np.array_equal(first, each) for each in rest)
 
     painted = draw("--count", 4, "--hold", "pose", "garment", "view", out="painted")
     assert not differ(painted, "labels.png") and differ(painted, "png")
     clothed = draw("--count", 4, "--hold", "pose", "--hold", "view", out="clothed")
-    assert not differ(clothed, "labels.png", lambda values: values > 0) and differ(clothed, "labels.png")
+    outlines = np.stack([pixels(clothed / f"000{index}.labels.png") > 0 for index in range(4)])
+    assert outlines.all(axis=0).sum() > 0.7 * outlines.any(axis=0).sum() and differ(clothed, "labels.png")
     assert not differ(draw("--count", 4, "--hold", "pose", "garment", "view", "texture", out="all"), "png")
 
 
@@ -125,6 +126,7 @@ def test_editing_keeps_the_photographs_outline(draw, people_folder):
     [
         (["--count", 0], "at least 1"),
         (["--seed", -1], "negative"),
+        (["--device", "abacus"], "cannot be used"),
         (["--hold", "hat"], "invalid choice"),
         (["--span", 0, 1], "exactly one --sweep"),
         (["--sweep", "x", "--span", 0, "nan"], "must lie between"),
@@ -186,7 +188,8 @@ def test_resnet_scores_are_never_called_fid(score, layout_run, texture_run, tmp_
     maps = score(layout_run, *backbone, "--inversions", 1, "--inversion-steps", 5)
     assert (maps["people"], maps["undefined"]) == (4, [])
     wanted = {"frechet_resnet18_of_maps", "novelty", "view_consistency", "reconstruction_error", "area_share/skin"}
-    assert wanted <= set(maps["metrics"])
+    assert wanted | {"precision", "precision/noise", "recall/real", "recall_resnet18_of_maps"} <= set(maps["metrics"])
+    assert (maps["metrics"]["novelty/copies"], maps["metrics"]["novelty/real"]) == (0, 1)
     painted = score(layout_run, *backbone, "--inversions", 0, "--texture", texture_run)["metrics"]
     repainted = score(texture_run, *backbone)["metrics"]
     assert painted["frechet_resnet18"] > 0 and repainted["frechet_resnet18_repainted"] > 0

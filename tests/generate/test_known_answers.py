@@ -45,7 +45,7 @@ def ball(radius, squash=1.0):
     """A model whose field is an ellipsoid, with one part to each side."""
     network = generator(solid=True, frame=(64, 64), box=(0.2, 0.2, 0.2), scales=(1, 1), depths=(2.4, 3.1), samples=96)
 
-    def shape(points, owner, pose):
+    def shape(points, owner, pose, garment):
         distance = (0.2 * points / torch.tensor([squash, 1, 1])).norm(dim=1)
         return 2000 * torch.sigmoid((radius - distance) * 2000), points
 

@@ -98,7 +98,8 @@ def test_the_texture_model_learns_to_repaint(texture_run, people_folder):
     model = voxloom.load(texture_run)
     people = open_people(str(people_folder), PeopleSettings(), 32)
     fitted = scores.repainting_scores(model, Loaded(people.train, model.parts, model.frame, photos=True), 99)
-    assert fitted["l1_reduction"] > 0.15
+    assert fitted["l1_reduction"] > fitted["l1_reduction/flat_fill"] and fitted["ssim"] > fitted["ssim/flat_fill"]
+    assert fitted["l1_reduction/without_map"] > 0.15
     assert set(read_model(texture_run)[0]["metrics"]) == set(fitted)
     assert len(list((texture_run / "previews").glob("*.png"))) == 1
 

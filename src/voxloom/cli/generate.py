@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from voxloom.cli.flags import MODEL_HELP, add_overwrite_flag
+from voxloom.cli.flags import MODEL_HELP, add_device_flag, add_overwrite_flag
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,6 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--texture", metavar="MODEL", help="a texture model, to paint the maps")
     add("--count", type=int, metavar="N", help="how many people (default: 8, or 1 when editing with nothing held)")
     add("--seed", type=int, default=0, metavar="N")
+    add_device_flag(parser)
     add_overwrite_flag(parser)
     several = {"nargs": "+", "action": "extend", "default": []}
     add("--hold", choices=("pose", "garment", "texture", "view"), help="what all share with the first", **several)  # type: ignore[arg-type]
@@ -49,8 +50,8 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.count is None:
         arguments.count = 1 if arguments.edit_labels and not arguments.hold else Request.count
     request = Request(**{flag.name: getattr(arguments, flag.name) for flag in fields(Request)})
-    layout, card = open_model(arguments.model, LAYOUT)
-    texture = None if arguments.texture is None else open_model(arguments.texture, TEXTURE)[0]
+    layout, card = open_model(arguments.model, LAYOUT, device=arguments.device)
+    texture = None if arguments.texture is None else open_model(arguments.texture, TEXTURE, device=arguments.device)[0]
     if texture is not None:
         check_partners(layout, texture, (arguments.model, arguments.texture))
     with people_outputs(arguments.out, request, locate_model(arguments.model), overwrite=arguments.overwrite):

@@ -59,7 +59,8 @@ class Recipe:
         init, wanted = self.settings.init, self.task.inherited.keys() - self.given
         if not (init and wanted and (is_hub_address(init) or is_built_in(init) or Path(init).exists())):
             return self
-        theirs = read_model(init)[0].get("preprocessing", {})
+        card = read_model(init)[0]
+        theirs = {**card.get("settings", {}), **card.get("preprocessing", {})}
         changes = {name: theirs[key] for name, key in self.task.inherited.items() if name in wanted and key in theirs}
         return replace(self, settings=update(self.settings, changes))
 

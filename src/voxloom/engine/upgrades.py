@@ -78,6 +78,10 @@ ADDED = {
             "intrinsics": None,
         },
     ),
+    "LayoutSettings": Added(("sgan-layout",), settings={"model.dressed": False}),
+    "TextureSettings": Added(("sgan-texture",), settings={"model.partwise": False}),
+    "FitSettings": Added(settings={"eikonal": 0.0, "scanner": None}),
+    "RefineSettings": Added(settings={"objective": "weighted"}),
     "SimulateSettings": Added(settings={"regions.split_ground": False, "selection.class_budgets": False}),
 }
 

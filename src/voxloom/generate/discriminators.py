@@ -24,6 +24,13 @@ class _ResidualBlock(nn.Module):
         return self.shortcut(x).add(self.branch(x), alpha=0.1)
 
 
+class _PaddedAverage(nn.Module):
+    """`AvgPool2d(3, 2, 1)`, whose own backward pass leaves out the padding on CUDA, in channels-last layout."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.avg_pool2d(functional.pad(x, (1, 1, 1, 1)), 3, 2)
+
+
 class LayoutDiscriminator(nn.Module):
     """From (B, K, H, W) planes to (B,) logits. Each width after the first follows a halving."""
 
@@ -31,7 +38,7 @@ class LayoutDiscriminator(nn.Module):
         super().__init__()
         layers: list[nn.Module] = [nn.Conv2d(classes, widths[0], 3, stride, 1), _ResidualBlock(widths[0], widths[0])]
         for before, after in itertools.pairwise(widths):
-            layers += [nn.AvgPool2d(3, 2, 1), _ResidualBlock(before, after)]
+            layers += [_PaddedAverage(), _ResidualBlock(before, after)]
         cells = math.prod(math.ceil(side / (stride << len(widths) - 1)) for side in frame)
         self.layers = nn.Sequential(*layers, nn.LeakyReLU(0.2), nn.Flatten(), nn.Linear(cells * widths[-1], 1))
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from voxloom.datasets.people.dataset import whiten
 from voxloom.generate.features import perceptual_distance
 from voxloom.generate.layout.framing import Viewpoint, place
 from voxloom.generate.layout.rendering import Figures
@@ -30,7 +31,8 @@ def invert_layout(model: LayoutModel, planes: Tensor, steps: int) -> Figures:
     turns = (2 * torch.arange(_STARTS, device=network.device) + 1 - _STARTS) / _STARTS * framing.turn
     level, drawn = torch.zeros_like(turns), model.draw(_STARTS)
     view = Viewpoint(turns, level + 0.08, level, scale.expand(_STARTS), translation.expand(_STARTS, 3))
-    figures = Figures(0.3 * drawn.pose, 0.3 * drawn.garment, view)
+    cut = 0.3 * drawn.garment[:, : network.settings.field.garment_size]
+    figures = Figures(0.3 * drawn.pose, torch.cat([cut, network.outfits(target).expand(_STARTS, -1)], dim=1), view)
     tried = math.ceil(steps * _SHARE_SPENT_ON_STARTS)
     figures, errors = _fit_figures(model, figures, target, tried)
     return _fit_figures(model, figures[[int(errors.argmin())]], target, steps - tried)[0]
@@ -63,7 +65,8 @@ def _fit_figures(model: LayoutModel, start: Figures, target: Tensor, steps: int)
 def invert_texture(model: TextureModel, planes: Tensor, photo: Tensor, steps: int, backbone: ResNet | None) -> Tensor:
     """The (1, code_size) code that best paints (K, H, W) planes as a (3, H, W) photograph."""
     network = model.network
-    code = model.encode(photo[None]).to(network.device)
+    code = model.encode(photo[None], planes[None]).to(network.device)
+    photo = whiten(photo, planes) if network.masked else photo
     planes, photo = planes[None].to(network.device), photo[None].to(network.device)
 
     def errors() -> Tensor:

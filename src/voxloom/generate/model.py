@@ -10,13 +10,14 @@ from torch import Tensor
 
 from voxloom.config import require, to_plain, update
 from voxloom.datasets.labelled import Classes
-from voxloom.datasets.people.dataset import People, PeopleSettings, fit_to_frame, same_proportions
+from voxloom.datasets.people.dataset import People, PeopleSettings, fit_to_frame, same_proportions, whiten
 from voxloom.datasets.people.parts import Parts
 from voxloom.errors import InputError
 from voxloom.generate.layout.framing import Framing
 from voxloom.generate.layout.network import LayoutGenerator, LayoutNetworkSettings, harden, to_labels
 from voxloom.generate.layout.rendering import Figures
 from voxloom.generate.texture.network import TextureNetwork, TextureNetworkSettings
+from voxloom.generate.texture.partwise import PartwiseNetwork, texture_network
 from voxloom.geometry.tensors import as_rows, as_tensor
 
 LAYOUT, TEXTURE = "sgan-layout", "sgan-texture"
@@ -88,7 +89,7 @@ class LayoutModel:
 class TextureModel:
     """Paints part-label maps. Photographs are (B, 3, H, W) in 0..1. Its fields are internal."""
 
-    network: TextureNetwork
+    network: TextureNetwork | PartwiseNetwork
     parts: Parts
     mean_colors: Tensor
     """(K, 3) each class's average colour over the training set."""
@@ -109,21 +110,32 @@ class TextureModel:
         return torch.stack([torch.randn(size, generator=rng) for rng in _generators(seed, _TEXTURE_STREAM, count)])
 
     @torch.no_grad()
-    def encode(self, photos: Any) -> Tensor:
-        """The (B, code_size) codes of (B, 3, h, w) RGB photographs in 0..1, on the CPU."""
-        photos = _pictures(photos, 3, self.frame, 1.0, "Photographs")
-        batches = (photos[rows].to(self.network.device) for rows in batches_of(len(photos), self.frame))
-        return torch.cat([self.network.encode(batch)[0].cpu() for batch in batches])
+    def encode(self, photos: Any, planes: Any = None) -> Tensor:
+        """The (B, code_size) codes of (B, 3, h, w) RGB photographs in 0..1, on the CPU.
+
+        Their own (B, K, h, w) `planes` keep backgrounds out of the codes, and say which colour is which part's.
+        """
+        photos, device = _pictures(photos, 3, self.frame, 1.0, "Photographs"), self.network.device
+        batches = batches_of(len(photos), self.frame)
+        if planes is None:
+            return torch.cat([self.network.codes(photos[rows].to(device)).cpu() for rows in batches])
+        planes = self._planes(planes)
+        require(len(planes) == len(photos), f"{len(photos)} photographs need as many maps, not {len(planes)}.")
+        photos = whiten(photos, planes) if self.network.masked else photos
+        return torch.cat([self.network.codes(photos[r].to(device), planes[r].to(device)).cpu() for r in batches])
 
     @torch.no_grad()
     def paint(self, planes: Any, codes: Any) -> Tensor:
         """(B, 3, H, W) photographs of (B, K, h, w) planes, on the CPU. `codes` is (B or 1, code_size)."""
-        background = torch.eye(len(self.parts))[0, :, None, None]
-        planes = _pictures(planes, len(self.parts), self.frame, background, "Planes")
+        planes = self._planes(planes)
         codes, device = as_rows(codes, self.network.settings.code_size, torch.float32, "Codes"), self.network.device
         require(len(codes) in (1, len(planes)), f"{len(planes)} maps need one code or {len(planes)}, not {len(codes)}.")
         codes, rows = codes.expand(len(planes), -1), batches_of(len(planes), self.frame)
         return torch.cat([self.network(planes[r].to(device), codes[r].to(device)).clamp(0, 1).cpu() for r in rows])
+
+    def _planes(self, planes: Any) -> Tensor:
+        background = torch.eye(len(self.parts))[0, :, None, None]
+        return _pictures(planes, len(self.parts), self.frame, background, "Planes")
 
 
 def check_partners(layout: LayoutModel, texture: TextureModel, names: tuple[object, object]) -> None:
@@ -164,7 +176,7 @@ def restore(card: Mapping[str, Any], weights: Mapping[str, Tensor], device: torc
         model: LayoutModel | TextureModel = LayoutModel(LayoutGenerator(settings, framing, len(parts)), parts)
     else:
         shape, (height, width) = update(TextureNetworkSettings(), card["settings"]), fitted["frame"]
-        network = TextureNetwork(shape, (height, width), len(parts), masked=fitted["masked"])
+        network = texture_network(shape, (height, width), len(parts), masked=fitted["masked"])
         model = TextureModel(network, parts, torch.tensor(fitted["mean_colors"]))
     model.network.load_state_dict(weights)
     model.network.to(device).eval().requires_grad_(False)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from voxloom.config import require
 from voxloom.datasets.class_list import CLASSES_FILE
-from voxloom.datasets.people.dataset import photo_planes, read_person, read_planes, whiten
+from voxloom.datasets.people.dataset import photo_planes, read_person, read_planes
 from voxloom.datasets.people.files import Pair
 from voxloom.generate import animations
 from voxloom.generate.features import pretrained_resnet
@@ -111,7 +111,6 @@ def _choose(
                 photo_planes(person.photo(), texture.frame),
             )
             backbone = pretrained_resnet(request.backbone_weights, stages=2, purpose="the perceptual loss")
-            photo = whiten(photo, planes) if texture.network.masked else photo
             codes[:1] = invert_texture(texture, planes, photo, request.edit_steps, backbone)
     first = figures[[0] * count]
     figures = replace(figures, **{name: getattr(first, name) for name in request.hold if name != "texture"})
@@ -128,11 +127,11 @@ def _reference_code(texture: TextureModel, request: Request, palette: Sequence[s
     if request.reference is None:
         return None
     photo = photo_planes(read_image(request.reference), texture.frame)
-    if request.reference_labels is not None:
-        person = read_person(Pair(request.reference, request.reference_labels), palette)
-        planes = read_planes(person, texture.parts, texture.frame)
-        photo = whiten(photo, planes) if texture.network.masked else photo
-    return texture.encode(photo[None])
+    if request.reference_labels is None:
+        return texture.encode(photo[None])
+    person = read_person(Pair(request.reference, request.reference_labels), palette)
+    require(bool(person.values().any()), f"{request.reference_labels} is all background. Give the map of a person.")
+    return texture.encode(photo[None], read_planes(person, texture.parts, texture.frame)[None])
 
 
 @dataclass(frozen=True)

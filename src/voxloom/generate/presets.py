@@ -29,6 +29,7 @@ _LAYOUT_SMALL = LayoutSettings(
         ),
         upsampler=(32, 32),
         solid=True,
+        dressed=True,
     ),
     critic=DiscriminatorSettings(
         widths=(16, 32, 64, 96), every=4, r1=0.5, r1_every=4, optimizer=OptimizerSettings(lr=2e-3, betas=(0.5, 0.99))
@@ -46,17 +47,17 @@ _LAYOUT_SMALL = LayoutSettings(
 _TEXTURE_SMALL = TextureSettings(
     model=TextureNetworkSettings(
         resolution=64,
-        code_size=48,
-        layout_encoder=(8, 16, 32, 64),
-        style_encoder=(16, 32, 48, 64, 64),
-        decoder=(64, 48, 32, 16),
-        guided=True,
+        code_size=256,
+        layout_encoder=(16, 24, 32),
+        style_encoder=(16, 32, 48, 64),
+        decoder=(32, 24, 16),
+        partwise=True,
     ),
     critic=DiscriminatorSettings(
         widths=(8, 16, 32, 64, 64), every=2, r1=1.0, r1_every=8, optimizer=OptimizerSettings(lr=4e-3, betas=(0.0, 0.99))
     ),
     losses=TextureLosses(perceptual=0.3, divergence=0.03, adversarial=0.02),
-    steps=2400,
+    steps=1200,
     batch_size=8,
     optimizer=OptimizerSettings(lr=1.5e-2, betas=(0.8, 0.99), clip=1.0, schedule="cosine", warmup=0.01, final=0.05),
     average=0.995,

@@ -42,3 +42,20 @@ def frechet_distance(first: Tensor, second: Tensor) -> float:
     a, b = (torch.linalg.qr((x - x.mean(dim=0)) / math.sqrt(len(x) - 1), mode="r").R for x in sets)
     means = (sets[0].mean(dim=0) - sets[1].mean(dim=0)).square().sum()
     return max(0.0, float(means + a.square().sum() + b.square().sum() - 2 * torch.linalg.svdvals(a @ b.T).sum()))
+
+
+def precision_and_recall(generated: Tensor, real: Tensor, neighbours: int = 3) -> tuple[float, float]:
+    """The share of (N, D) generated features that lie among (M, D) real ones, and the reverse.
+
+    A set covers a ball around each member, out to its third neighbour (Kynkäänniemi et al., 2019). Both are NaN
+    where either set is too small to have one.
+    """
+    if min(len(generated), len(real)) <= neighbours:
+        return math.nan, math.nan
+
+    def covered(queries: Tensor, members: Tensor) -> float:
+        radii = torch.cdist(members, members).kthvalue(neighbours + 1, dim=1).values
+        return float((torch.cdist(queries, members) <= radii).any(dim=1).double().mean())
+
+    generated, real = generated.double().cpu(), real.double().cpu()
+    return covered(generated, real), covered(real, generated)

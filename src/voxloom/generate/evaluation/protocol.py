@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from voxloom.config import require, update
-from voxloom.datasets.people.dataset import SIMULATED, Loaded, People, Person, open_people
+from voxloom.datasets.people.dataset import SIMULATED, Loaded, People, Person, open_people, whiten
 from voxloom.datasets.sources import nothing_held_out
 from voxloom.engine.lineage import trained_on
 from voxloom.engine.model_file import open_as
 from voxloom.errors import InputError
-from voxloom.generate.evaluation import scores
+from voxloom.generate.evaluation import baselines, scores
 from voxloom.generate.features import feature_extractors
 from voxloom.generate.inversion import invert_layout
 from voxloom.generate.layout.network import to_labels
@@ -27,7 +27,8 @@ from voxloom.generate.model import (
     dataset_settings,
     restore,
 )
-from voxloom.metrics.images import frechet_distance
+from voxloom.metrics.arrangement import known_outfit_share
+from voxloom.metrics.images import frechet_distance, precision_and_recall
 from voxloom.metrics.layouts import nearest_distance
 from voxloom.progress import track
 
@@ -77,13 +78,13 @@ def evaluate(
     if texture is not None and any(person.photo is None for person in unseen):
         raise InputError(f"{data} has no photographs, which scoring a texture model needs. Add an images/ folder.")
     extractors = feature_extractors(settings.backbone_weights, settings.inception, model.network.device)
+    trained = [person for person in [*people.train, *people.validation] if person.fingerprint in seen]
     if isinstance(model, LayoutModel):
-        trained = [person for person in [*people.train, *people.validation] if person.fingerprint in seen]
         metrics = _layout_metrics(model, texture, unseen, trained, extractors, settings)
         if people.name == SIMULATED == card["training_data"]["name"]:
             metrics |= scores.true_scores(model, model.draw(settings.samples, seed=settings.seed))
     else:
-        metrics = _texture_metrics(model, unseen, extractors, settings)
+        metrics = _texture_metrics(model, unseen, trained, extractors, settings)
     if "frechet_resnet18" not in extractors:
         metrics["frechet_resnet18"] = math.nan
     return {
@@ -125,23 +126,50 @@ def _layout_metrics(
     figures, real = model.draw(count, seed=settings.seed), scores.real_labels(people, count)
     generated = model.labels(figures)
     metrics = scores.likeness_scores(generated, real, model.parts.names) | scores.control_scores(model, figures)
-    metrics["novelty"] = math.nan
-    if trained:
-        known = scores.real_labels(Loaded(trained, model.parts, model.frame, photos=False), _MOST_TRAINING_MAPS)
-        metrics["novelty"] = nearest_distance(generated, known) / (nearest_distance(real, known) or math.nan)
+    seen = Loaded(trained, model.parts, model.frame, photos=False)
+    known = scores.real_labels(seen, _MOST_TRAINING_MAPS) if trained else None
+    metrics |= _against_training(generated, real, known, len(model.parts))
+    metrics |= _baseline_metrics(real, known, len(model.parts), settings)
     metrics["reconstruction_error"] = _reconstruction_error(model, people, settings)
     if texture is None:
         colors = torch.from_numpy(model.parts.palette) / 255
         drawn, true = (
             (colors[batch.long()].permute(0, 3, 1, 2) for batch in maps.split(8)) for maps in (generated, real)
         )
-        return metrics | {f"{name}_of_maps": value for name, value in _distances(extractors, drawn, true).items()}
+        return metrics | _feature_scores(_features(extractors, drawn), _features(extractors, true), "_of_maps")
     codes = texture.draw(count, seed=settings.seed)
     painted = (texture.paint(model.planes(figures[rows]), codes[rows]) for rows in batches_of(count, model.frame))
     batches = scores.photo_batches(
         Loaded(unseen, model.parts, texture.frame, photos=True), count, masked=texture.network.masked
     )
-    return metrics | _distances(extractors, painted, (photos for _, photos in batches))
+    metrics |= scores.color_scores(model, texture, figures, codes)
+    true_features = _features(extractors, (photos for _, photos in batches))
+    return metrics | _feature_scores(_features(extractors, painted), true_features)
+
+
+def _against_training(maps: Tensor, real: Tensor, known: Tensor | None, classes: int) -> dict[str, float]:
+    if known is None:
+        return {"novelty": math.nan, "known_outfits": math.nan}
+    return {
+        "novelty": nearest_distance(maps, known) / (nearest_distance(real, known) or math.nan),
+        "known_outfits": known_outfit_share(maps, known, classes),
+    }
+
+
+def _baseline_metrics(real: Tensor, known: Tensor | None, classes: int, settings: EvaluateSettings) -> dict[str, float]:
+    """The scores of noise and of copies; and as the ceiling, of the held-out maps against as many training maps."""
+    count, seed = settings.samples, settings.seed
+    rivals = {"noise": (baselines.noise_filled_outlines(real if known is None else known, count, seed), real)}
+    if known is not None:
+        rivals["copies"] = baselines.copies(known, count, seed), real
+        rivals["real"] = real, baselines.copies(known, min(len(real), len(known)), seed)
+    metrics = {}
+    for rival, (maps, reference) in rivals.items():
+        found = scores.set_scores(maps, reference, classes) | _against_training(maps, real, known, classes)
+        if len(maps) < count:  # Fewer maps cover less, whatever they are like.
+            del found["coverage_error"], found["mismatch"]
+        metrics |= {f"{name}/{rival}": value for name, value in found.items()}
+    return metrics
 
 
 def _reconstruction_error(model: LayoutModel, people: Loaded, settings: EvaluateSettings) -> float:
@@ -155,27 +183,42 @@ def _reconstruction_error(model: LayoutModel, people: Loaded, settings: Evaluate
 
 
 def _texture_metrics(
-    model: TextureModel, unseen: list[Person], extractors: _Extractors, settings: EvaluateSettings
+    model: TextureModel,
+    unseen: list[Person],
+    trained: list[Person],
+    extractors: _Extractors,
+    settings: EvaluateSettings,
 ) -> dict[str, float]:
-    people, count = Loaded(unseen, model.parts, model.frame, photos=True), settings.samples
+    people, count = Loaded(unseen, model.parts, model.frame, photos=True), min(settings.samples, len(unseen))
 
-    def batches() -> Iterable[tuple[Tensor, Tensor]]:
-        return scores.photo_batches(people, count, masked=model.network.masked)
+    def batches(of: Loaded = people) -> Iterable[tuple[Tensor, Tensor]]:
+        return scores.photo_batches(of, count, masked=False)
 
-    codes = model.draw(min(count, len(people)), seed=settings.seed)
-    rows = batches_of(len(codes), model.frame)
-    sampled = (model.paint(planes, codes[at]) for (planes, _), at in zip(batches(), rows, strict=True))
-    repainted = (model.paint(planes, model.encode(photos)) for planes, photos in batches())
-    real = _features(extractors, (photos for _, photos in batches()))
+    def as_painted(photos: Tensor, planes: Tensor) -> Tensor:
+        return whiten(photos, planes) if model.network.masked else photos
+
+    codes, rows = model.draw(count, seed=settings.seed), batches_of(count, model.frame)
+    rivals = {
+        "": (model.paint(planes, codes[at]) for (planes, _), at in zip(batches(), rows, strict=True)),
+        "_repainted": (model.paint(planes, model.encode(photos, planes)) for planes, photos in batches()),
+        "/flat_fill": (baselines.flat_fill(as_painted(photos, planes), planes) for planes, photos in batches()),
+    }
+    if len(trained) >= count and all(person.photo for person in trained):
+        others = batches(Loaded(trained, model.parts, model.frame, photos=True))
+        rivals["/real"] = (as_painted(photos, planes) for planes, photos in others)
+    real = _features(extractors, (as_painted(photos, planes) for planes, photos in batches()))
     metrics = scores.repainting_scores(model, people, count)
-    for ending, pictures in (("", sampled), ("_repainted", repainted)):
-        metrics |= {n + ending: frechet_distance(f, real[n]) for n, f in _features(extractors, pictures).items()}
+    for ending, pictures in rivals.items():
+        metrics |= _feature_scores(_features(extractors, pictures), real, ending)
     return metrics
 
 
-def _distances(extractors: _Extractors, generated: Iterable[Tensor], real: Iterable[Tensor]) -> dict[str, float]:
-    ours, theirs = _features(extractors, generated), _features(extractors, real)
-    return {name: frechet_distance(ours[name], theirs[name]) for name in extractors}
+def _feature_scores(generated: Mapping[str, Tensor], real: Mapping[str, Tensor], ending: str = "") -> dict[str, float]:
+    metrics = {name + ending: frechet_distance(features, real[name]) for name, features in generated.items()}
+    if "frechet_resnet18" in real:
+        precision, recall = precision_and_recall(generated["frechet_resnet18"], real["frechet_resnet18"])
+        metrics |= {f"precision_resnet18{ending}": precision, f"recall_resnet18{ending}": recall}
+    return metrics
 
 
 def _features(extractors: _Extractors, batches: Iterable[Tensor]) -> dict[str, Tensor]:

@@ -11,18 +11,21 @@ from torch.nn import functional
 
 from voxloom.datasets.people.dataset import Loaded, whiten
 from voxloom.datasets.simulated import mannequins
+from voxloom.generate.animations import turntable
+from voxloom.generate.evaluation import baselines
 from voxloom.generate.layout.framing import DISTANCE
 from voxloom.generate.layout.network import to_labels
 from voxloom.generate.layout.rendering import Figures
 from voxloom.generate.layout.surface import depth_maps
 from voxloom.generate.model import LayoutModel, TextureModel, batches_of
-from voxloom.metrics import layouts
-from voxloom.metrics.images import masked_l1, ssim
+from voxloom.metrics import arrangement, layouts
+from voxloom.metrics.images import masked_l1, precision_and_recall, ssim
 
 _CARRIED_TURN = math.radians(20)
 _CONTROLLED_FIGURES, _CARRIED_FIGURES, _TRUE_FIGURES = 64, 16, 32
 """The most figures that each kind of score takes."""
 _TURNS = 8
+_SOLID_PIXELS = 4
 _QUARTER = _TURNS // 4
 
 
@@ -33,8 +36,19 @@ def real_labels(people: Loaded, most: int) -> Tensor:
 
 def likeness_scores(generated: Tensor, real: Tensor, names: tuple[str, ...]) -> dict[str, float]:
     """How (N, H, W) generated maps compare, as a set, with real ones. `mismatch` sums up what is wrong."""
-    iou, variance = layouts.silhouette_scores(generated, real)
     ours, theirs = (layouts.area_shares(maps, len(names)) for maps in (generated, real))
+    return {
+        **set_scores(generated, real, len(names)),
+        "real_one_piece": layouts.connected_share(real, 1.0),
+        **{f"area_share/{name}": float(share) for name, share in zip(names[1:], ours, strict=True)},
+        **{f"real_area_share/{name}": float(share) for name, share in zip(names[1:], theirs, strict=True)},
+    }
+
+
+def set_scores(generated: Tensor, real: Tensor, classes: int) -> dict[str, float]:
+    """Those of the `likeness_scores` that the baselines get too."""
+    iou, variance = layouts.silhouette_scores(generated, real)
+    ours, theirs = (layouts.area_shares(maps, classes) for maps in (generated, real))
     area, connected = float((ours - theirs).abs().sum() / 2), layouts.connected_share(generated)
     coverage = layouts.nearest_distance(real, generated) / float((real > 0).float().mean())
     return {
@@ -44,10 +58,26 @@ def likeness_scores(generated: Tensor, real: Tensor, names: tuple[str, ...]) -> 
         "area_share_distance": area,
         "connected": connected,
         "one_piece": layouts.connected_share(generated, 1.0),
-        "real_one_piece": layouts.connected_share(real, 1.0),
         "coverage_error": coverage,
-        **{f"area_share/{name}": float(share) for name, share in zip(names[1:], ours, strict=True)},
-        **{f"real_area_share/{name}": float(share) for name, share in zip(names[1:], theirs, strict=True)},
+        **_arrangement_scores(generated, real, classes),
+    }
+
+
+def _arrangement_scores(generated: Tensor, real: Tensor, classes: int) -> dict[str, float]:
+    adjacency, placement, features = (
+        (describe(generated, classes), describe(real, classes))
+        for describe in (arrangement.adjacency, arrangement.placement, arrangement.descriptors)
+    )
+    two_legs, extra_legs = arrangement.leg_shares(generated)
+    precision, recall = precision_and_recall(*features)
+    return {
+        "adjacency_distance": arrangement.total_variation(*adjacency),
+        "placement_distance": arrangement.total_variation(*placement),
+        "fragments": arrangement.fragments(generated),
+        "two_legs": two_legs,
+        "extra_legs": extra_legs,
+        "precision": precision,
+        "recall": recall,
     }
 
 
@@ -79,6 +109,26 @@ def view_consistency(model: LayoutModel, figures: Figures) -> float:
     return sum(shares) / len(shares)
 
 
+def color_scores(layout: LayoutModel, texture: TextureModel, figures: Figures, codes: Tensor) -> dict[str, float]:
+    """How far the parts' mean colours stray over a turntable; and for scale, when the code changes with each view."""
+    drifts = []
+    for index in range(min(len(figures), _CARRIED_FIGURES)):
+        planes = layout.planes(turntable(layout, figures[index], _TURNS))
+        others = codes[(index + torch.arange(_TURNS)) % len(codes)]
+        drifts.append([_color_drift(texture.paint(planes, each), planes) for each in (codes[[index]], others)])
+    held, changed = torch.tensor(drifts).nanmean(dim=0).tolist()
+    return {"color_drift": held, "color_drift/new_codes": changed}
+
+
+def _color_drift(photos: Tensor, planes: Tensor) -> float:
+    """The mean absolute deviation of each part's colour among some views, weighted by the area that they show of it."""
+    planes = functional.interpolate(planes, photos.shape[2:], mode="area")
+    colors, areas = baselines.part_colors(photos, planes)[:, 1:], (planes[:, 1:] > 0.9).sum(dim=(2, 3))[..., None]
+    areas = areas * (areas >= _SOLID_PIXELS)
+    usual = (areas * colors).sum(dim=0) / areas.sum(dim=0).clamp(min=1)
+    return float((areas * (colors - usual).abs()).mean(dim=2).sum() / areas.sum())
+
+
 def photo_batches(people: Loaded, most: int, *, masked: bool) -> Iterator[tuple[Tensor, Tensor]]:
     """The planes and photographs of at most so many people."""
     indices = people.spread(most)
@@ -89,14 +139,29 @@ def photo_batches(people: Loaded, most: int, *, masked: bool) -> Iterator[tuple[
 
 def repainting_scores(model: TextureModel, people: Loaded, most: int) -> dict[str, float]:
     """How near photographs come out when each is encoded and painted onto its own map. L1 is over the figure."""
-    columns = []
-    for planes, photos in photo_batches(people, most, masked=model.network.masked):
-        painted, figure = model.paint(planes, model.encode(photos)), 1 - planes[:, :1]
-        plain = torch.einsum("bkhw,kc->bchw", planes, model.mean_colors)
-        errors = masked_l1(painted, photos, figure), masked_l1(plain, photos, figure)
-        columns.append(torch.stack([*errors, ssim(painted, photos)]))
-    error, baseline, similarity = torch.cat(columns, dim=1).mean(dim=1)
-    scores = {"l1": error, "l1_of_class_colors": baseline, "l1_reduction": 1 - error / baseline, "ssim": similarity}
+    masked, errors, similarities = model.network.masked, [], []
+    for planes, photos in photo_batches(people, most, masked=False):
+        real = whiten(photos, planes) if masked else photos
+        paintings = [
+            model.paint(planes, model.encode(photos, planes)),
+            model.paint(planes, model.encode(real)),
+            baselines.flat_fill(real, planes),
+            torch.einsum("bkhw,kc->bchw", planes, model.mean_colors),
+        ]
+        errors.append(torch.stack([masked_l1(painted, real, 1 - planes[:, :1]) for painted in paintings]))
+        similarities.append(torch.stack([ssim(painted, real) for painted in paintings]))
+    error, unmapped, flat, plain = torch.cat(errors, dim=1).mean(dim=1)
+    similarity, unmapped_similarity, flat_similarity, _ = torch.cat(similarities, dim=1).mean(dim=1)
+    scores = {
+        "l1": error,
+        "l1_of_class_colors": plain,
+        "l1_reduction": 1 - error / plain,
+        "l1_reduction/without_map": 1 - unmapped / plain,
+        "l1_reduction/flat_fill": 1 - flat / plain,
+        "ssim": similarity,
+        "ssim/without_map": unmapped_similarity,
+        "ssim/flat_fill": flat_similarity,
+    }
     return {name: float(value) for name, value in scores.items()}
 
 

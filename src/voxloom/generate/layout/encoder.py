@@ -46,8 +46,9 @@ class LayoutEncoder(nn.Module):
         self.framing, field = generator.framing, generator.settings.field
         crops = crop_to_box(planes, self.framing, _CROP)
         cells, parts = math.prod(_CROP), crops.shape[1]
-        self.pose = _perceptron(cells + 4, 256, 2 * field.pose_size)
-        self.garment = _perceptron(cells * parts // 4 + 4, 128, 2 * field.garment_size)
+        self.outfits, known = generator.outfits, 4 + generator.outfits(planes).shape[1]
+        self.pose = _perceptron(cells + known, 256, 2 * field.pose_size)
+        self.garment = _perceptron(cells * parts // 4 + known, 128, 2 * field.garment_size)
         self.turn = _perceptron(cells * parts // 4, 64, 2 * _WAVES)
         share = (torch.arange(_ANGLES) + 0.5) / _ANGLES
         angles, phases = (2 * share - 1) * self.framing.turn, share[:, None] * torch.arange(1, _WAVES + 1) * math.pi
@@ -69,14 +70,15 @@ class LayoutEncoder(nn.Module):
         # From behind, the same pose shows the mirrored outline.
         centred = torch.where(turn.cos().view(-1, 1, 1, 1) < 0, crops.flip(3), crops) - self.mean
         bearing = torch.stack([turn.cos(), turn.sin(), (2 * turn).cos(), (2 * turn).sin()], dim=1)
-        pose = _gaussian(self.pose(torch.cat([centred.sum(dim=1).flatten(1), bearing], dim=1)))
-        garment = _gaussian(self.garment(torch.cat([_coarse(centred), bearing], dim=1)))
+        outfits = self.outfits(planes)
+        pose = _gaussian(self.pose(torch.cat([centred.sum(dim=1).flatten(1), bearing, outfits], dim=1)))
+        garment = _gaussian(self.garment(torch.cat([_coarse(centred), bearing, outfits], dim=1)))
         translation, scale = place(1 - planes[:, 0], self.framing)
         view = replace(
             self.framing.draw(len(planes)).to(planes.device), turn=turn, scale=scale, translation=translation
         )
         information = divergence(*pose).sum(dim=1) + divergence(*garment).sum(dim=1)
-        return Figures(sample_code(*pose), sample_code(*garment), view), information
+        return Figures(sample_code(*pose), torch.cat([sample_code(*garment), outfits], dim=1), view), information
 
     def turn_error(self, planes: Tensor, turn: Tensor) -> Tensor:
         """(B,) cross-entropies of the turns guessed for generated planes. Only the encoder learns from them."""

@@ -78,13 +78,14 @@ class Field(nn.Module):
 
     A `solid` field starts as the training set's mean outline, made round, and has a smooth density that never stops
     learning. It keeps within the set's hull. The published one starts as fog, fills the box, and is cut off by a ReLU.
+    The last `outfit_size` numbers of a garment code are its outfit, which shapes the density too.
     """
 
     outline: Tensor
     hull: Tensor
     box: Tensor
 
-    def __init__(self, settings: FieldSettings, framing: Framing, *, solid: bool) -> None:
+    def __init__(self, settings: FieldSettings, framing: Framing, *, solid: bool, outfit_size: int = 0) -> None:
         super().__init__()
         self.settings, self.framing, self.solid = settings, framing, solid
         width, inputs = settings.width, 6 * settings.octaves
@@ -93,7 +94,9 @@ class Field(nn.Module):
         self.bending = _CodeReader(settings.pose_size, 8, settings, silent=True) if solid else None
         self.trunk = nn.ModuleList(nn.Linear(width, width) for _ in range(settings.layers - 1))
         self.density = nn.Linear(width, 1)
-        self.mix, self.garment = nn.Linear(width, width), _CodeReader(settings.garment_size, width, settings)
+        self.mix = nn.Linear(width, width)
+        self.garment = _CodeReader(settings.garment_size + outfit_size, width, settings)
+        self.drape = _CodeReader(outfit_size, width, settings) if outfit_size else None
         self.direction = nn.Linear(6 * settings.direction_octaves, width) if settings.direction_octaves else None
         self.features = nn.Linear(width, settings.features)
         self.register_buffer("outline", torch.tensor(framing.outline or (0.5,)), persistent=False)
@@ -113,11 +116,14 @@ class Field(nn.Module):
         reach = self.hull.index_select(0, ((z + 1) * (rows / 2)).long().clamp(0, rows - 1))
         return (torch.hypot(x * (depth / width), y) <= reach) & (torch.hypot(x, y) <= MARGIN)
 
-    def shape(self, points: Tensor, owner: Tensor, pose: Tensor) -> tuple[Tensor, Tensor]:
+    def shape(self, points: Tensor, owner: Tensor, pose: Tensor, garment: Tensor) -> tuple[Tensor, Tensor]:
         """(N,) densities, and the (N, width) activations that `describe` needs."""
         bent = self._bend(points, owner, pose)
         encoded = encode(bent, self.settings.octaves)
-        hidden = self.position(encoded).add_(self.pose(points, owner, pose)).relu_()
+        hidden = self.position(encoded).add_(self.pose(points, owner, pose))
+        if self.drape is not None:
+            hidden = hidden.add_(self.drape(points, owner, garment[:, self.settings.garment_size :]))
+        hidden = hidden.relu_()
         for number, layer in enumerate(self.trunk, 1):
             hidden = layer(hidden).relu_()
             if number == self.settings.layers // 2:

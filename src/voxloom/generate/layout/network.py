@@ -14,8 +14,11 @@ from voxloom.generate.layers import blur
 from voxloom.generate.layout.field import Field, FieldSettings
 from voxloom.generate.layout.framing import Framing
 from voxloom.generate.layout.rendering import Figures, render
+from voxloom.generate.layout.wardrobe import Wardrobe, absence_logits
 
 _SHARPNESS = 3.0
+_MOST_CARVING = 6.0
+"""In log-odds: enough to part two legs, and too little to draw a figure where the field has none."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +30,9 @@ class LayoutNetworkSettings:
     """Its width at the rays' resolution, and after each doubling."""
     solid: bool = False
     """Whether the silhouette is the field's own opacity, so that the upsampler only divides it into parts."""
+    dressed: bool = False
+    """For a solid generator: the garment code ends with one of the training set's outfits, which limits the parts and
+    shapes the field, and the upsampler carves the outline between the rays."""
     fit_framing: bool = True
     """False uses the published box and depth range, whatever the masks show."""
     turn_degrees: float | None = None
@@ -36,6 +42,7 @@ class LayoutNetworkSettings:
         require(min(self.upsampler, default=0) >= 1, "upsampler needs at least one width, and all must be positive.")
         require(self.resolution >= 4 * self.stride, f"resolution must be at least {4 * self.stride}.")
         require(self.turn_degrees is None or 0 <= self.turn_degrees <= 180, "turn_degrees must lie in 0..180.")
+        require(self.solid or not self.dressed, "dressed needs solid. Set both, or neither.")
 
     @property
     def stride(self) -> int:
@@ -85,9 +92,10 @@ class LayoutGenerator(nn.Module):
     def __init__(self, settings: LayoutNetworkSettings, framing: Framing, classes: int) -> None:
         super().__init__()
         self.settings, self.framing = settings, framing
-        self.field = Field(settings.field, framing, solid=settings.solid)
+        self.wardrobe = Wardrobe(classes - 1) if settings.dressed else None
+        self.field = Field(settings.field, framing, solid=settings.solid, outfit_size=settings.dressed * (classes - 1))
         kind = Divider if settings.solid else Upsampler
-        self.upsampler = kind(settings.field.features, settings.upsampler, classes - settings.solid)
+        self.upsampler = kind(settings.field.features, settings.upsampler, classes - settings.solid + settings.dressed)
 
     @property
     def device(self) -> torch.device:
@@ -97,7 +105,13 @@ class LayoutGenerator(nn.Module):
         """Codes and views, as in training."""
         sizes = self.settings.field.pose_size, self.settings.field.garment_size
         pose, garment = (torch.randn(count, size, generator=generator) for size in sizes)
+        if self.wardrobe is not None:
+            garment = torch.cat([garment, self.wardrobe.draw(count, generator)], dim=1)
         return Figures(pose, garment, self.framing.draw(count, generator)).to(self.device)
+
+    def outfits(self, planes: Tensor) -> Tensor:
+        """What the garment codes of (B, K, H, W) planes end with: (B, K - 1), or (B, 0) without a wardrobe."""
+        return planes.new_zeros(len(planes), 0) if self.wardrobe is None else self.wardrobe.read(planes)
 
     def forward(self, figures: Figures) -> Tensor:
         return self.probabilities(self.logits(figures))
@@ -112,6 +126,9 @@ class LayoutGenerator(nn.Module):
             # Zero where a ray is half opaque, and nearly linear in the raw density of empty space.
             empty = -2 * (rendering.thickness[:, None] / math.log(2) + 2e-3).log()
             empty = functional.interpolate(empty, scale_factor=float(self.framing.stride), mode="bilinear")
+            if self.settings.dressed:
+                empty = empty + _MOST_CARVING * (logits[:, :1] / _MOST_CARVING).tanh()
+                logits = logits[:, 1:] + absence_logits(figures.garment[:, self.settings.field.garment_size :])
             logits = torch.cat([empty, logits], dim=1)
         return logits[:, :, : self.framing.frame[0], : self.framing.frame[1]].contiguous()
 

@@ -22,7 +22,7 @@ class Figures(Rows):
     pose: Tensor
     """(B, pose_size)."""
     garment: Tensor
-    """(B, garment_size)."""
+    """(B, garment_size), followed by the outfit in a model that has a wardrobe."""
     view: Viewpoint
 
     def turned(self, turn: Any) -> "Figures":
@@ -79,7 +79,7 @@ def render(
     points = origins.index_select(0, owner) + depths.flatten().index_select(0, sample)[:, None] * along
     if field.solid and not whole_rays:
         sample, ray, owner, along, points = _rows_where(field.holds(points), sample, ray, owner, along, points)
-    density, hidden = field.shape(points, owner, figures.pose)
+    density, hidden = field.shape(points, owner, figures.pose, figures.garment)
     if whole_rays:
         density = density * (field.holds(points) & in_box)
 

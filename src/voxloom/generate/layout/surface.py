@@ -55,7 +55,8 @@ def figure_mesh(model: LayoutModel, figure: Figures) -> Mesh:
     counts = (half / half.max() * _MESH_CELLS).ceil().long().clamp(min=2)
     points = torch.cartesian_prod(*(torch.linspace(-MARGIN, MARGIN, int(count)) for count in counts)).to(figure.pose)
     chunks = points.split(_POINTS_AT_ONCE)
-    density = torch.cat([field.shape(part, part.new_zeros(len(part)).long(), figure.pose)[0] for part in chunks])
+    codes = figure.pose, figure.garment
+    density = torch.cat([field.shape(part, part.new_zeros(len(part)).long(), *codes)[0] for part in chunks])
     density *= field.holds(points)
     # The density at which a limb, three rays thick, hides half of what is behind it.
     level = math.log(2) / (3 * framing.pixel * framing.stride * DISTANCE)

@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -83,6 +83,7 @@ class LayoutSettings(TrainSettings):
 
 class LayoutTask(StageTask):
     defaults = LayoutSettings()
+    inherited: ClassVar = {"model.dressed": "dressed"}
     heads = ("upsampler.logits.",)
     needs_photos = False
     settings: LayoutSettings
@@ -112,9 +113,16 @@ class LayoutTask(StageTask):
         settings, classes = self.settings, len(self.data.parts)
         self.model = LayoutGenerator(settings.model, framing, classes)
         self.layouts = LayoutModel(self.model, self.data.parts)
+        if settings.model.dressed:
+            self.heads = (*LayoutTask.heads, "wardrobe.", "field.garment.", "field.drape.")
         self.encoder = LayoutEncoder(self.model, self._some_planes()) if settings.losses.redrawing else None
         discriminator = LayoutDiscriminator(classes, framing.frame, settings.critic.widths, settings.critic_stride)
         self.adversary = Adversary(discriminator, settings.critic, colors=False)
+
+    def advance(self, cursor: Cursor) -> None:
+        """The outfits are this data's, whatever model the weights start from."""
+        if self.model.wardrobe is not None:
+            self.model.wardrobe.fit(self._some_planes())
 
     def objectives(self) -> list[Objective]:
         degrees = math.degrees(self.model.framing.turn)

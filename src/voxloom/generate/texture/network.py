@@ -26,6 +26,9 @@ class TextureNetworkSettings:
     guided: bool = False
     """Shortcuts that learn quickly: the decoder sees the map at every scale, the code gives each class a colour
     directly, and the style encoder keeps track of where on the picture a colour is."""
+    partwise: bool = False
+    """Instead of the published network: the code is each part's colour and contrast and the figure's coarse detail,
+    and a U-Net of `layout_encoder` and `decoder` shades them. `style_encoder` finds the parts where no map is given."""
 
     def __post_init__(self) -> None:
         widths = (self.layout_encoder, self.style_encoder, self.decoder, (self.code_size,))
@@ -69,6 +72,10 @@ class TextureNetwork(nn.Module):
         mean, spread = self.style(pooled).float().chunk(2, dim=1)
         # Codes start narrow, or the decoder would learn to ignore their noise before they mean anything.
         return mean, (0.1 * spread - 3).clamp(-12, 4)
+
+    def codes(self, photos: Tensor, planes: Tensor | None = None) -> Tensor:
+        """The likeliest (B, code_size) codes. This network has no use for the photographs' maps."""
+        return self.encode(photos)[0]
 
     def forward(self, planes: Tensor, code: Tensor) -> Tensor:
         """Photographs, which may stray a little outside 0..1."""

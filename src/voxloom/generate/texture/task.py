@@ -1,4 +1,4 @@
-"""Training the texture model, as a variational autoencoder with an adversary."""
+"""Training the texture model, by repainting photographs from their codes, with an adversary."""
 
 import math
 from collections.abc import Mapping
@@ -24,6 +24,7 @@ from voxloom.generate.losses import Adversary, DiscriminatorSettings, mean_of
 from voxloom.generate.model import TEXTURE, TextureModel, describe_data
 from voxloom.generate.pictures import color_labels, grid, to_pixels
 from voxloom.generate.texture.network import TextureNetwork, TextureNetworkSettings
+from voxloom.generate.texture.partwise import PartwiseNetwork, texture_network
 from voxloom.generate.training import StageTask
 from voxloom.metrics.images import masked_l1
 
@@ -31,6 +32,8 @@ _ADAM = OptimizerSettings(lr=2e-3, betas=(0.0, 0.99))
 _DISCRIMINATOR = DiscriminatorSettings(widths=(128, 256, 512, 512, 512, 512, 512), r1=5.0, r1_every=16, optimizer=_ADAM)
 _SAMPLED_PEOPLE = 1024
 _SHOWN_WITH_BACKGROUND = 0.25
+_RATES = {"class_colors": 0.3, "shader": 2.0, "parser": 2.0}
+_ARCHITECTURE = ("partwise", "guided", "code_size", "layout_encoder", "style_encoder", "decoder")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +43,7 @@ class TextureLosses:
     l1: float = 1.0
     perceptual: float = 1.0
     divergence: float = 0.01
-    """Of the mean over the code's dimensions."""
+    """Of the mean over the code's dimensions. A part-wise model's codes are standard without it."""
     adversarial: float = 1.0
 
     def __post_init__(self) -> None:
@@ -69,11 +72,11 @@ class TextureSettings(TrainSettings):
 
 class TextureTask(StageTask):
     defaults = TextureSettings()
-    inherited: ClassVar = {"dataset.mask_background": "masked"}
-    heads = ("layout_encoder.0.", "guides.", "class_colors.")
+    inherited: ClassVar = {"dataset.mask_background": "masked"} | {f"model.{name}": name for name in _ARCHITECTURE}
+    heads = ("layout_encoder.0.", "guides.", "class_colors.", "coder.", "shader.first.", "parser.last.")
     needs_photos = True
     settings: TextureSettings
-    model: TextureNetwork
+    model: TextureNetwork | PartwiseNetwork
 
     def __init__(self, settings: TextureSettings) -> None:
         super().__init__(settings)
@@ -90,14 +93,19 @@ class TextureTask(StageTask):
 
     def _build(self) -> None:
         settings, frame, masked = self.settings, self.train.frame, self.settings.dataset.mask_background
-        self.model = TextureNetwork(settings.model, frame, len(self.data.parts), masked=masked)
+        self.model = texture_network(settings.model, frame, len(self.data.parts), masked=masked)
         mean_colors = scores.mean_colors(self.train, _SAMPLED_PEOPLE, masked=masked)
         self.painter = TextureModel(self.model, self.data.parts, mean_colors)
         self.adversary = Adversary(PhotoDiscriminator(frame, settings.critic.widths), settings.critic, colors=True)
 
+    def advance(self, cursor: Cursor) -> None:
+        """Codes are standardised on this data, whatever model the weights start from."""
+        if isinstance(self.model, PartwiseNetwork):
+            self.model.coder.fit(lambda: scores.photo_batches(self.train, _SAMPLED_PEOPLE, masked=self.model.masked))
+
     def objectives(self) -> list[Objective]:
         return [
-            Objective("painter", self.model, self.painter_loss, self.settings.optimizer, {"class_colors": 0.3}),
+            Objective("painter", self.model, self.painter_loss, self.settings.optimizer, _RATES),
             Objective("critic", self.adversary.discriminator, self.discriminator_loss, self.settings.critic.optimizer),
         ]
 
@@ -106,20 +114,26 @@ class TextureTask(StageTask):
         real = self._target(planes, photos)
         # Some keep their background, so that a reference photograph without a map can be encoded too.
         whole = torch.rand(len(photos), 1, 1, 1, device=photos.device) < _SHOWN_WITH_BACKGROUND
-        mean, log_variance = self.model.encode(torch.where(whole, photos, real))
+        encoded, terms = self._encoded(torch.where(whole, photos, real), real, planes)
         count, extra = len(planes), _prior_samples(len(planes)) * self.adversary.plays(cursor.step)
-        codes = torch.cat([losses.sample_code(mean, log_variance), torch.randn_like(mean[:extra])])
+        codes = torch.cat([encoded, torch.randn_like(encoded[:extra])])
         painted = self.model(torch.cat([planes, planes[:extra]]), codes)
         counted = 1 - planes[:, :1] if self.model.masked else torch.ones_like(planes[:, :1])
-        terms = {
-            "l1": mean_of(masked_l1(painted[:count], real, counted), weights.l1),
-            "divergence": mean_of(losses.divergence(mean, log_variance).mean(dim=1), weights.divergence),
-        }
+        terms["l1"] = mean_of(masked_l1(painted[:count], real, counted), weights.l1)
         if extra:
             terms["adversarial"] = self.adversary.generator_loss(painted[-2 * extra :], weights.adversarial)
         if self.backbone is not None:
             terms["perceptual"] = mean_of(perceptual_distance(self.backbone, painted[:count], real), weights.perceptual)
         return terms
+
+    def _encoded(self, shown: Tensor, real: Tensor, planes: Tensor) -> tuple[Tensor, dict[str, Loss]]:
+        """The codes to repaint `real` from, and the loss of the encoder, which sees the photographs as `shown`."""
+        if isinstance(self.model, PartwiseNetwork):
+            misfit = -(planes * self.model.parse(shown).log_softmax(dim=1)).sum(dim=1).mean(dim=(1, 2))
+            return self.model.codes(real, planes), {"parsing": mean_of(misfit)}
+        mean, log_variance = self.model.encode(shown)
+        divergence = mean_of(losses.divergence(mean, log_variance).mean(dim=1), self.settings.losses.divergence)
+        return losses.sample_code(mean, log_variance), {"divergence": divergence}
 
     def discriminator_loss(self, batch: list[Tensor], cursor: Cursor) -> dict[str, Loss]:
         """Half of the fakes are repainted photographs, and half have codes from the prior, which must look as good."""
@@ -129,7 +143,7 @@ class TextureTask(StageTask):
         planes, photos = (pictures[: 2 * extra] for pictures in batch)
         real = self._target(planes, photos)
         with torch.no_grad():
-            encoded = losses.sample_code(*self.model.encode(real[:extra]))
+            encoded = self._encoded(real[:extra], real[:extra], planes[:extra])[0]
             fake = self.model(
                 torch.cat([planes[:extra], planes[-extra:]]), torch.cat([encoded, torch.randn_like(encoded)])
             )
@@ -148,9 +162,8 @@ class TextureTask(StageTask):
         people = self.validation if self.data.validation else self.train
         planes, photos = people.stack(people.spread(12))
         real = self._target(planes, photos)
-        painted = [
-            self.painter.paint(planes, codes) for codes in (self.painter.encode(real), self.painter.draw(len(real)))
-        ]
+        codes = self.painter.encode(photos, planes), self.painter.draw(len(real))
+        painted = [self.painter.paint(planes, each) for each in codes]
         rows = [color_labels(to_labels(planes), self.data.parts), *map(to_pixels, [real, *painted])]
         return {"map, photograph, repainted and random texture": grid(rows)}
 
