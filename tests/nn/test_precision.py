@@ -6,10 +6,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+import voxloom
 import voxloom.compat.spconv as spconv
 from tests.gpu.pretend import CUDA, pretended_gpu
 from tests.nn.test_convolution import random_voxels
-from voxloom import InputError, nn
+from voxloom import InputError, SparseVoxels, nn
+from voxloom.datasets.simulated.aerial import UNSEEN_SEED, simulated_survey
 from voxloom.nn.precision import computing_in, usable_precision
 from voxloom.ops.runtime import selfcheck, simd
 from voxloom.ops.sparse_conv import choice, cpu, is_narrow, is_narrowing
@@ -69,6 +71,27 @@ def test_hidden_features_stay_narrow_but_raw_inputs_and_logits_are_not_rounded(p
         again = block(hidden, hidden)
         assert not is_narrow(last(again).features)
     assert is_narrow(hidden.features) and is_narrow(again.features)
+
+
+@pytest.mark.parametrize("precision", ["mixed", "int8"])
+@pytest.mark.parametrize("count", [0, 1])
+@torch.no_grad()
+def test_empty_and_single_inputs(count, precision):
+    x = SparseVoxels(torch.ones(count, 4, dtype=torch.int32), torch.ones(count, 4))
+    for settings in SETTINGS:
+        network = build_backbone(settings, 4, 5).eval()
+        expected = network(x).logits
+        with computing_in(precision, CPU):
+            assert_close(network(x).logits, expected, rtol=0, atol=0.05)
+
+
+@pytest.mark.parametrize("precision", ["mixed", "int8"])
+def test_the_built_in_model_keeps_its_labels(checks, precision):
+    cloud = simulated_survey(UNSEEN_SEED, density=4, side=40)
+    full, narrow = (voxloom.load("aerial", device="cpu", precision=each) for each in ("full", precision))
+    expected, found = full.probabilities(cloud), narrow.probabilities(cloud)
+    assert narrow.precision == precision and 0 < abs(found - expected).max() < 0.1
+    assert (found.argmax(axis=1) == expected.argmax(axis=1)).mean() > 0.99
 
 
 @torch.no_grad()

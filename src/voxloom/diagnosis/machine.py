@@ -9,26 +9,14 @@ import torch
 
 import voxloom
 from voxloom.engine.ranks import device_fault
-from voxloom.ops.runtime import simd
-from voxloom.ops.runtime.processor import cpu_name
-
-_FEATURES = ("avx", "avx2", "fma", "avxvnni", "avx512f", "avx512bw", "avx512vnni", "avx512bf16", "neon", "dotprod")
-_INT8 = {"vnni": "VNNI", "pairs": "multiply-adds of pairs", "dot": "dot products", None: "no"}
+from voxloom.ops.capabilities import describe_processor
 
 
 def describe_machine() -> dict[str, Any]:
     """What decides how fast voxloom runs here."""
     versions = {"voxloom": voxloom.__version__, "python": platform.python_version(), "torch": str(torch.__version__)}
-    processor = {
-        "name": f"{platform.machine()}, {cpu_name()}",
-        "threads": torch.get_num_threads(),
-        "features": [name for name in _FEATURES if name in simd.FEATURES],
-        "vector_bits": 32 * simd.LANES,
-        "int8": _INT8[simd.INT8_PRODUCT],
-        "bfloat16": "native" if simd.NATIVE_BFLOAT16 else "no",
-    }
     versions["numba"] = importlib.metadata.version("numba")
-    return {"versions": versions, "processor": processor, "devices": _devices()}
+    return {"versions": versions, "processor": describe_processor(), "devices": _devices()}
 
 
 def usable_gpus() -> list[torch.device]:

@@ -25,11 +25,11 @@ from voxloom.models import load
 from voxloom.nn.precision import PRECISIONS, computing_in, is_native
 from voxloom.ops import hash_grid
 from voxloom.ops.back_projection import back_project
+from voxloom.ops.capabilities import self_checks
 from voxloom.ops.farthest import farthest_points
 from voxloom.ops.isosurface import marching_cubes
 from voxloom.ops.lzf import decompress
 from voxloom.ops.mesh_distance import MeshDistance
-from voxloom.ops.runtime import selfcheck
 from voxloom.ops.spatial import voxelize
 from voxloom.ops.voxel_groups import group_points
 from voxloom.progress import track
@@ -142,5 +142,4 @@ def check_kernels(systems: Sequence[str]) -> tuple[dict[str, str], dict[str, str
         except Exception as error:  # Compilers and drivers raise errors of every kind, and the rest are worth trying.
             _log.debug("The rehearsal of %s failed.", title, exc_info=True)
             outcomes[title] = f"failed: {type(error).__name__}: {' '.join(str(error).split())[:300]}"
-    checks = {name.removeprefix("The "): "passed" if ok else "failed" for name, ok in selfcheck.OUTCOMES.items()}
-    return outcomes, checks
+    return outcomes, self_checks()

@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Literal, cast, get_args
+from typing import Any, Literal, get_args
 
 import torch
 
@@ -22,7 +22,7 @@ def usable_precision(precision: str, device: torch.device) -> Precision:
     if precision == "int8" and device.type != "cpu":
         raise InputError(f"int8 inference runs on the CPU, not on {device}. Use the device 'cpu', or 'mixed'.")
     if is_native(precision, device):
-        return cast(Precision, precision)
+        return precision
     bits = 8 if precision == "int8" else 16
     _log.info("This hardware has no fast %d-bit arithmetic, so inference is in full precision.", bits)
     return "full"

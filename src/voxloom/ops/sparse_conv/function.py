@@ -17,9 +17,11 @@ from voxloom.ops.sparse_conv.formats import FLOAT32
 
 _FORMAT: ContextVar[int] = ContextVar("format", default=FLOAT32)
 _RAW_INPUTS = 16
+"""A layer of up to so many inputs is taken to read a cloud's own features."""
 _MOST_INPUTS = 2**16
 """Beyond these, a sum of products of bytes could overflow."""
 _FEWEST_PRODUCTS = 64
+"""For each output of a row, over all offsets."""
 
 
 @untraced
