@@ -26,11 +26,13 @@ COMMANDS = {
     "evaluate": "score a model on held-out data",
     "segment": "label every point of some scans",
     "raster": "make terrain, surface and canopy rasters from a classified survey",
-    "label": "choose regions to label, merge them back, or simulate that loop",
+    "label": "label regions in the browser or in rounds of files, or simulate that",
     "register": "find the pose between two scans",
     "reconstruct": "make a mesh from posed images",
     "shape": "fit a neural distance field, then mesh, render, refine or evolve it",
     "generate": "draw people with a trained generator",
+    "map": "turn raw scans, a bag or a site's stations into their poses and a labelled map",
+    "doctor": "describe the processor and the devices, and compile and check the kernels ahead of time",
 }
 
 
