@@ -66,6 +66,8 @@ def read_geometry(path: PathLike, *, columns: Sequence[str] | None = None) -> Po
     """A mesh if the file has faces or is of a format for meshes alone, and otherwise a cloud."""
     path = existing_file(path)
     suffix = path.suffix.lower()
+    if suffix in (".bag", ".mcap", ".db3"):
+        raise InputError(f"{path} is a bag of many scans. Write them to a folder with `voxloom convert` first.")
     if suffix not in READERS | MESH_READERS:
         raise InputError(f"{path} is not a format that voxloom reads. Use one of: {', '.join(READERS | MESH_READERS)}.")
     return read_with((READERS | MESH_READERS)[suffix], path, *([columns] if suffix in _TAKE_COLUMNS else []))

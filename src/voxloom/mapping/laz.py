@@ -32,7 +32,9 @@ def write_map_laz(path: Path, found: Map, *, every_point: bool = False) -> None:
     header.block["scales"], header.block["offsets"] = 10.0**power, np.round((low + high) / 2, min(0, -power))
 
     # The checksums that tell predictions from corrections are of the map's rows.
-    metadata = {key: value for key, value in cloud.metadata.items() if not every_point or key != "provenance"}
+    metadata = cloud.metadata.copy()
+    if every_point:
+        metadata.pop("provenance", None)
     cloud = replace(cloud, fields=_numeric_fields(cloud), metadata={**metadata, "las_header": header})
     if not every_point and (means := cloud.fields.get("intensity")) is not None:
         cloud = cloud.with_fields(intensity=_in_16_bits(means, means))

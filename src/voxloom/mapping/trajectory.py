@@ -112,7 +112,9 @@ def find_trajectory(
             if isinstance(found, InputError):
                 unreadable[done] = str(found)
             else:
-                loop_closer.add(done, *front_end.add(done, *found), front_end.odometry)
+                scan, guessed_way = front_end.add(done, *found)
+                assert front_end.odometry is not None
+                loop_closer.add(done, scan, guessed_way, front_end.odometry)
             done += 1
             stage.save((done, front_end, loop_closer, unreadable), now=done == len(scans))
             bar.advance(note=f"{len(loop_closer.edges)} returns to known places")

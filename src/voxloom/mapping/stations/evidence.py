@@ -126,8 +126,8 @@ class Judge:
             for index, pose in ours.items():
                 if seen := list(self._seen_by(index, pose, theirs)):
                     station = self.stations[index]
-                    matched, detail, violating = (np.unique(np.concatenate(each)) for each in zip(*seen, strict=True))
-                    areas[:2] += station.areas[matched].sum() / 2, station.areas[detail].sum() / 2
+                    matched, small, violating = (np.unique(np.concatenate(each)) for each in zip(*seen, strict=True))
+                    areas[:2] += station.areas[matched].sum() / 2, station.areas[small].sum() / 2
                     areas[2:] += len(violating), len(violating) and _upright(station, violating)
                     xyz.append(move(pose, station.surface.xyz[matched]))
                     normals.append(station.surface.normals[matched] @ pose[:3, :3].T)

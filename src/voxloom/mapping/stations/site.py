@@ -63,7 +63,7 @@ def place_stations(scans: Scans, checkpoints: Checkpoints) -> Site:
     layout = Layout(Judge(stations, stray_share(own)), groups, candidates)
     layout.join()
     if more := _search_in_full(layout, _largest(layout, project)):
-        layout.candidates = {pair: [*candidates.get(pair, ()), *more.get(pair, ())] for pair in candidates | more}
+        layout.candidates = {pair: [*candidates.get(pair, ()), *more.get(pair, ())] for pair in {*candidates, *more}}
         layout.join()
     placed, doubted = _beyond_doubt(layout, project)
 
@@ -73,6 +73,8 @@ def place_stations(scans: Scans, checkpoints: Checkpoints) -> Site:
         _log.warning("%d links between stations disagreed with the rest, and were dropped.", dropped)
     statuses, reasons = ["unplaced"] * len(scans), _why_unplaced(layout, placed, doubted)
     poses = np.full((len(scans), 4, 4), np.nan)
+    if placed and not project:  # Nothing ties the map to the project's frame.
+        stored = {}
     for index, pose in ({n: stored[n] for n in stored.keys() - stations.keys()} | network.poses).items():
         poses[index], (statuses[index], reason) = pose, _status(index, network, stations, stored, sound)
         reasons |= {index: reason} if reason else {}
