@@ -84,7 +84,8 @@ def labels(options: Any) -> None:
     else:
         clouds = [voxloom.read_points(path) for path in sorted((DATA / "aerial-other").glob("*.laz"))]
     model = voxloom.load("aerial", device="cpu")
-    times, found = race(model, lambda: np.concatenate([model.predict(cloud) for cloud in clouds]), 1)
+    predict = partial(model.predict, metres_per_unit=1.0 if options.tiny else None)
+    times, found = race(model, lambda: np.concatenate([predict(cloud) for cloud in clouds]), 1)
     truth = np.concatenate([cloud.fields["classification"] for cloud in clouds])
     numbers = np.array([*model.classes.ids, 0])
     scores = {precision: np.nanmean(ious(truth, numbers[each])) for precision, each in found.items()}

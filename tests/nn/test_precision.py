@@ -89,7 +89,7 @@ def test_empty_and_single_inputs(count, precision):
 def test_the_built_in_model_keeps_its_labels(checks, precision):
     cloud = simulated_survey(UNSEEN_SEED, density=4, side=40)
     full, narrow = (voxloom.load("aerial", device="cpu", precision=each) for each in ("full", precision))
-    expected, found = full.probabilities(cloud), narrow.probabilities(cloud)
+    expected, found = (model.probabilities(cloud, metres_per_unit=1.0) for model in (full, narrow))
     assert narrow.precision == precision and 0 < abs(found - expected).max() < 0.1
     assert (found.argmax(axis=1) == expected.argmax(axis=1)).mean() > 0.99
 

@@ -50,7 +50,7 @@ _NETWORKS = (
 
 
 def _segment(device: torch.device) -> None:
-    load("aerial", device=device).predict(simulated_survey(0, density=4, side=40))
+    load("aerial", device=device).predict(simulated_survey(0, density=4, side=40), metres_per_unit=1.0)
     xyz = torch.rand(500, 3)
     coords = voxelize(xyz, 0.03).coords
     x = SparseVoxels(coords, torch.rand(len(coords), 4)).to(device)
