@@ -9,6 +9,7 @@ from torch import Tensor
 
 from voxloom.errors import InputError
 from voxloom.geometry.tensors import as_rows, as_tensor
+from voxloom.geometry.tracing import untraced
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,7 @@ class SparseVoxels:
     levels: tuple[Sites, ...] = field(repr=False)
     """The sites of these voxels, last, after the finer ones that they were downsampled from."""
 
+    @untraced
     def __init__(self, coords: Any, features: Any) -> None:
         coords, features = as_rows(coords, 4, None, "coords"), as_tensor(features)
         if coords.is_floating_point():
