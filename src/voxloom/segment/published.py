@@ -57,7 +57,7 @@ class PublishedPreprocessing(Preprocessing):
         metres = metres.astype(np.float64)
         if self.centred:
             low, high = metres.min(axis=0), metres.max(axis=0)
-            metres = metres - np.float32([*(low + high)[:2] / 2, low[2]])
+            metres = metres - np.array([*(low + high)[:2] / 2, low[2]], np.float32)
             if (high - low).max() < _FINE_IN_FLOAT32:  # Their rounding decides the cell of a point on its face.
                 metres = metres.astype(np.float32).astype(np.float64)
         scaled = metres / self.voxel_size

@@ -48,13 +48,13 @@ def _tables() -> tuple[np.ndarray, np.ndarray]:
             if following not in states:
                 states.append(following)
             steps.append(8 * states.index(following) + place)
-    one = np.array(steps, np.uint16)
+    one = np.array(steps, np.int32)
     state, *octants = np.indices((len(states), 8, 8, 8)).reshape(4, -1)
     places = 0
     for digit in octants:
         state, place = np.divmod(one[8 * state + digit], 8)
         places = 8 * places + place
-    return one, (512 * state + places).astype(np.uint16)
+    return one, (512 * state + places).astype(np.int32)
 
 
 @kernel
@@ -79,10 +79,10 @@ def _follow(start: int, stop: int, depths: np.ndarray, one: np.ndarray, three: n
         morton, left, state, code = codes[row], depths[row], 0, 0
         while left >= 3:
             left -= 3
-            step = np.int64(three[512 * state + (morton >> 3 * left & 511)])
+            step = three[512 * state + (morton >> 3 * left & 511)]
             state, code = step >> 9, code << 9 | step & 511
         while left:
             left -= 1
-            step = np.int64(one[8 * state + (morton >> 3 * left & 7)])
+            step = one[8 * state + (morton >> 3 * left & 7)]
             state, code = step >> 3, code << 3 | step & 7
         codes[row] = code

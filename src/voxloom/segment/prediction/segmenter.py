@@ -208,7 +208,7 @@ class Segmenter:
     def _run_batch(self, batch: Sequence[Points], wanted: Tensor | None = None) -> tuple[Output, Sequence[Tensor]]:
         """The output, and each item's rows of it: for all its points, or only for the `wanted` ones."""
         device, per_point = self.network.classifier.weight.device, self.preprocessing.labels_points
-        coords, features, voxels, own = [], [], [], []
+        coords, features, voxels, own = (list[Tensor]() for _ in range(4))
         for item, points in enumerate(batch):
             cells, of_cells, of_points = self.preprocessing.voxels(points)
             cells.coords[:, 0] = item
