@@ -46,6 +46,14 @@ def compare(name: str, sweep: np.ndarray, folder: Path) -> None:
     assert error < 1e-3, f"the probabilities differ by {error:.2g}"
     note = f"{seconds[0]:.1f} s against {seconds[1]:.1f} s; probabilities within {error:.0e}"
     report(f"{name}, against spconv and torch", seconds[1] / seconds[0], 2, note=note)
+    model.precision = "int8"
+    ours(sweep[:200])
+    start = time.process_time()
+    kept = (ours(sweep).argmax(axis=1) == answers[1].argmax(axis=1)).mean()
+    narrow = time.process_time() - start
+    assert kept > 0.9, f"int8 keeps only {kept:.0%} of the labels"
+    note = f"{narrow:.1f} s; {kept:.1%} of its random labels kept"
+    report(f"{name} in int8, against the same", seconds[1] / narrow, 4 if "litept" in name else None, note=note)
 
 
 def main() -> None:
