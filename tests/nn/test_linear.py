@@ -22,6 +22,14 @@ NORMS = [
 widths, flags = st.sampled_from([2, 18, 36, 130]), st.booleans()
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _our_kernel_from_300_rows():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(linear, "_FEWEST_PRODUCTS", 1200)
+        patch.setattr(linear, "_HAS_MATRIX_UNIT", False)
+        yield
+
+
 @given(st.sampled_from([2, 300]), widths, widths, flags, st.sampled_from(NORMS), flags, flags)
 def test_it_equals_its_layers(count, inputs, outputs, bias, make_norm, gelu, with_residual):
     layer, norm, rows = Linear(inputs, outputs, bias), make_norm(outputs), torch.randn(count, inputs)
@@ -40,8 +48,7 @@ def test_it_equals_its_layers(count, inputs, outputs, bias, make_norm, gelu, wit
 
 
 @torch.no_grad()
-def test_gelu_is_the_exact_form_at_every_size(monkeypatch):
-    monkeypatch.setattr(linear, "_HAS_MATRIX_UNIT", False)
+def test_gelu_is_the_exact_form_at_every_size():
     layer = Linear(1, 1, bias=False)
     layer.weight.fill_(1)
     rows = torch.cat([torch.linspace(-10, 10, 4001), torch.tensor([0, 1e-30, -1e30, 1e30])])[:, None]

@@ -14,7 +14,8 @@ from voxloom import InputError, SparseVoxels, nn
 from voxloom.datasets.simulated.aerial import UNSEEN_SEED, simulated_survey
 from voxloom.nn.precision import computing_in, usable_precision
 from voxloom.ops.runtime import selfcheck, simd
-from voxloom.ops.sparse_conv import choice, cpu, is_narrow, is_narrowing
+from voxloom.ops.sparse_conv import choice, cpu, is_narrow
+from voxloom.ops.sparse_conv.function import is_narrowing
 from voxloom.segment.backbones.architectures import build_backbone
 from voxloom.segment.backbones.minkunet import NetworkSettings
 from voxloom.segment.backbones.transformer import LitePTSettings

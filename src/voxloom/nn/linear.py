@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from voxloom.geometry.tracing import untraced
 from voxloom.nn.fused import folded, is_plain, normalize
 from voxloom.ops.kernel_map import identity_map
-from voxloom.ops.sparse_conv import Epilogue, can_fuse_epilogue, fused_conv, is_narrowing
+from voxloom.ops.sparse_conv import Epilogue, can_fuse_epilogue, fused_conv, is_narrowed
 
-_FEWEST_ROWS = 256
-"""Fewer do not repay checking the packed weights."""
+_FEWEST_PRODUCTS = 2**26
+"""In float32, a smaller job does not repay the kernel's start."""
 _HAS_MATRIX_UNIT = platform.system() == "Darwin"
 """There torch multiplies float32 on hardware that the kernels cannot reach."""
 
@@ -18,7 +18,7 @@ _HAS_MATRIX_UNIT = platform.system() == "Darwin"
 class Linear(nn.Linear):
     """`torch.nn.Linear` on (N, in_features) rows, with the same state.
 
-    At inference on the CPU it is a convolution of one offset, with that kernel's epilogue and narrow types.
+    At inference on the CPU, a large or narrow product runs as a convolution of one offset, with its epilogue.
     """
 
     @untraced
@@ -37,7 +37,10 @@ class Linear(nn.Linear):
 
     def _epilogue(self, rows: Tensor, norm: nn.Module | None, gelu: bool, residual: Tensor | None) -> Epilogue | None:
         """None where torch should do the work."""
-        if rows.ndim != 2 or not (is_narrowing() or (len(rows) >= _FEWEST_ROWS and not _HAS_MATRIX_UNIT)):
+        if rows.ndim != 2:
+            return None
+        is_large = len(rows) * self.weight.numel() >= _FEWEST_PRODUCTS and not _HAS_MATRIX_UNIT
+        if not (is_large or is_narrowed(rows, self.in_features)):
             return None
         if residual is not None and residual.shape != (len(rows), self.out_features):
             return None

@@ -66,7 +66,7 @@ def fused_conv(features: Tensor, weight: Tensor, kernel_map: KernelMap, epilogue
         raise InputError(f"The residual must have the output's shape, {shape}, not {tuple(epilogue.residual.shape)}.")
     format = _FORMAT.get()
     out_format = format if epilogue.hidden else FLOAT32
-    if not _is_worth_narrowing(features, weight):
+    if not is_narrowed(features, weight.shape[1], len(weight)):
         format = FLOAT32
     return cpu.convolve_in(format, features, weight.detach(), kernel_map, epilogue, out_format)
 
@@ -85,12 +85,14 @@ def is_narrowing() -> bool:
     return _FORMAT.get() != FLOAT32
 
 
-def _is_worth_narrowing(features: Tensor, weight: Tensor) -> bool:
-    """Not for a few raw inputs, where metres stand beside intensities, nor where rounding costs more than it saves."""
-    volume, inputs, _ = weight.shape
-    if inputs > _MOST_INPUTS:
+def is_narrowed(features: Tensor, inputs: int, offsets: int = 1) -> bool:
+    """Whether `fused_conv` would multiply these features in a narrow type.
+
+    Not a few raw inputs, where metres stand beside intensities, nor where rounding costs more than it saves.
+    """
+    if not is_narrowing() or inputs > _MOST_INPUTS:
         return False
-    return narrow.is_narrow(features) or (inputs > _RAW_INPUTS and volume * inputs >= _FEWEST_PRODUCTS)
+    return narrow.is_narrow(features) or (inputs > _RAW_INPUTS and offsets * inputs >= _FEWEST_PRODUCTS)
 
 
 def _check(features: Tensor, weight: Tensor, kernel_map: KernelMap) -> None:
