@@ -178,6 +178,7 @@ QUICK = {
     "train own.yaml": [*_SHORT, "--crop", 500, "--voxel-size", 0.4],
     "train site.yaml": _SEGMENTER,
     "train sarnet": [*TINY_SARNET, *_SHORT],
+    "train atlas-stereo": ["--crop", "16,16,16", "--voxel-size", 0.25, *_SHORT],
     "train atlas": [*TINY_ATLAS.split(), *_SHORT],
     "train sgan-layout": [*TINY_LAYOUT[2:], *_SHORT],
     "train sgan-texture": [*TINY_TEXTURE[2:], *_SHORT],
