@@ -10,7 +10,7 @@ from voxloom.errors import InputError
 from voxloom.io.files import PathLike
 
 MODEL_NAME = "model.safetensors"
-BUILT_IN = {"aerial": Path(__file__).parents[1] / "weights" / "aerial.safetensors"}
+BUILT_IN = {name: Path(__file__).parents[1] / "weights" / f"{name}.safetensors" for name in ("aerial", "indoor")}
 """The models that ship inside the package."""
 CHECKPOINT_SUFFIXES = (".pth", ".ckpt")
 IMPORT_FIRST = "Make one of it first, with `voxloom import CHECKPOINT --as NAME --out MODEL.safetensors`."

@@ -8,6 +8,7 @@ from voxloom.config import require
 from voxloom.datasets.rgbd.captures import capture_of
 from voxloom.datasets.sources import nothing_held_out
 from voxloom.engine.lineage import trained_on
+from voxloom.geometry.curvature import area_vectors
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.mesh import Mesh
 from voxloom.io.scenes.scene import Scene
@@ -72,6 +73,12 @@ def reconstruct_scene(
     return mesh, summary
 
 
+def inferred_share(mesh: Mesh) -> float:
+    """Of a completed mesh's area."""
+    areas = area_vectors(mesh).norm(dim=1).numpy()
+    return float(areas @ mesh.fields["inferred"][mesh.faces[:, 0]] / areas.sum())
+
+
 def _applicable(options: Mapping[str, Any], method: str) -> dict[str, Any]:
     for name, value in options.items():
         flag = f"--{name.replace('_', '-')}"
@@ -99,5 +106,5 @@ def _predict(
     details = {"voxel_size": model.preprocessing.voxel_size, "classes": model.classes.names}
     if "inferred" in mesh.fields:
         details |= {name: mesh.metadata[name] for name in ("voxel_size", "keyframes")}
-        details["inferred"] = float(mesh.fields["inferred"].mean())
+        details["inferred"] = inferred_share(mesh)
     return mesh, details

@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
-from torch.nn import functional
 
 from voxloom.config import require
 from voxloom.datasets.labelled import translation
@@ -18,10 +16,11 @@ from voxloom.errors import NoResultError
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.grid import Grid
 from voxloom.geometry.mesh import Mesh
-from voxloom.geometry.rigid import transform_points
+from voxloom.geometry.rigid import invert, transform_points
 from voxloom.io.scenes.settings import Up
 from voxloom.progress import track
-from voxloom.reconstruct.atlas.model import Prediction, Preprocessing, Reconstructor
+from voxloom.reconstruct.atlas.completion import Prediction
+from voxloom.reconstruct.atlas.model import Preprocessing, Reconstructor
 from voxloom.reconstruct.atlas.targets import fuse_targets
 from voxloom.reconstruct.scoring import THRESHOLD, reference_mesh, score_mesh, summarise
 
@@ -78,11 +77,8 @@ def tsdf_l1(found: Prediction, frames: Sequence[Frame], preprocessing: Preproces
     targets = fuse_targets(frames, preprocessing.voxel_size, preprocessing.max_depth, name=name)
     observed = ~targets.tsdf[0].isnan()
     grid = Grid(targets.origin, preprocessing.voxel_size, observed.shape)
-    ours_from_theirs = torch.linalg.solve(targets.upright_from_world @ found.world_from_index, grid.world_from_index)
-    places = transform_points(ours_from_theirs, observed.nonzero().double())
-    unit = (places / (torch.tensor(found.distances.shape) - 1) * 2 - 1).flip(-1).float()[None, None, None]
-    above_solid = functional.grid_sample(found.distances[None, None].float() + 1, unit, align_corners=True).flatten()
-    return float(((above_solid - 1).clamp(-1, 1) - targets.tsdf[0][observed]).abs().mean())
+    xyz = transform_points(invert(targets.upright_from_world), grid.to_world(observed.nonzero()))
+    return float((found.distances_at(xyz, -1).clamp(-1, 1) - targets.tsdf[0][observed]).abs().mean())
 
 
 def true_mesh(capture: Capture, frames: Sequence[Frame]) -> Mesh:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from voxloom.geometry.rigid import transform_points
 from voxloom.ops.tsdf import Observations, observe, splat
 from voxloom.reconstruct.atlas.measurements import DepthViews, Measurements
 
@@ -13,8 +14,8 @@ TRUNCATION = 3.0
 """In voxels."""
 _FAR = 64.0
 """A typical depth, in voxels."""
-_BELOW_CAMERAS = 12.0
-"""In voxels. A level plane that is nearer to the cameras is a table."""
+_BELOW_CAMERAS, _TABLE_RADIUS = 0.85, 0.8
+"""In metres. A level plane that is nearer to the cameras' height is a table, and fades out around its centre."""
 _LEVEL, _PLUMB = 0.97, 0.2
 """The least and the most that the normals of a level and of a vertical plane point up."""
 _SEEING_THROUGH = 0.03
@@ -22,7 +23,12 @@ _SEEING_THROUGH = 0.03
 
 
 def evidence_volume(
-    stereo: Measurements, world_from_index: Tensor, shape: tuple[int, int, int], emphasis: float = 1.0
+    stereo: Measurements,
+    world_from_index: Tensor,
+    shape: tuple[int, int, int],
+    *,
+    unit: float = 1.0,
+    emphasis: float = 1.0,
 ) -> Tensor:
     """(X, Y, Z, CHANNELS) values of about 0 to 1, or -1 to 1 for distances.
 
@@ -30,6 +36,7 @@ def evidence_volume(
         stereo: The depth maps and planes.
         world_from_index: (4, 4) of a volume whose third axis is up.
         shape: Its sides.
+        unit: How many of the poses' are a metre.
         emphasis: How many views each one counts as.
     """
     voxel_size, views = _voxel_size(world_from_index), stereo.views
@@ -51,8 +58,8 @@ def evidence_volume(
         *_distances(confirmed),
         *_distances(raw),
     ]
-    planes = _plane_channels(stereo.planes, world_from_index, shape)
-    planes.append(_floor_channel(stereo.planes, projections, world_from_index, shape))
+    cameras = torch.linalg.solve(projections[:, :, :3], -projections[:, :, 3])
+    planes = _plane_channels(stereo.planes, world_from_index, shape, float(cameras[:, 2].median()), unit / voxel_size)
     return torch.stack([*channels, *(channel * (raw.views > 0) for channel in planes)], dim=-1)
 
 
@@ -84,41 +91,36 @@ def _distances(seen: Observations) -> list[Tensor]:
     ]
 
 
-def _plane_channels(planes: Tensor, world_from_index: Tensor, shape: tuple[int, int, int]) -> list[Tensor]:
-    """The distance to the strongest level plane nearby and its strength, and the same for walls and ceilings.
+def _plane_channels(
+    planes: Tensor, world_from_index: Tensor, shape: tuple[int, int, int], camera_height: float, metre: float
+) -> list[Tensor]:
+    """The distance to the strongest level plane nearby and its strength, the same for walls, and the floor's distance.
 
-    They carry a plane further, and more exactly, than convolutions could.
+    They carry a plane further, and more exactly, than convolutions could. The last two arguments are in voxels.
     """
-    in_voxels = (planes[:, :4] @ world_from_index / _voxel_size(world_from_index)).tolist()
-    i, j, k = (torch.arange(side, dtype=torch.float32) for side in shape)
-
-    def distance(plane: list[float]) -> Tensor:
-        a, b, c, offset = (term / TRUNCATION for term in plane)
-        return (a * i[:, None, None] + b * j[:, None] + offset) + c * k
-
-    level = [index for index, plane in enumerate(in_voxels) if plane[2] > _LEVEL]
-    plumb = [index for index, plane in enumerate(in_voxels) if abs(plane[2]) < _PLUMB or plane[2] < -_LEVEL]
+    equations = planes[:, :4] @ world_from_index / _voxel_size(world_from_index)
+    centres, shares = transform_points(torch.linalg.inv(world_from_index), planes[:, 5:]), planes[:, 4]
+    level = equations[:, 2] > _LEVEL
+    plumb = (equations[:, 2].abs() < _PLUMB) | (equations[:, 2] < -_LEVEL)
+    low = level & (centres[:, 2] < camera_height - _BELOW_CAMERAS * metre)
+    i, j, k = torch.meshgrid(*(torch.arange(side, dtype=torch.float32) for side in shape), indexing="ij")
+    i, j, k = i[:, :1, :1], j[:1, :, :1], k[:1, :1]
     channels = []
     for group in (level, plumb):
         nearest, strongest = torch.zeros(shape), torch.zeros(shape)
-        for index in group:
-            share, own = float(planes[index, 4]), distance(in_voxels[index])
-            strength = (1 - own.square() / 2) * (share / (share + 0.04))
-            nearest, strongest = own.where(strength > strongest, nearest), strongest.maximum(strength)
+        for index in group.nonzero()[:, 0]:
+            (a, b, c, offset), share = (equations[index] / TRUNCATION).tolist(), float(shares[index])
+            distance = (a * i + b * j + offset) + c * k
+            strength = (1 - distance.square() / 2) * (share / (share + 0.04))
+            if level[index] and not low[index]:
+                x, y, _ = centres[index].tolist()
+                strength = strength / (1 + (((i - x) ** 2 + (j - y) ** 2) / (_TABLE_RADIUS * metre) ** 2) ** 2)
+            nearest, strongest = distance.where(strength > strongest, nearest), strongest.maximum(strength)
         channels += [2 * nearest * strongest, strongest]
-    return channels
-
-
-def _floor_channel(
-    planes: Tensor, projections: Tensor, world_from_index: Tensor, shape: tuple[int, int, int]
-) -> Tensor:
-    """The height above the floor, which is the largest of the lowest level planes. It is zero if none is low enough."""
-    up = torch.linalg.inv(world_from_index)[2]
-    heights, shares = planes[:, 5:] @ up[:3] + up[3], planes[:, 4]
-    cameras = torch.linalg.solve(projections[:, :, :3], -projections[:, :, 3])
-    low = (planes[:, :3] @ up[:3] / up[:3].norm() > _LEVEL) & (heights < cameras[:, 2].median() - _BELOW_CAMERAS)
     if not low.any():
-        return torch.zeros(shape)
-    lowest = heights[low & (shares > shares[low].max() / 8)].min()
-    floor = float(heights[(shares * (low & (heights < lowest + TRUNCATION))).argmax()])
-    return ((torch.arange(shape[2]) - floor) / (2 * TRUNCATION)).clamp(-1, 1).expand(shape)
+        return [*channels, torch.zeros(shape)]
+
+    # The floor is the largest of the lowest planes.
+    lowest = centres[low & (shares > shares[low].max() / 8), 2].min()
+    floor = float(centres[(shares * (low & (centres[:, 2] < lowest + TRUNCATION))).argmax(), 2])
+    return [*channels, ((k - floor) / (2 * TRUNCATION)).clamp(-1, 1).expand(shape)]

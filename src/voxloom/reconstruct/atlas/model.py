@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ from voxloom.geometry.poses import move
 from voxloom.geometry.rigid import invert, transform_points
 from voxloom.io.limits import check_limit
 from voxloom.io.scenes.scene import Scene
-from voxloom.reconstruct.atlas.completion import MIN_CONFIDENCE, completed_mesh
+from voxloom.reconstruct.atlas.completion import MIN_CONFIDENCE, Prediction, completed_mesh
 from voxloom.reconstruct.atlas.evidence import evidence_volume
 from voxloom.reconstruct.atlas.measurements import CONFIRMED, measurements_of
 from voxloom.reconstruct.atlas.network import MULTIPLE, Atlas, NetworkSettings
@@ -70,15 +70,6 @@ class Preprocessing:
         return Inputs(cameras, read)
 
 
-class Prediction(NamedTuple):
-    mesh: Mesh
-    """In the poses' frame and unit."""
-    distances: Tensor
-    """(X, Y, Z) float16, the network's own, in units of three voxels."""
-    world_from_index: Tensor
-    """(4, 4) of those."""
-
-
 class Reconstructor:
     """What `voxloom.load` returns for Atlas. `classes.names[i]` is the name of label i."""
 
@@ -105,7 +96,7 @@ class Reconstructor:
             max_frames: Of a longer capture, this many frames are used. Stereo takes at most 200.
             tile_side: Of the pieces that the finest scale is computed in, in voxels. It changes only the memory.
             metres_per_unit: Of the poses. It must be given where the layout has no unit.
-            min_confidence: Surface is left out where the network gives it a lower chance of being right.
+            min_confidence: No surface is added where the network gives it a lower chance of being right.
             image_size: The longer side, in pixels, at which stereo matches.
             exact_poses: Stereo takes the poses as they are, instead of correcting their small errors first.
         """
@@ -135,9 +126,7 @@ class Reconstructor:
             unit = 1 / _room_scale(coarse, metres_per_unit)
             matched = match_keyframes(coarse, image_size, exact_poses=exact_poses)
             found = self.from_stereo(coarse.frames, matched, unit, tile_side)
-            mesh = completed_mesh(
-                matched, found.mesh, self.preprocessing.voxel_size * unit, min_confidence, _name(frames)
-            )
+            mesh = completed_mesh(matched, found, min_confidence, _name(frames))
         else:
             coarse = coarse_stereo(frames, _COARSE_FRAMES)
             found = self._from_images(coarse, 1 / (metres_per_unit or _stated_scale(coarse)), max_frames, tile_side)
@@ -155,7 +144,7 @@ class Reconstructor:
         grid = self.preprocessing.grid(bounds, unit)
 
         def evidence(part: Grid) -> Tensor:
-            return evidence_volume(stereo, invert(upright) @ part.world_from_index, part.shape)
+            return evidence_volume(stereo, invert(upright) @ part.world_from_index, part.shape, unit=unit)
 
         return self._in_grid(replace(views, evidence=evidence), grid, upright, tile_side)
 
@@ -181,7 +170,7 @@ class Reconstructor:
         return found
 
     def _in_grid(self, inputs: Inputs, grid: Grid, upright: Tensor, tile_side: int) -> Prediction:
-        distances, world_from_upright = torch.empty(grid.shape, dtype=torch.float16), invert(upright)
+        distances, world_from_upright = torch.empty(grid.shape), invert(upright)
         mesh = predict_mesh(self.network, inputs, grid, tile_side, distances=distances)
         mesh = replace(mesh, xyz=move(world_from_upright.numpy(), mesh.xyz))
         return Prediction(mesh, distances, world_from_upright @ grid.world_from_index)

@@ -109,7 +109,7 @@ def stereo_crop(
     centre = torch.from_numpy(np.array(shape) * rng.uniform(0.25, 0.75, 3))
     world_from_index = from_rotation_translation(axes, _surface_point(sensor, rng) - axes @ centre)
 
-    evidence = evidence_volume(stereo, world_from_index, shape, np.exp(rng.uniform(-0.4, 1.0)))
+    evidence = evidence_volume(stereo, world_from_index, shape, emphasis=np.exp(rng.uniform(-0.4, 1.0)))
     grids = (Grid(torch.zeros(3), 1, shape).coarsened(2**scale) for scale in range(SCALES))
     targets = [true_distances(sensor, world_from_index @ grid.world_from_index, grid.shape) for grid in grids]
     return world_from_index, evidence, targets

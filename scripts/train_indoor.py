@@ -1,0 +1,46 @@
+"""Make the weights of the built-in model `indoor` again, from simulated rooms alone.
+
+    python scripts/train_indoor.py --work runs/indoor
+
+It takes about 25 CPU minutes, in two processes, and continues if it is stopped. A third of that is stereo on the rooms.
+"""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+from voxloom.engine.model_file import read_model, write_model
+
+WEIGHTS = Path(__file__).parents[1] / "src" / "voxloom" / "weights" / "indoor.safetensors"
+RECIPE = "atlas-stereo --data simulated:140 --steps 1500 --devices 2 --accelerator cpu --validation-scenes 0"
+VOXEL_SIZE = 0.06
+"""Training scales its crops to voxels of 5.5 to 9 cm. This size did best on the tuning scenes."""
+CREDIT = "Trained on simulated rooms alone."
+LIMITS = (
+    "For rooms, filmed by a camera that moves, with poses in metres. It gives no classes. Surface that is marked as "
+    "inferred is a guess: glass, mirrors and doorways may be closed, and a table may be continued too far."
+)
+
+
+def publish(run: Path, out: Path) -> None:
+    card, weights = read_model(run)
+    preprocessing = card["preprocessing"] | {"voxel_size": VOXEL_SIZE}
+    write_model(out, weights, card | {"preprocessing": preprocessing, "credit": CREDIT, "limits": LIMITS})
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--out", type=Path, default=WEIGHTS)
+    arguments = parser.parse_args()
+    run, cache = arguments.work / "run", arguments.work / "cache"
+    command = [sys.executable, "-m", "voxloom", "train", *RECIPE.split(), "--cache", str(cache), "--out", str(run)]
+    if code := subprocess.call(command):
+        return code
+    publish(run, arguments.out)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
