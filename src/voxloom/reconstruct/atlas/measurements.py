@@ -90,7 +90,7 @@ def _slant(camera: Camera, depth: Tensor) -> Tensor:
     inverse = depth.reciprocal().where(depth > 0, 0).numpy()
     slopes = []
     for axis in (1, 0):
-        before, after = (np.diff(inverse, axis=axis, **{end: np.inf}) for end in ("prepend", "append"))  # type: ignore[arg-type]
+        before, after = np.diff(inverse, axis=axis, prepend=np.inf), np.diff(inverse, axis=axis, append=np.inf)
         slopes.append(np.where(np.abs(before) < np.abs(after), before, after))
     rows, columns = np.indices(depth.shape)
     # A plane's inverse depth is linear in the pixel, and its coefficients give the normal over the plane's distance.

@@ -131,8 +131,9 @@ class Reconstructor:
             coarse = coarse_stereo(frames, _COARSE_FRAMES)
             found = self._from_images(coarse, 1 / (metres_per_unit or _stated_scale(coarse)), max_frames, tile_side)
             mesh = found.mesh
-        legend = {"legend": self.classes.legend} if len(self.classes) else {}
-        return found._replace(mesh=replace(mesh, metadata={**mesh.metadata, **legend}))
+        if len(self.classes):
+            mesh = replace(mesh, metadata={**mesh.metadata, "legend": self.classes.legend})
+        return found._replace(mesh=mesh)
 
     def from_stereo(self, frames: Sequence[Frame], matched: Matched, unit: float, tile_side: int) -> Prediction:
         """The network's own surface, around what stereo confirms. A metre is `unit` in the poses' unit."""

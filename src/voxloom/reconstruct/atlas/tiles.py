@@ -7,7 +7,7 @@ reach across a room, are computed whole.
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -47,14 +47,14 @@ class _Tile(NamedTuple):
     stop: Tensor
     last: Tensor
 
-    def context(self, step: int = 1) -> tuple[slice, ...]:
+    def context(self, step: int = 1) -> tuple[Any, ...]:
         """In the whole volume, at one of its scales."""
         return _slices(self.first // step, self.last // step)
 
-    def core(self, step: int = 1) -> tuple[slice, ...]:
+    def core(self, step: int = 1) -> tuple[Any, ...]:
         return _slices(self.start // step, self.stop // step)
 
-    def inner(self, step: int = 1) -> tuple[slice, ...]:
+    def inner(self, step: int = 1) -> tuple[Any, ...]:
         """The core, in the tile's own volume."""
         return _slices((self.start - self.first) // step, (self.stop - self.first) // step)
 
@@ -83,24 +83,25 @@ def predict_mesh(
     halved_seen = torch.empty(1, *halved_shape, dtype=torch.bool, device=device)
     for number, tile in enumerate(track(tiles, "Tiles", quiet=quiet)):
         _, own, seen = store.get(number, descend, tile)
-        halved[..., *tile.core(2)] = own[..., *tile.inner(2)]
-        halved_seen[..., *tile.core(2)] = seen[:, ::2, ::2, ::2][..., *tile.inner(2)]
+        halved[tile.core(2)] = own[tile.inner(2)]
+        halved_seen[tile.core(2)] = seen[:, ::2, ::2, ::2][tile.inner(2)]
     outputs = network.unet.coarse(halved, halved_seen)
     coarse_tsdf = network.coarse_levels(outputs)[0].tsdf
 
     parts = []
     for number, tile in enumerate(track(tiles, "Meshing", quiet=quiet)):
         skip, _, seen = store.get(number, descend, tile)
-        output = network.unet.ascend(0, outputs[0][..., *tile.context(2)], skip, seen)
-        level = network.level(0, output, coarse_tsdf[..., *tile.context(2)])
+        output = network.unet.ascend(0, outputs[0][tile.context(2)], skip, seen)
+        level = network.level(0, output, coarse_tsdf[tile.context(2)])
         parts.append(_surface_blocks(network, level, seen, tile))
         if distances is not None:
             distances[tile.core()] = level.tsdf[0][tile.inner()].to(distances)
     return _meshed({name: torch.cat([part[name] for part in parts]).numpy() for name in parts[0]}, grid)
 
 
-def _slices(starts: Tensor, stops: Tensor) -> tuple[slice, ...]:
-    return tuple(map(slice, starts.tolist(), stops.tolist()))
+def _slices(starts: Tensor, stops: Tensor) -> tuple[Any, ...]:
+    """An index into a tensor's last three axes."""
+    return (..., *map(slice, starts.tolist(), stops.tolist()))
 
 
 def _cuts(side: int, tile_side: int, margin: int) -> list[tuple[int, int, int, int]]:
@@ -145,7 +146,7 @@ def _surface_blocks(network: Atlas, level: Level, seen: Tensor, tile: _Tile) -> 
 
     def blocked(volume: Tensor) -> Tensor:
         x, y, z = ((tile.stop - tile.start) // SIDE).tolist()
-        return volume[0][tile.inner()].reshape(x, SIDE, y, SIDE, z, SIDE, -1).permute(0, 2, 4, 1, 3, 5, 6)
+        return volume[0][tile.inner()[1:]].reshape(x, SIDE, y, SIDE, z, SIDE, -1).permute(0, 2, 4, 1, 3, 5, 6)
 
     tsdf = blocked(level.tsdf.where(level.active & seen, torch.nan)).flatten(3)
     kept = (tsdf.abs() < 1.05).any(dim=-1)
