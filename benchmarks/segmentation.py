@@ -59,6 +59,7 @@ def seconds_a_step(preset: str, data: str) -> float:
 
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(TimeoutError):
         train(Timed, update(settings, {"data": data}), folder)
+        raise SystemExit("A signal stopped the timing.")
     return float(np.median(np.diff(moments)))
 
 
