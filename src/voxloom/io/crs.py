@@ -172,6 +172,13 @@ def _as_text(system: Any) -> str:
 
 
 @functools.lru_cache(maxsize=64)
+def vertical_identity(name: str, wkt: str | None = None) -> str:
+    """The EPSG code of a system's heights, or "" if it states none that has one."""
+    code = next((each.to_epsg() for each in _parts(look_up(name, wkt) if name else "") if each.is_vertical), None)
+    return f"EPSG:{code}" if code else ""
+
+
+@functools.lru_cache(maxsize=64)
 def horizontal_identity(name: str, wkt: str | None = None) -> str:
     """One text for a system of x and y however files spell it: its EPSG code if it has one, or else its name."""
     main = next((each for each in _parts(look_up(name, wkt) if name else "") if not each.is_vertical), None)

@@ -262,3 +262,42 @@ def test_another_precision_or_number_of_views_makes_an_output_out_of_date(cli, l
     for other in labels[1:]:
         assert (other["prediction"] == labels[0]["prediction"]).mean() > 0.97
         assert (other["confidence"] != labels[0]["confidence"]).any()
+
+
+def test_a_fullest_block_that_fails_costs_only_its_tiles(cli, land, tmp_path, small_blocks, monkeypatch):
+    label, tried = tasks.label_block, []
+
+    def first_fails(job, block, recipe, strict):
+        tried.append((block, strict))
+        return label(job, block, recipe, strict) if len(tried) > 1 else np.empty(2**60, np.uint8)
+
+    monkeypatch.setattr(tasks, "label_block", first_fails)
+    result = cli("segment", "aerial", write_tiles(tmp_path / "in", land, 3), "--out", tmp_path / "out", "--keep-going")
+    lost = {tile.path.name for tile in tried[0][0].owners}
+    written = {path.name for path in (tmp_path / "out").glob("*.laz")}
+    assert result.code == 2 and "memory" in result.err and [strict for _, strict in tried[:2]] == [True, True]
+    assert written and len(written | lost) == 9 and not written & lost
+
+
+def test_a_tile_without_a_field_fails_alone(cli, land, tiles, tmp_path, monkeypatch):
+    model = voxloom.load("aerial")
+    monkeypatch.setattr(type(model.preprocessing), "fields_of", lambda _, cloud: needs_serial(cloud))
+    voxloom.write_points(tiles / "0_0.laz", replace(voxloom.read_points(tiles / "0_0.laz"), fields={}, metadata={}))
+    result = cli("segment", "aerial", tiles, "--out", tmp_path / "out")
+    assert result.code == 2 and "0_0.laz failed" in result.err and "No file was written" in result.err
+
+
+def needs_serial(cloud):
+    if "serial" not in cloud.fields:
+        raise voxloom.InputError(f"{cloud.name} has no serial.")
+    return {}
+
+
+def test_tiles_with_different_heights_are_not_neighbours(land, tmp_path):
+    folders = [
+        write_tiles(tmp_path / f"in{code}", land, 2, epsg=f"EPSG:25832{code}") for code in ("+7837", "+5783", "")
+    ]
+    first, other, unstated = (
+        index.index_tile(folder / name) for folder, name in zip(folders, ("0_0.laz", "0_1.laz", "0_1.laz"), strict=True)
+    )
+    assert len(blocks.find_sites([first, other])) == 2 and len(blocks.find_sites([first, unstated])) == 1

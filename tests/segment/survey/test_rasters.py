@@ -8,6 +8,7 @@ import rasterio
 
 import voxloom
 from tests.segment.survey.surveys import UTM, write_tiles
+from voxloom.io.predictions import provenance_of
 
 US_FOOT = 1200 / 3937
 
@@ -86,3 +87,16 @@ def test_what_cannot_be_one_raster_is_refused(cli, land, tmp_path):
     ):
         result = cli("raster", *paths, "--out", tmp_path / "out")
         assert result.code == 2 and words in result.err and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("names", "code"), [(("ground", "building", "tree"), 2), (("tree", "ground", "roof"), 0)])
+def test_predictions_make_a_terrain_only_if_their_class_2_is_ground(cli, land, tmp_path, names, code):
+    labels = np.where(land.fields["classification"] == 2, names.index("ground"), 2).astype(np.int32)
+    notes = {
+        "legend": {label: (name, (0, 0, 0)) for label, name in enumerate(names)},
+        "provenance": provenance_of("0" * 8, labels, labels + 1, (1, 2, 3)),
+    }
+    cloud = voxloom.PointCloud(land.xyz, fields={"prediction": labels, "prediction_id": labels + 1}, metadata=notes)
+    voxloom.write_points(tmp_path / "a.laz", cloud)
+    result = cli("raster", tmp_path / "a.laz", "--out", tmp_path / "out")
+    assert result.code == code and ("ground is 2" in result.err) == bool(code)

@@ -12,6 +12,8 @@ from tests.yards import contents, train, write_yard, yard
 from voxloom.datasets.segmentation.submissions import find_submission
 from voxloom.engine.model_file import read_model, write_model
 
+TEST = [str(number) for number in range(11, 22)]
+
 
 @pytest.fixture
 def model_of(cli, tmp_path):
@@ -46,11 +48,11 @@ def submit(cli, model, data, out, *flags):
 
 
 def test_each_benchmark_gets_its_names_and_numbers(cli, model_of, tmp_path):
-    count = write_sweeps(tmp_path / "kitti", "00", "08", "11", "12")
+    count = write_sweeps(tmp_path / "kitti", "00", "08", *TEST)
     before = contents(tmp_path / "kitti")
     files = submit(cli, model_of("car", "road"), tmp_path / "kitti", tmp_path / "a")
-    folders = ["sequences/", *(f"sequences/{name}/{rest}" for name in ("11", "12") for rest in ("", "predictions/"))]
-    labels = [f"sequences/{name}/predictions/00000{frame}.label" for name in ("11", "12") for frame in range(2)]
+    folders = ["sequences/", *(f"sequences/{name}/{rest}" for name in TEST for rest in ("", "predictions/"))]
+    labels = [f"sequences/{name}/predictions/00000{frame}.label" for name in TEST for frame in range(2)]
     assert files == dict.fromkeys(folders, b"") | dict.fromkeys(labels, np.full(count, 40, "<u4").tobytes())
     assert contents(tmp_path / "kitti") == before
 
@@ -73,6 +75,9 @@ def test_a_submission_is_refused_unless_it_is_whole_and_of_the_right_classes(cli
     result = cli(*command, "--keep-going", "--metres-per-unit", 1)
     assert result.code == 2 and "000001.bin" in result.err and not (tmp_path / "out/submission.zip").exists()
     assert (tmp_path / "out/sequences/08/predictions/000000.label").exists()
+    write_sweeps(tmp_path / "kitti", "11")
+    result = cli(*command, "--metres-per-unit", 1)
+    assert "lacks 10 sequences" in result.err and not (tmp_path / "out/submission.zip").exists()
 
 
 def test_one_sequence_is_an_ordinary_folder_unless_a_split_is_named(tmp_path):

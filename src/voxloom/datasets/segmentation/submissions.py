@@ -19,6 +19,7 @@ from voxloom.io.text.json_file import read_json
 Split = Literal["test", "val"]
 
 _CLASSES = {"SemanticKITTI": semantickitti.CLASSES, "nuScenes": nuscenes.CLASSES, "ScanNet": scannet.CLASSES}
+_TEST_SEQUENCES = range(semantickitti.FIRST_TEST, 22)
 _MODALITIES = {"use_camera": False, "use_lidar": True, "use_radar": False, "use_map": False, "use_external": False}
 
 
@@ -31,6 +32,8 @@ class Submission:
     texts: dict[str, str] = field(default_factory=dict)
     """Further files."""
     columns: tuple[str, ...] | None = None
+    missing: tuple[str, ...] = ()
+    """Sequences or scenes of the split that were not downloaded."""
 
 
 def find_submission(path: Path, split: Split | None = None) -> Submission | None:
@@ -62,7 +65,9 @@ def _semantickitti(path: Path, split: str) -> Submission | None:
         if (number >= semantickitti.FIRST_TEST) if split == "test" else (number == semantickitti.VALIDATION):
             scans = list_files(sequence / "velodyne", [".bin"])
             names |= {scan: f"sequences/{number:02d}/predictions/{scan.stem}.label" for scan in scans}
-    return Submission("SemanticKITTI", split, names) if sequences else None
+    wanted = {f"{number}" for number in _TEST_SEQUENCES if split == "test"}
+    missing = sorted(wanted - {name.split("/")[1] for name in names.values()})
+    return Submission("SemanticKITTI", split, names, missing=tuple(missing)) if sequences else None
 
 
 def _nuscenes(path: Path, split: str) -> Submission | None:
@@ -98,7 +103,8 @@ def _scannet(path: Path, split: str) -> Submission | None:
     if not scannet.is_scannet(path):
         return None
     names = {folder / f"{folder.name}{MESH}": f"{folder.name}.txt" for folder in scannet.split(path, split)}
-    return Submission("ScanNet", split, names)
+    missing = sorted({*(scannet.listed(path, split) or ())} - {scan.parent.name for scan in names})
+    return Submission("ScanNet", split, names, missing=tuple(missing))
 
 
 _FINDERS = (_semantickitti, _nuscenes, _scannet)

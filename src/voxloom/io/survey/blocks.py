@@ -70,13 +70,13 @@ def find_sites(tiles: Sequence[Tile]) -> list[list[Tile]]:
     """Groups of tiles that adjoin. Each of two that show one place with different points, as two dates do, is alone."""
     alone = set[int]()
     for a, b in _overlapping_pairs(tiles):
-        if not {a, b} <= alone and tiles[a].frame == tiles[b].frame and _show_one_place(tiles[a], tiles[b]):
+        if not {a, b} <= alone and tiles[a].can_join(tiles[b]) and _show_one_place(tiles[a], tiles[b]):
             alone |= {a, b}
     if alone:
         told = "%d files, such as %s, cover the same ground as others with different points, so each is labelled alone."
         _log.info(told, len(alone), tiles[min(alone)].path)
-    frames = [index if index in alone else tile.frame for index, tile in enumerate(tiles)]
-    pairs = np.array([(a, b) for a, b in _overlapping_pairs(tiles, -CELL) if frames[a] == frames[b]]).reshape(-1, 2)
+    touching = (pair for pair in _overlapping_pairs(tiles, -CELL) if alone.isdisjoint(pair))
+    pairs = np.array([(a, b) for a, b in touching if tiles[a].can_join(tiles[b])]).reshape(-1, 2)
     graph = scipy.sparse.coo_array((np.ones(len(pairs)), pairs.T.astype(int)), (len(tiles), len(tiles)))
     sites: dict[int, list[Tile]] = {}
     for tile, site in zip(tiles, scipy.sparse.csgraph.connected_components(graph, directed=False)[1], strict=True):

@@ -18,8 +18,9 @@ import numpy as np
 from voxloom.cache import cache_folder
 from voxloom.errors import InputError
 from voxloom.geometry.cloud import PointCloud
+from voxloom.io.asprs import GROUND
 from voxloom.io.columns import blocks, plain_name
-from voxloom.io.crs import Crs, horizontal_identity
+from voxloom.io.crs import Crs, horizontal_identity, vertical_identity
 from voxloom.io.files import write_atomically
 from voxloom.io.formats.las import checked_header, read_las
 from voxloom.io.formats.las_header import LasHeader
@@ -32,7 +33,8 @@ _PART = 250_000
 """Rows that are read together: five chunks of a LAZ file."""
 _HIERARCHY = ("copc", 1000)
 _NODE = np.dtype([("key", "<i4", 4), ("offset", "<u8"), ("bytes", "<i4"), ("points", "<i4")])
-_ARRAYS = ("units", "cells", "counts", "parts", "starts")
+_FACTS = ("rows", "crs", "vertical", "classified")
+_ARRAYS = ("fields", "units", "cells", "counts", "parts", "starts")
 
 Units = float | tuple[float, float] | None
 
@@ -45,8 +47,12 @@ class Tile:
     """It changes with the file."""
     rows: int
     crs: str
+    vertical: str
+    """The system of its heights, if it states one."""
     classified: bool
     """Whether it has ASPRS classes other than noise."""
+    fields: np.ndarray
+    """The names of its fields, and `colors` if it has those."""
     units: np.ndarray
     """(3,) metres in a unit of each axis."""
     cells: np.ndarray
@@ -67,6 +73,16 @@ class Tile:
     def frame(self) -> tuple[str, ...]:
         """Equal for tiles whose coordinates can be compared."""
         return self.crs, *(f"{unit:.9g}" for unit in self.units)
+
+    def can_join(self, other: "Tile") -> bool:
+        """Whether they have one frame, and do not state different systems of heights."""
+        return self.frame == other.frame and len({self.vertical, other.vertical} - {""}) < 2
+
+    def sample(self) -> PointCloud:
+        """No points, with its fields."""
+        fields = {name: np.empty(0) for name in self.fields.tolist() if name != "colors"}
+        colors = np.empty((0, 3), np.float32) if "colors" in self.fields else None
+        return PointCloud(np.empty((0, 3)), colors, fields, metadata={"source": str(self.path)})
 
     def cells_of(self, xyz: np.ndarray) -> np.ndarray:
         """(N, 2) for finite points in the file's units."""
@@ -128,21 +144,21 @@ def index_tile(path: Path, columns: tuple[str, ...] | None = None, stated: Units
     note = cache_folder("tiles") / hashlib.sha256(key).hexdigest()[:32]
     with contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(note) as kept:
         arrays = (kept[name] for name in _ARRAYS)
-        return Tile(path, columns, stamp, int(kept["rows"]), str(kept["crs"]), bool(kept["classified"]), *arrays)
+        return Tile(path, columns, stamp, *(kept[name].item() for name in _FACTS), *arrays)
     tile, content = _measure(path, columns, stamp, stated), io.BytesIO()
-    np.savez(content, **{name: getattr(tile, name) for name in ("rows", "crs", "classified", *_ARRAYS)})
+    np.savez(content, **{name: getattr(tile, name) for name in (*_FACTS, *_ARRAYS)})
     with contextlib.suppress(InputError):
         write_atomically(note, content.getbuffer())
     return tile
 
 
 def _measure(path: Path, columns: tuple[str, ...] | None, stamp: str, stated: Units) -> Tile:
-    starts, crs, units = [0], "", None if stated is None else np.broadcast_to(stated, 2)[[0, 0, 1]]
+    starts, units = [0], None if stated is None else np.broadcast_to(stated, 2)[[0, 0, 1]]
     keys, counts, parts, classified = [], [], [], False
     for cloud in read_parts(path, columns):
         units = _units_of(cloud) if units is None else units
-        crs = horizontal_identity(*stated_system(cloud))
-        classes = [each for name in (CLASSIFICATION, PREDICTION_ID) if (each := numbers(cloud, name)) is not None]
+        names = (CLASSIFICATION, PREDICTION_ID) if _predicts_asprs(cloud) else (CLASSIFICATION,)
+        classes = [each for name in names if (each := numbers(cloud, name)) is not None]
         classified |= any(((each > UNCLASSIFIED) & ~np.isin(each, NOISE)).any() for each in classes)
         x, y = (cloud.xyz[:, axis][cloud.valid] * units[axis] for axis in (0, 1))
         parts.append([[x.min(initial=np.inf), y.min(initial=np.inf)], [x.max(initial=-np.inf), y.max(initial=-np.inf)]])
@@ -154,9 +170,19 @@ def _measure(path: Path, columns: tuple[str, ...] | None, stamp: str, stated: Un
     occupied, inverse = np.unique(np.concatenate(keys), return_inverse=True)
     cells = np.stack([occupied >> 32, (occupied & 0xFFFFFFFF) - 2**31], axis=1).astype(np.int32)
     totals = np.bincount(inverse, np.concatenate(counts)).astype(np.int64)
-    return Tile(
-        path, columns, stamp, starts[-1], crs, classified, units, cells, totals, np.array(parts), np.array(starts)
-    )
+    systems = horizontal_identity(*stated_system(cloud)), vertical_identity(*stated_system(cloud))
+    fields = np.array([*cloud.fields, *([] if cloud.colors is None else ["colors"])], str)
+    arrays = fields, units, cells, totals, np.array(parts), np.array(starts)
+    return Tile(path, columns, stamp, starts[-1], *systems, bool(classified), *arrays)
+
+
+def _predicts_asprs(cloud: PointCloud) -> bool:
+    """Whether `prediction_id` may hold ASPRS classes: not if its legend gives their number for ground to another."""
+    legend, record = cloud.metadata.get("legend"), cloud.metadata.get("provenance")
+    if not legend:
+        return True
+    ids = record.ids if record else ()
+    return GROUND in ids and legend.get(ids.index(GROUND), ("",))[0].lower() == "ground"
 
 
 def stated_system(cloud: PointCloud) -> tuple[str, str | None]:

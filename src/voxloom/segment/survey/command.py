@@ -84,6 +84,12 @@ def _submit(
         items = _label(model, name, pairs, options, delivery)
         if any(item.outcome and item.outcome.error for item in items):
             return Delivered(items)
+        if missing := submission.missing:
+            told = (
+                "The %s split lacks %d sequences or scenes, such as %s. Its server wants all, so no archive is written."
+            )
+            _log.warning(told, submission.split, len(missing), missing[0])
+            return Delivered(items)
         write_archive(submission, out)
     return Delivered(items, archive=archive_path(out))
 

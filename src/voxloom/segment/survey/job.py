@@ -44,6 +44,13 @@ class Item:
     outcome: Outcome | None = None
 
 
+@dataclass
+class _Site:
+    items: list[Item]
+    blocks: list[str]
+    """Their recipes, the fullest last."""
+
+
 @contextlib.contextmanager
 def open_ledger(outputs: Sequence[Path]) -> Iterator[Ledger]:
     """That of a folder of outputs, for this job alone. A single output leaves nothing beside it."""
@@ -81,8 +88,7 @@ class Run:
         self._blocks: dict[str, Block] = {}
         self._missing, self._started = set[str](), time.monotonic()
         self._settings = voxloom.__version__, job.opening, job.options
-        self._fullest: dict[str, list[Item]] = {}
-        """The fullest block of each site, by which the whole site's unit and kind are judged."""
+        self._sites: list[_Site] = []
 
     def finish(self) -> list[Item]:
         self._each(self._pending(), lambda item: is_streamed(existing_file(item.scan)) and checked_header(item.scan))
@@ -142,7 +148,8 @@ class Run:
                 self._fail([self.items[scan]], tile)
             else:
                 self.items[scan].tile = tile
-        tiles = [item.tile for item in items if item.tile]
+        self._each(self._pending(), lambda item: item.tile and job.model.preprocessing.fields_of(item.tile.sample()))
+        tiles = [item.tile for item in self._pending() if item.tile]
         for site in [[tile] for tile in tiles] if self.separate else find_sites(tiles):
             blocks = {self._recipe_of(block): block for block in cut_into_blocks(site)}
             self._blocks |= blocks
@@ -150,8 +157,8 @@ class Run:
                 for tile in block.owners:
                     self.items[tile.path].blocks.append(recipe)
             if blocks:
-                fullest = max(blocks, key=lambda recipe: blocks[recipe].points)
-                self._fullest[fullest] = [self.items[tile.path] for tile in site]
+                ranked = sorted(blocks, key=lambda recipe: blocks[recipe].points)
+                self._sites.append(_Site([self.items[tile.path] for tile in site], ranked))
 
     def _recipe_of(self, block: Block) -> str:
         sources = [(tile.path, tile.stamp) for tile in block.tiles]
@@ -172,18 +179,17 @@ class Run:
     def _label_scans(self, scans: Mapping[Path, ScanTask]) -> None:
         with progress("Labelling", len(scans), quiet=len(scans) < 2) as bar:
             for scan, result in self.workers.overlapped(scans):
+                scans[scan].forget()
                 self._written(self.items[scan], result, Counter())
                 bar.advance()
 
     def _label_sites(self) -> None:
-        judges = [recipe for recipe, site in self._fullest.items() if any(item.outcome is None for item in site)]
-        wanted = [*judges, *(recipe for item in self._pending() for recipe in item.blocks)]
+        sites = [site for site in self._sites if any(item.outcome is None for item in site.items)]
+        wanted = [*(site.blocks[-1] for site in sites), *(recipe for item in self._pending() for recipe in item.blocks)]
         self._missing = {recipe for recipe in wanted if not self.job.ledger.block_file(recipe).exists()}
         total = sum(self._blocks[recipe].points for recipe in self._missing)
         with progress("Labelling points", total, quiet=len(self._missing) < 2) as bar:
-            self._add_blocks(judges, strict=True)
-            for recipe, result in self.workers.finished():
-                self._labelled(recipe, result, self._fullest[recipe], bar)
+            self._judge(sites, bar)
             needed = Counter(recipe for item in self._pending() for recipe in item.blocks)
             self._add_blocks(list(needed), strict=False)
             self._write_ready(self._pending())
@@ -191,9 +197,24 @@ class Run:
                 if isinstance(key, Path):
                     self._written(self.items[key], result, needed)
                 else:
-                    owners = [self.items[tile.path] for tile in self._blocks[key].owners]
+                    owners = self._owners(key)
                     self._labelled(key, result, owners, bar)
                     self._write_ready(owners)
+
+    def _judge(self, sites: Sequence[_Site], bar: Bar) -> None:
+        """A site's unit and kind are judged on its fullest block, or on the next where that fails for another cause."""
+        judges = {site.blocks[-1]: site for site in sites}
+        self._add_blocks(list(judges), strict=True)
+        for recipe, error in self.workers.finished():
+            site, unfit = judges[recipe], isinstance(error, tasks.UnfitSiteError)
+            self._labelled(recipe, error, site.items if unfit else self._owners(recipe), bar)
+            site.blocks.pop()
+            if error and not unfit and site.blocks:
+                judges[site.blocks[-1]] = site
+                self._add_blocks(site.blocks[-1:], strict=True)
+
+    def _owners(self, recipe: str) -> list[Item]:
+        return [self.items[tile.path] for tile in self._blocks[recipe].owners]
 
     def _add_blocks(self, recipes: Sequence[str], *, strict: bool) -> None:
         for recipe in recipes:

@@ -87,7 +87,10 @@ def _index(scans: Sequence[Path], units: Units, workers: Workers, keep_going: bo
     found = {}
     for scan, result in workers.map("Indexing", index_tile, scans, None, units):
         if isinstance(result, Tile) and len(result.cells) and not result.classified:
-            result = InputError(f"{scan} is not classified. Classify it with `voxloom segment aerial` first.")
+            result = InputError(
+                f"{scan} is not classified with ASPRS numbers, in which ground is 2. Classify it with "
+                "`voxloom segment aerial`, or with a model whose classes have those numbers."
+            )
         if isinstance(result, VoxloomError) and not keep_going:
             raise result
         found[scan] = result
@@ -95,10 +98,12 @@ def _index(scans: Sequence[Path], units: Units, workers: Workers, keep_going: bo
     tiles = [tile for scan in scans if isinstance(tile := found[scan], Tile) and len(tile.cells)]
     if not tiles:
         raise InputError(" ".join([*errors, f"{scans[0]} and the files with it hold no points to make a raster of."]))
-    if other := next((tile for tile in tiles if tile.frame != tiles[0].frame), None):
+    first = max(tiles, key=lambda tile: bool(tile.vertical))
+    if other := next((tile for tile in tiles if not tile.can_join(first)), None):
+        systems = "; ".join(f"{tile.crs or 'none'} {tile.vertical}".strip() for tile in (first, other))
         raise InputError(
-            f"{tiles[0].path} and {other.path} differ in their coordinate system or unit ({tiles[0].crs or 'none'}; "
-            f"{other.crs or 'none'}). Reproject one, or make their rasters separately."
+            f"{first.path} and {other.path} differ in their coordinate system or unit ({systems}). "
+            "Reproject one, or make their rasters separately."
         )
     if tiles[0].units[0] > 1000:
         raise InputError(f"{tiles[0].path} is in degrees. Project it first, so that pixels can be square.")

@@ -91,12 +91,20 @@ def _open(path: Path, opening: Opening, device: str | None) -> Segmenter:
     return model
 
 
+class UnfitSiteError(InputError):
+    """A refusal of a block's unit or kind, which holds for its whole site."""
+
+
 def label_block(job: Job, block: Block, recipe: str, strict: bool) -> None:
     features = job.model.preprocessing.features
     fields = [*features, CLASSIFICATION, ORIGINAL_CLASSES, "return_number", "number_of_returns"]
     with collecting_warnings() as warnings:
         points = block.read(fields + (["intensity"] if RELATIVE_INTENSITY in features else []))
-        found = label_cloud(job.model, prepare(job.model, points.cloud, job.options, strict=strict), job.options)
+        try:
+            cloud = prepare(job.model, points.cloud, job.options, strict=strict)
+        except InputError as error:
+            raise UnfitSiteError(str(error)) from None
+        found = label_cloud(job.model, cloud, job.options)
     job.ledger.save_block(recipe, [(tile.path, rows, found.of(at)) for tile, rows, at in points.own], warnings)
 
 
