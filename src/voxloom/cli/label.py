@@ -108,7 +108,9 @@ def _serve(arguments: argparse.Namespace) -> None:
         from voxloom.label.session.session import Session
 
         model = open_segmenter(arguments)
-        options = {"model": arguments.model, "stated": model and model.stated, "device": arguments.device}
+        # By name, training can begin with its weights. One with a backbone of the user's own opens only here.
+        named = model if arguments.backbone else arguments.model
+        options = {"model": named, "stated": model and model.stated, "device": arguments.device}
         classes = parse_classes(arguments.classes)
         with (
             Session(arguments.pool, arguments.into, classes=classes, background=True, **options) as session,

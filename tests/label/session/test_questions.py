@@ -13,6 +13,7 @@ from tests.label.session.conftest import CLASSES
 from tests.processes import PATIENCE
 from tests.segment.fixtures import TINY
 from voxloom import InputError
+from voxloom.datasets.labelled import DatasetSettings
 from voxloom.datasets.segmentation.layouts import open_segmentation
 from voxloom.label import Session
 
@@ -97,6 +98,9 @@ def test_a_cut_scan_is_named_and_the_others_go_on(town):
         with pytest.raises(InputError, match=r"cut\.las"):
             session.next()
         assert session.next().scan != cut
+    with town.session() as session, pytest.raises(InputError, match=r"2 of 3 scans were written, but not cut\.las"):
+        session.write()
+    assert len(list((town.dataset / "labelled-scans").glob("*.las"))) == 2
     with town.session(background=True) as session:
         town.answer(session, 2)
         wait_for(lambda: session.progress().prepared == 1)
@@ -169,3 +173,15 @@ def test_numbers_that_are_not_the_standards_stay_out_of_classification(town):
         town.answer(session, 5)
         cloud = voxloom.read_points(session.write()[0])
     assert (cloud.fields["classification"] == 1).all() and (cloud.fields["prediction"] > 0).any()
+
+
+@pytest.mark.parametrize("classes", [CLASSES, ["ground", "building", "vegetation"]])
+def test_the_predictions_of_segment_are_no_labels_once_written_again(town, cli, tmp_path, classes):
+    assert cli("segment", "aerial", min(town.pool.iterdir()), "--out", tmp_path / "a.las").code == 0
+    with Session(tmp_path / "a.las", town.dataset, classes=classes) as session:
+        session.label(tmp_path / "a.las", range(5), "ground")
+        session.label(tmp_path / "a.las", range(5000, 5005), "building")
+        (written,) = session.write()
+    data = open_segmentation(str(written), DatasetSettings(holdout=0))
+    assert np.flatnonzero(data.train[0].read().labels >= 0).tolist() == [*range(5), *range(5000, 5005)]
+    assert open_segmentation(str(town.dataset)).classes.asprs == (classes is CLASSES)

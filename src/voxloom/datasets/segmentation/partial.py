@@ -10,7 +10,7 @@ Only the manifest is ever replaced, so a merge happens in one step.
 
 import functools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +23,7 @@ from voxloom.datasets.segmentation.answer_log import ANSWERS_FILE, Entry, read_e
 from voxloom.datasets.segmentation.own_labels import Value, find_classes
 from voxloom.datasets.segmentation.scan_parts import ScanPart, parts_holding, parts_of
 from voxloom.errors import InputError
+from voxloom.io.fields import ASPRS
 from voxloom.io.files import PathLike, write_atomically
 from voxloom.io.stored import Archive, needs_restoring, read_manifest
 
@@ -148,6 +149,13 @@ class PartialDataset:
         write_atomically(self.folder / MANIFEST, json.dumps(entries, indent=1) + "\n")
 
 
+def are_asprs(classes: Mapping[int, str]) -> bool:
+    """Whether some class has its ASPRS number, and none has a standard name under another."""
+    standard = {name: number for number, (name, _) in ASPRS.items()}
+    agree = [standard[name.lower()] == number for number, name in classes.items() if name.lower() in standard]
+    return bool(agree) and all(agree) and max(classes) < 256
+
+
 def is_partial(path: PathLike) -> bool:
     return (Path(path) / MANIFEST).is_file()
 
@@ -188,7 +196,7 @@ def open_partial(path: PathLike, settings: DatasetSettings | None = None) -> Seg
     if not dataset.merges and not dataset.answers:
         raise InputError(f"{path} has no labels yet. Add some with `voxloom label serve` or `voxloom label merge`.")
     named = replace(settings, classes=settings.classes or dict(sorted(dataset.classes.items())))
-    classes, label_of = find_classes(dataset.folder, {}, False, named)
+    classes, label_of = find_classes(dataset.folder, {}, are_asprs(named.classes), named)
     train, validation, unlabelled = list[Scan](), list[Scan](), list[Scan]()
     learnt: set[int] = set()  # A scan with a class that no earlier one trains does not validate.
     answered = {stored.content for key, stored in dataset.scans.items() if dataset.answers_to(key)}

@@ -16,7 +16,7 @@ from voxloom.config import require
 from voxloom.datasets.labelled import IGNORED
 from voxloom.datasets.segmentation.answer_log import Entry
 from voxloom.datasets.segmentation.partial import PartialDataset
-from voxloom.errors import InputError, VoxloomError
+from voxloom.errors import InputError, VoxloomError, some_of
 from voxloom.io.files import PathLike
 from voxloom.io.outputs import Outputs
 from voxloom.label.exchange.classes import adopt
@@ -337,18 +337,25 @@ class Session:
         for job in jobs.values():
             job.check()
         self.training()
-        self._later(lambda: self._fill(at_once=True), wait=True)
+        self._later(self._fill_what_can_be_read, wait=True)
         with self._turn():
             known, given = self._knowledge(), {scan: self._journal.labels(scan) for scan in jobs}
         if known is None:
             raise InputError(self._problem or f"{self._pool.path} has no valid points, so there is nothing to write.")
+        failures = []
         for done, (scan, job) in enumerate(jobs.items(), start=1):
             require(not self._closed, "The session was closed before all the scans were written.")
-            predicted = self._guide.predict_scan(known, scan, self._scans.source(scan).points)
-            with job:
-                write_scan(self._pool.scans[scan], targets[scan], given[scan], predicted, known.dataset.classes)
+            try:
+                predicted = self._guide.predict_scan(known, scan, self._scans.source(scan).points)
+                with job:
+                    write_scan(self._pool.scans[scan], targets[scan], given[scan], predicted, known.dataset.classes)
+            except InputError as error:
+                failures.append((self._pool.name(scan), error))
             if progress:
                 progress(done, len(jobs))
+        if failures:
+            names, written = some_of([name for name, _ in failures]), len(jobs) - len(failures)
+            raise InputError(f"{written} of {len(jobs)} scans were written, but not {names}. {failures[0][1]}")
         return list(targets.values())
 
     @contextlib.contextmanager
@@ -377,14 +384,21 @@ class Session:
         scan = self._pool.scans.get(entry.scan) or self.into / (stored.file if stored else "")
         return Action(entry.kind, scan, entry.rows, entry.number)
 
-    def _fill(self, *, at_once: bool = False) -> None:
+    def _fill(self) -> None:
         """Prepare parts until there are enough. In the background, other work gets its turn between two."""
         while self._guide.share_prepared < 1 and not self._closed:
-            if self._worker and not at_once:
+            if self._worker:
                 self._later(self._guide.prepare_next)
                 self._later(self._fill)
                 return
             self._guide.prepare_next()
+
+    def _fill_what_can_be_read(self) -> None:
+        while self._guide.share_prepared < 1 and not self._closed:
+            try:
+                self._guide.prepare_next()
+            except InputError as error:
+                self._problem = str(error)
 
     def _later(self, work: Callable[[], object], *, wait: bool = False) -> None:
         """On the session's own thread, if it has one. What fails there shows in `progress`."""

@@ -8,17 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from voxloom.datasets.labelled import IGNORED
-from voxloom.datasets.segmentation.partial import SparseLabels
+from voxloom.datasets.segmentation.partial import SparseLabels, are_asprs
 from voxloom.datasets.segmentation.scan_parts import streamed_rows
 from voxloom.geometry.cloud import PointCloud
 from voxloom.geometry.mesh import Mesh, with_faces
-from voxloom.io.fields import ASPRS, ORIGINAL_CLASSES, field_named
+from voxloom.io.fields import ORIGINAL_CLASSES, field_named
 from voxloom.io.files import atomic_path
 from voxloom.io.formats.las import checked_header
 from voxloom.io.formats.las_writer import write_las_parts
 from voxloom.io.palette import distinct_colors
 from voxloom.io.points import read_geometry, write_geometry
-from voxloom.io.predictions import CLASSIFICATION, PREDICTION, PREDICTION_ID, UNCLASSIFIED, numbers
+from voxloom.io.predictions import CLASSIFICATION, CORRECTED, PREDICTION, PREDICTION_ID, UNCLASSIFIED, numbers
 from voxloom.io.survey.blocks import MOST_POINTS
 from voxloom.io.survey.index import is_streamed, read_parts
 from voxloom.segment.prediction.fields import CONFIDENCE
@@ -44,7 +44,7 @@ def output_name(name: str) -> str:
 def write_scan(scan: Path, out: Path, given: SparseLabels, predicted: Predictions, classes: Mapping[int, str]) -> None:
     """A large LAS or LAZ file streams."""
     las = is_streamed(scan)
-    classifies = las and _are_asprs(classes)
+    classifies = las and are_asprs(classes)
 
     def labelled(cloud: PointCloud, start: int) -> PointCloud:
         rows = slice(start, start + len(cloud))
@@ -69,13 +69,6 @@ def write_scan(scan: Path, out: Path, given: SparseLabels, predicted: Prediction
         write_geometry(out, labelled(geometry, 0))
 
 
-def _are_asprs(classes: Mapping[int, str]) -> bool:
-    """Whether some class has its standard number, and none has a standard name under another."""
-    standard = {name: number for number, (name, _) in ASPRS.items()}
-    agree = [standard[name.lower()] == number for number, name in classes.items() if name.lower() in standard]
-    return bool(agree) and all(agree) and max(classes) < 256
-
-
 def _with_fields(
     cloud: PointCloud,
     labels: np.ndarray,
@@ -86,9 +79,16 @@ def _with_fields(
 ) -> PointCloud:
     """`label` is only ever a person's, so that no guess is later taken for the truth. The scan's own fields stay."""
     both, fields = np.where(labels == IGNORED, guessed, labels), dict(cloud.fields)
-    for name in (_LABEL, PREDICTION, PREDICTION_ID, CONFIDENCE):
+    for name in (
+        _LABEL,
+        PREDICTION,
+        PREDICTION_ID,
+        CONFIDENCE,
+        ORIGINAL_CLASSES,
+        CORRECTED,
+    ):  # As `segment` leaves them.
         if own := field_named(cloud, name):
-            aside = f"original_{name}"
+            aside = f"earlier_{name}"
             while aside in fields:
                 aside += "_"
             fields[aside] = fields.pop(own)
@@ -96,8 +96,8 @@ def _with_fields(
     if classifies and (original := numbers(cloud, CLASSIFICATION)) is not None:
         beyond = (original > UNCLASSIFIED) & ~np.isin(original, list(classes))  # The producer knew more, as of noise.
         kept = (both == IGNORED) | (beyond & (labels == IGNORED))
-        aside = f"earlier_{CLASSIFICATION}" if field_named(cloud, ORIGINAL_CLASSES) else ORIGINAL_CLASSES
-        fields |= {aside: original.astype(np.uint8), CLASSIFICATION: np.where(kept, original, both).astype(np.uint8)}
+        fields[ORIGINAL_CLASSES] = original.astype(np.uint8)
+        fields[CLASSIFICATION] = np.where(kept, original, both).astype(np.uint8)
     legend = dict(zip(classes, zip(classes.values(), distinct_colors(len(classes)), strict=True), strict=True))
     metadata = cloud.metadata.copy()
     metadata.pop("provenance", None)
