@@ -28,6 +28,9 @@ _BORROWED_PIXELS = 0.3
 _KNOTS, _FURTHEST_SCORE = 25, 3.0
 _LEAST_SLOPE = 0.005
 _SHRINKAGE = 0.1
+_WHITE, _LEAST_BACKGROUND = 0.99, 0.05
+_TRUST = 3
+"""The power of its probability with which a pixel counts towards a part's colour."""
 
 
 @dataclass(frozen=True)
@@ -146,9 +149,9 @@ class AppearanceCoder(nn.Module):
 
     def read(self, photos: Tensor, planes: Tensor) -> Appearance:
         """Of (B, 3, H, W) photographs. A part that is not worn takes after what is worn at its usual height."""
-        chart, parts, figure = Chart.of(planes), planes[:, self.first :], 1 - planes[:, :1]
+        parts, figure = planes[:, self.first :], 1 - planes[:, :1]
         target = photos - planes[:, :1] if self.first else photos
-        usual = self.heights[:, _bands(chart)].transpose(0, 1)[..., None] * figure**4
+        usual = self.heights[:, _bands(Chart.of(planes))].transpose(0, 1)[..., None] * figure**4
         usual = _BORROWED_PIXELS * usual / usual.sum(dim=(2, 3), keepdim=True).clamp(min=1e-9)
 
         # Least squares, since pixels along borders are mixtures of parts.
@@ -158,11 +161,26 @@ class AppearanceCoder(nn.Module):
         colors = torch.linalg.solve(overlaps, sums).clamp(0, 1)
 
         rest = target - torch.einsum("bphw,bpc->bchw", parts, colors)
+        return self._with_detail(colors, rest, planes, parts + usual)
+
+    def guess(self, photos: Tensor, chances: Tensor) -> Appearance:
+        """As `read`, from (B, K, H, W) probabilities. Doubt is no mixture of parts, so nothing is unmixed."""
+        blank = (photos.amin(dim=1, keepdim=True) > _WHITE) & (chances[:, :1] > _LEAST_BACKGROUND)
+        empty = torch.where(blank, 1.0, torch.sigmoid(2 * chances[:, :1].logit(1e-6)))
+        parts = functional.normalize(chances[:, 1:] + 1e-9, p=1, dim=1)
+        planes = torch.cat([empty, (1 - empty) * parts], dim=1)
+        # Pixels on the outline hold some background.
+        inner = (1 - empty) * functional.avg_pool2d(functional.pad(1 - empty, (1, 1, 1, 1)), 3, 1) ** 2
+        weights = torch.cat([empty, inner * parts**_TRUST], dim=1)[:, self.first :] + 1e-20
+        colors = torch.einsum("bphw,bchw->bpc", weights, photos) / weights.sum(dim=(2, 3))[..., None]
+        return self._with_detail(colors, (photos - self.fill(colors, planes)) * inner, planes, weights)
+
+    def _with_detail(self, colors: Tensor, rest: Tensor, planes: Tensor, weights: Tensor) -> Appearance:
+        """Given the (B, 3, H, W) `rest` that the colours leave, and each part's (B, P, H, W) weights on the pixels."""
         rest = torch.einsum("dc,bchw->bdhw", self.opponents, rest)
-        weights = parts + usual
         variance = (weights * rest[:, :1].square()).sum(dim=(2, 3)) / weights.sum(dim=(2, 3)).clamp(min=1e-9)
         contrast = (variance + _LEAST_CONTRAST**2).sqrt()
-        spectra = chart.analyse(rest / self.fill(contrast[..., None], planes), self.rows, self.columns)
+        spectra = Chart.of(planes).analyse(rest / self.fill(contrast[..., None], planes), self.rows, self.columns)
         return Appearance(colors, contrast, spectra.flatten(1)[:, self.waves])
 
     def encode(self, appearance: Appearance) -> Tensor:

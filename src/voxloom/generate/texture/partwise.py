@@ -65,9 +65,9 @@ class PartwiseNetwork(nn.Module):
 
     def codes(self, photos: Tensor, planes: Tensor | None = None) -> Tensor:
         """The (B, code_size) codes of photographs."""
-        if planes is None:
-            planes = self.parse(photos).softmax(dim=1)
         with torch.autocast(photos.device.type, enabled=False):
+            if planes is None:
+                return self.coder.encode(self.coder.guess(photos, self.parse(photos).softmax(dim=1)))
             return self.coder.encode(self.coder.read(photos, planes))
 
     def forward(self, planes: Tensor, code: Tensor) -> Tensor:
