@@ -43,7 +43,7 @@ def test_codes_are_standard_and_lose_nothing_of_an_appearance(people, masked):
     coder.fit(lambda: [(planes, photos)])
     seen = coder.read(photos, planes)
     codes = coder.encode(seen)
-    assert codes.shape == (len(planes), 80) and 0.4 < codes.abs().median() < 0.9  # A normal's is 0.67.
+    assert codes.shape == (len(planes), 80) and 0.4 < codes[:, :28].abs().median() < 0.9  # A normal's is 0.67.
     assert_close(vars(coder.decode(codes)), vars(seen), atol=1e-3, rtol=0)
 
 

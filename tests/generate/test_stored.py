@@ -34,3 +34,14 @@ def test_a_format_1_checkpoint_continues(cli, tmp_path):
     weights = [each["learning"]["weights"] for each in (before, read_checkpoint(run / "checkpoint.pt"))]
     assert_close(*weights, atol=0.01, rtol=0)
     assert not all(torch.equal(weights[0][name], weights[1][name]) for name in weights[0])
+
+
+def test_dressed_and_partwise_models_draw_and_paint_as_they_did():
+    folder = STORED.with_name("generate-2")
+    expected = safetensors.torch.load_file(folder / "expected.safetensors")
+    layout, texture = (voxloom.load(folder / f"{name}.safetensors") for name in ("dressed", "partwise"))
+    planes, photo = expected["planes"], expected["painted"]
+    assert_close(layout.planes(layout.draw(1)), planes, atol=2e-3, rtol=0)
+    assert_close(texture.paint(planes, texture.draw(1)), photo, atol=2e-3, rtol=0)
+    assert_close(texture.encode(photo, planes), expected["encoded"], atol=0.02, rtol=0.01)
+    assert_close(texture.network.parse(photo), expected["parsed"], atol=2e-3, rtol=0)

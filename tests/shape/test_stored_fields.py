@@ -60,3 +60,11 @@ def test_distances_beyond_the_cube_are_those_to_the_surface():
     points = xyz.mean(axis=0) + 2 * np.ptp(xyz, axis=0).max() * directions / np.linalg.norm(directions, axis=1)[:, None]
     np.testing.assert_allclose(field(points), KDTree(xyz).query(points)[0], rtol=0.01)
     np.testing.assert_allclose(field.gradient(points, method="autodiff").norm(dim=1), 1, rtol=1e-3)
+
+
+def test_a_stored_field_of_an_open_scan_answers_and_trims_as_it_did(tmp_path):
+    folder = STORED.with_name("shape-2")
+    shutil.unpack_archive(folder / "scan.zip", tmp_path)
+    field, answers = voxloom.load(tmp_path), json.loads((folder / "answers.json").read_text())
+    assert field(answers["points"]).tolist() == pytest.approx(answers["distances"], abs=1e-4)
+    assert [len(field.mesh(32, trim=trim).faces) for trim in (None, False)] == pytest.approx(answers["faces"], rel=0.01)

@@ -28,6 +28,8 @@ _BORROWED_PIXELS = 0.3
 _KNOTS, _FURTHEST_SCORE = 25, 3.0
 _LEAST_SLOPE = 0.005
 _SHRINKAGE = 0.1
+_DRAWN_BRIGHTNESS, _DRAWN_HUE = 0.45, 0.35
+"""The share of real detail that a random code has. Real waves add up to folds and seams; as much noise is blotchy."""
 _WHITE, _LEAST_BACKGROUND = 0.99, 0.05
 _TRUST = 3
 """The power of its probability with which a pixel counts towards a part's colour."""
@@ -145,7 +147,8 @@ class AppearanceCoder(nn.Module):
         correlations = ((1 - _SHRINKAGE) * scores.T @ scores).fill_diagonal_(1)
         self.mixing.copy_(torch.linalg.cholesky(correlations))
         self.detail_mean.copy_(detail.mean(dim=0))
-        self.detail_deviation.copy_(detail.std(dim=0, correction=0).clamp(min=2e-3))
+        drawn = torch.where(self.waves < self.rows * self.columns, _DRAWN_BRIGHTNESS, _DRAWN_HUE)
+        self.detail_deviation.copy_(drawn * detail.std(dim=0, correction=0).clamp(min=2e-3))
 
     def read(self, photos: Tensor, planes: Tensor) -> Appearance:
         """Of (B, 3, H, W) photographs. A part that is not worn takes after what is worn at its usual height."""
