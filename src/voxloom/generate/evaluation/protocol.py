@@ -163,7 +163,7 @@ def _baseline_metrics(real: Tensor, known: Tensor | None, classes: int, settings
     if known is not None:
         rivals["copies"] = baselines.copies(known, count, seed), real
         rivals["real"] = real, baselines.copies(known, min(len(real), len(known)), seed)
-    metrics = {}
+    metrics: dict[str, float] = {}
     for rival, (maps, reference) in rivals.items():
         found = scores.set_scores(maps, reference, classes) | _against_training(maps, real, known, classes)
         if len(maps) < count:  # Fewer maps cover less, whatever they are like.

@@ -84,7 +84,7 @@ class LayoutSettings(TrainSettings):
 class LayoutTask(StageTask):
     defaults = LayoutSettings()
     inherited: ClassVar = {"model.dressed": "dressed"}
-    heads = ("upsampler.logits.",)
+    heads: tuple[str, ...] = ("upsampler.logits.",)
     needs_photos = False
     settings: LayoutSettings
     model: LayoutGenerator
