@@ -59,10 +59,10 @@ def run(arguments: argparse.Namespace) -> None:
     outputs = [path for path in (arguments.out, arguments.pose, arguments.report) if path]
     aids = filter(None, [arguments.initial, arguments.model and locate_model(arguments.model)])
     with Outputs("register", outputs, clouds, overwrite=arguments.overwrite, also_reads=aids):
-        model, card = (None, {})
+        sarnet = None
         if arguments.model:
             model, card = open_model(arguments.model, *SEGMENTERS, "sarnet", **given(arguments, "device", "backbone"))
-        sarnet = model if card.get("architecture") == "sarnet" else None
+            sarnet = model if card.get("architecture") == "sarnet" else None
         result = register_files(
             clouds,
             sarnet=sarnet,
