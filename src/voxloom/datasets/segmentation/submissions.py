@@ -58,7 +58,7 @@ def find_submission(path: Path, split: Split | None = None) -> Submission | None
 
 
 def _semantickitti(path: Path, split: str) -> Submission | None:
-    sequences, names = semantickitti.find_sequences(path), {}
+    sequences, names = semantickitti.find_sequences(path), dict[Path, str]()
     for sequence in sequences:
         name = sequence.resolve().name
         number = int(name) if name.isdecimal() else 0
