@@ -66,7 +66,7 @@ def compare_fusion(name, frames, size):
 
     found, peer = {}, open3d_fuser(frames, size)
     calls = {
-        "ours": lambda: found.update(ours=fuse(frames, size).mesh().xyz),
+        "ours": lambda: found.update(ours=fuse(frames, size).mesh(min_views=1).xyz),
         "open3d": lambda: found.update(open3d=peer()),
     }
     times = best_times(calls, repeats=REPEATS, clock=CLOCK)
@@ -91,7 +91,7 @@ def tiny_fusion():
 
     room = simulated_room()
     volume = fuse(room, 0.05)
-    error = float(MeshDistance(room.xyz, room.faces)(volume.mesh().xyz).abs().median())
+    error = float(MeshDistance(room.xyz, room.faces)(volume.mesh(min_views=1).xyz).abs().median())
     report("simulated room: median distance from the truth, cm", 100 * error)
     assert volume.frames == len(room) and error < 0.005
     if importlib.util.find_spec("open3d"):  # It has no wheels for the newest Pythons.
@@ -146,10 +146,10 @@ def walk_laps():
     from voxloom.reconstruct import fuse
 
     if arguments.tiny:
-        fuse((frame for _ in range(arguments.laps) for frame in simulated_room()), 0.05).mesh()
+        fuse((frame for _ in range(arguments.laps) for frame in simulated_room()), 0.05).mesh(min_views=1)
     else:
         scene = read_scene(DATA / "scenes" / "7scenes_redkitchen")
-        fuse(scene.select([*range(len(scene))] * arguments.laps), 0.02).mesh()
+        fuse(scene.select([*range(len(scene))] * arguments.laps), 0.02).mesh(min_views=1)
     status = Path("/proc/self/status").read_text().splitlines()  # getrusage would count the parent's peak too.
     print(next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1000)
 

@@ -2,7 +2,7 @@
 
     python scripts/train_indoor.py --work runs/indoor
 
-It takes about 25 CPU minutes, in two processes, and continues if it is stopped. A third of that is stereo on the rooms.
+It takes about 25 CPU minutes, in two processes, and continues if it is stopped. A third of that is stereo.
 """
 
 import argparse

@@ -203,7 +203,7 @@ class Atlas(nn.Module):
         return volume.permute(0, 4, 1, 2, 3), seen
 
     def forward(self, *sums: Tensor, evidence: Tensor | None = None) -> list[Level]:
-        """From batches of what `lift` gives, of stereo's evidence, or of both, to the three scales, the finest first."""
+        """From batches of what `lift` gives, of stereo's evidence, or both, to the three scales, the finest first."""
         finest, *coarse = self.unet(*self.volume(sums, evidence))
         levels = self.coarse_levels(coarse)
         return [self.level(0, finest, levels[0].tsdf), *levels]
