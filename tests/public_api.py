@@ -22,7 +22,7 @@ from voxloom.presets import PRESET_NAMES, TASKS, find_recipe
 
 ROOT = Path(__file__).parents[1]
 PINNED = ROOT / "docs" / "public-api.txt"
-NOT_THE_MANUAL = ("architecture.md", "benchmarks.md")
+NOT_THE_MANUAL = ("architecture.md", "benchmarks.md", "papers.md")
 # Users get these from `load` and other functions, and never import or construct them.
 RETURNED = {
     "load(minkunet)": "voxloom.segment.prediction.segmenter:Segmenter",
@@ -68,7 +68,7 @@ SETTINGS = {
 @functools.cache
 def shown_code():
     """All that the manual writes as code, and the examples."""
-    pages = [ROOT / "README.md", *(page for page in PINNED.parent.glob("*.md") if page.name not in NOT_THE_MANUAL)]
+    pages = [ROOT / "README.md", *(page for page in PINNED.parent.rglob("*.md") if page.name not in NOT_THE_MANUAL)]
     code = [each for page in pages for each in re.findall(r"```.*?```|`[^`]+`", page.read_text(), re.DOTALL)]
     return "\n".join([*code, *(path.read_text() for path in ROOT.glob("examples/*.py"))])
 

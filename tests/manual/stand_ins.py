@@ -138,7 +138,15 @@ def released_litept():
     return Path("model_best.pth")
 
 
+def answered(path):
+    """What the manual leaves to its reader in the editor."""
+    with voxloom.label.Session("survey", into=path, model="aerial") as session:
+        for _ in range(15):
+            session.answer(region := session.next(), region.guess)
+
+
 MAKERS = {
+    "corrected": answered,
     "sweep.pcd.bin": nuscenes_sweep,
     "own_backbone.py": functools.partial(shutil.copy, Path(__file__).parents[2] / "examples" / "own_backbone.py"),
     "tile.laz": tile,
@@ -176,6 +184,7 @@ QUICK = {
     ],
     "segment aerial survey": ["--jobs", 1],
     "train own.yaml": [*_SHORT, "--crop", 500, "--voxel-size", 0.4],
+    "train litept-small": [*_SHORT, "--crop", 500],
     "train site.yaml": _SEGMENTER,
     "train sarnet": [*TINY_SARNET, *_SHORT],
     "train atlas-stereo": ["--crop", "16,16,16", "--voxel-size", 0.25, *_SHORT],
