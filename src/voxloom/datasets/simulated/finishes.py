@@ -35,8 +35,7 @@ def material(kind: str, seed: int) -> list[float]:
     glow = rng.uniform(1, 3) if kind == "window" else 1.0
     gloss = rng.uniform(0.1, 0.6) if rng.random() < (0.1 if pale else 0.35) else 0.0
     repeats = rng.uniform(0.5, 1.5) if kind == "thing" else rng.uniform(0.25, 0.8)
-    low, high = (0.0, 0.0, 0.6 if pale else 0.1), (1.0, 0.25 if pale else 0.7, 0.95)
-    return [*(glow * part for part in color), pattern, repeats, rng.random(), contrast, gloss]
+    return [*(glow * float(part) for part in color), float(pattern), repeats, rng.random(), contrast, gloss]
 
 
 def pattern_at(pattern: Tensor, uv: Tensor, footprint: Tensor) -> Tensor:
