@@ -25,6 +25,7 @@ def changed(*words):
 def test_a_presets_yaml_rebuilds_it_from_other_values(name, tmp_path):
     recipe = find_recipe(name)
     other = name.removesuffix("-small") if name.endswith("-small") else f"{name}-small"
+    other = other if other in PRESET_NAMES else name.partition("-")[0]
     assert find_recipe(other).settings != recipe.settings
     (tmp_path / "all.yaml").write_text(recipe.as_yaml().replace(f"preset: {name}\n", f"preset: {other}\n"))
     rebuilt = find_recipe(str(tmp_path / "all.yaml"))
