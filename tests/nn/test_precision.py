@@ -17,6 +17,7 @@ from voxloom.ops.runtime import selfcheck, simd
 from voxloom.ops.sparse_conv import choice, cpu, is_narrow
 from voxloom.ops.sparse_conv.function import is_narrowing
 from voxloom.segment.backbones.architectures import build_backbone
+from voxloom.segment.backbones.custom import CustomSettings
 from voxloom.segment.backbones.minkunet import NetworkSettings
 from voxloom.segment.backbones.transformer import LitePTSettings
 
@@ -148,3 +149,23 @@ def test_mistakes_are_explained():
         usable_precision("int4", CPU)
     with pytest.raises(InputError, match="runs on the CPU"):
         usable_precision("int8", CUDA)
+
+
+class Copying(torch.nn.Module):
+    """It reads its features in a way that passes by `__torch_function__`."""
+
+    def __init__(self, in_channels):
+        super().__init__()
+        self.layers = torch.nn.Sequential(*(nn.ConvBlock(nn.SubmanifoldConv3d(each, 32)) for each in (in_channels, 32)))
+
+    def forward(self, x):
+        return torch.asarray(self.layers(x).features, copy=True)
+
+
+@torch.no_grad()
+def test_a_backbone_of_ones_own_gets_ordinary_tensors():
+    network = build_backbone(CustomSettings(backbone=Copying), 4, 3).eval()
+    x = SparseVoxels(torch.cartesian_prod(*map(torch.arange, (1, 8, 8, 3))), torch.randn(192, 4))
+    expected = network(x).logits
+    with computing_in(usable_precision("int8", CPU), CPU):
+        assert_close(network(x).logits, expected, atol=0.02, rtol=0)

@@ -103,7 +103,7 @@ def read_tensors(path: Path, name: str) -> dict[str, Tensor]:
         with path.open("rb") as file:
             start = file.read(9)
             file.seek(0)
-            if start.startswith(b"PK"):
+            if start.startswith(b"PK\x03\x04"):
                 tensors = _read_archive(file, path.stat().st_size)
             elif start[8:] == b"{":
                 tensors = safetensors.torch.load_file(path)

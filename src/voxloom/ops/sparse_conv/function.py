@@ -16,6 +16,7 @@ from voxloom.ops.sparse_conv.epilogue import Epilogue
 from voxloom.ops.sparse_conv.formats import FLOAT32
 
 _FORMAT: ContextVar[int] = ContextVar("format", default=FLOAT32)
+_PLAIN_OUTPUTS: ContextVar[bool] = ContextVar("plain_outputs", default=False)
 _RAW_INPUTS = 16
 """A layer of up to so many inputs is taken to read a cloud's own features."""
 _MOST_INPUTS = 2**16
@@ -65,7 +66,7 @@ def fused_conv(features: Tensor, weight: Tensor, kernel_map: KernelMap, epilogue
     if epilogue.residual is not None and epilogue.residual.shape != shape:
         raise InputError(f"The residual must have the output's shape, {shape}, not {tuple(epilogue.residual.shape)}.")
     format = _FORMAT.get()
-    out_format = format if epilogue.hidden else FLOAT32
+    out_format = format if epilogue.hidden and not _PLAIN_OUTPUTS.get() else FLOAT32
     if not is_narrowed(features, weight.shape[1], len(weight)):
         format = FLOAT32
     return cpu.convolve_in(format, features, weight.detach(), kernel_map, epilogue, out_format)
@@ -79,6 +80,16 @@ def narrowing(format: int) -> Iterator[None]:
         yield
     finally:
         _FORMAT.reset(token)
+
+
+@contextmanager
+def plain_outputs() -> Iterator[None]:
+    """A block whose layers return ordinary tensors. TorchScript and `torch.tensor` cannot read narrow ones."""
+    token = _PLAIN_OUTPUTS.set(True)
+    try:
+        yield
+    finally:
+        _PLAIN_OUTPUTS.reset(token)
 
 
 def is_narrowing() -> bool:

@@ -13,6 +13,7 @@ from voxloom.errors import InputError
 from voxloom.geometry.voxels import SparseVoxels
 from voxloom.lazy import import_user_code
 from voxloom.ops.kernel_map import box_of
+from voxloom.ops.sparse_conv import plain_outputs
 from voxloom.segment.backbones.base import Backbone, BackboneSettings
 
 Option = int | float | bool | tuple[int, ...] | tuple[float, ...] | str | None
@@ -96,7 +97,8 @@ class CustomBackbone(Backbone):
     def _features(self, x: SparseVoxels) -> Tensor:
         # spconv's cells cannot be negative. Whole strides leave every coarser grid where it was.
         corner = [0, *(low // self.stride * self.stride for low in box_of(x.sites).low[1:])]
-        result = self.body(SparseVoxels(x.coords - x.coords.new_tensor(corner), x.features))
+        with plain_outputs():
+            result = self.body(SparseVoxels(x.coords - x.coords.new_tensor(corner), x.features))
         features = getattr(result, "features", result)
         if not (isinstance(features, Tensor) and features.ndim == 2 and len(features) == len(x)):
             found = f"the shape {tuple(features.shape)}" if isinstance(features, Tensor) else type(result).__name__

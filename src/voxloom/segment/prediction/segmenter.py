@@ -1,5 +1,6 @@
 """A trained network with all that it needs to label a cloud."""
 
+import contextlib
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ from torch import Tensor
 from voxloom.config import require, to_plain, update
 from voxloom.datasets.labelled import IGNORED, Classes
 from voxloom.engine.model_file import UnknownArchitectureError, checksum
-from voxloom.errors import InputError
+from voxloom.errors import InputError, NoResultError
 from voxloom.geometry.cloud import PointCloud, as_cloud
 from voxloom.geometry.voxels import SparseVoxels
 from voxloom.nn.precision import Precision, computing_in, usable_precision
@@ -134,11 +135,12 @@ class Segmenter:
         batch = {at: self.preprocessing.points(cloud) for at, cloud in enumerate(clouds) if 0 < len(cloud) <= limit}
         labels = {}
         if batch:
-            output, rows = self._run_batch(list(batch.values()))
-            found = _label(output)[:, 0].cpu()
-            for at, own in zip(batch, rows, strict=True):
-                labels[at] = np.full(len(clouds[at]), IGNORED, np.int64)
-                labels[at][clouds[at].valid] = found[own].numpy()
+            with contextlib.suppress(torch.OutOfMemoryError):  # Each is then labelled alone, in tiles if need be.
+                output, rows = self._run_batch(list(batch.values()))
+                found = _label(output)[:, 0].cpu()
+                for at, own in zip(batch, rows, strict=True):
+                    labels[at] = np.full(len(clouds[at]), IGNORED, np.int64)
+                    labels[at][clouds[at].valid] = found[own].numpy()
         return [labels[at] if at in labels else self.predict_as_given(c, views=views) for at, c in enumerate(clouds)]
 
     def tiles(self, points: Points, tile_voxels: int | None = None) -> Iterator[Tile]:
@@ -222,11 +224,12 @@ class Segmenter:
             del cells, of_points
         x = SparseVoxels(_joined(coords), _joined(features).to(device))
         with computing_in(self.precision, device):
-            if not per_point:
-                return self.network(x), voxels
-            output = self.network(x, PointInput(_joined(own).to(device), _joined(voxels).to(device)))
+            points = [PointInput(_joined(own).to(device), _joined(voxels).to(device))] if per_point else []
+            output = self.network(x, *points)
+        if self.precision != "full" and not output.logits.isfinite().all():
+            raise NoResultError(f"The network's outputs are not finite in {self.precision} precision. Use full.")
         sizes = [len(each) for each in own]
-        return output, torch.arange(sum(sizes)).split(sizes)
+        return output, torch.arange(sum(sizes)).split(sizes) if per_point else voxels
 
 
 def _joined(parts: list[Tensor]) -> Tensor:
