@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import logging
 import zlib
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
@@ -22,11 +23,14 @@ from voxloom.errors import InputError
 from voxloom.geometry.arrays import spread
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.mesh import Mesh
-from voxloom.io.files import child, file_digest, subfolders
+from voxloom.io.files import child, file_digest, list_files, natural_key, subfolders
 from voxloom.io.images import read_label_image
 from voxloom.io.palette import distinct_colors
+from voxloom.io.scenes import archives
 from voxloom.io.scenes.read import is_scene, read_scene
 from voxloom.io.scenes.scene import Scene
+
+_log = logging.getLogger(__name__)
 
 Rooms = Literal["plain", "varied"]
 NO_CLASSES = Classes((), (), ())
@@ -101,7 +105,7 @@ def open_captures(data: str, rooms: Rooms = "plain", **scene_settings: Any) -> C
         test = test if Path(data).name == "scans_test" or not validation else validation
         return CaptureData("ScanNet", scannet.CLASSES, train, validation, test)
     groups = [_read_scenes(paths, given) for paths in _splits(root)]
-    train, validation, test = ([capture_of(scene) for scene in scenes] for scenes in groups)
+    train, validation, test = (_captures_of(scenes) for scenes in groups)
     classes = _own_classes(root, [scene for scenes in groups for scene in scenes])
     test, validation = test or validation or train, validation or train[:0:-_HELD_OUT_EVERY]
     train = [capture for capture in train if capture not in validation]
@@ -147,16 +151,33 @@ def _open_scannet(folder: Path, **settings: Any) -> Scene:
 
 def _splits(root: Path) -> list[list[Path]]:
     """Training, validation and test scenes. Without a training folder, all that is not held out trains."""
-    parts = [child(root, *names) for names in (TRAINING_FOLDERS, VALIDATION_FOLDERS, TEST_FOLDERS)]
+    parts = [_split(root, names) for names in (TRAINING_FOLDERS, VALIDATION_FOLDERS, TEST_FOLDERS)]
     if is_scene(root) or not any(parts):
         return [_scenes_under(root) or [root], [], []]
     train, validation, test = ((_scenes_under(part) or [part]) if part else [] for part in parts)
-    train = train or [path for path in _scenes_under(root) if not is_held_out(path)]
+    train = train or [path for path in _scenes_under(root) if not is_held_out(_unzipped_name(path))]
     return [train, validation, test]
 
 
+def _split(root: Path, names: Sequence[str]) -> Path | None:
+    zipped = (path for path in list_files(root, archives.SUFFIXES) if path.stem.lower() in names and is_scene(path))
+    return child(root, *names) or next(zipped, None)
+
+
+def _unzipped_name(path: Path) -> Path:
+    return path.with_suffix("") if path.is_file() else path
+
+
 def _scenes_under(root: Path) -> list[Path]:
-    return [path for path in subfolders(root) if is_scene(path)] if root.is_dir() and not is_scene(root) else []
+    """Folders and files. Every `.r3d` counts, so that a damaged one is reported when it is read."""
+    if not root.is_dir() or is_scene(root):
+        return []
+    paths = sorted([*subfolders(root), *list_files(root, (*archives.SUFFIXES, ".json"))], key=natural_key)
+    scenes = [path for path in paths if is_scene(path) or (path.suffix.lower() == ".r3d" and path.is_file())]
+    for path in list_files(root, archives.SUFFIXES):
+        if path not in scenes and not path.with_suffix("").is_dir():
+            _log.warning("%s is left out: it is damaged, or is not a phone's capture. Unzip it to use it.", path)
+    return scenes
 
 
 def _read_scenes(paths: list[Path], settings: dict[str, Any]) -> list[Scene]:
@@ -168,6 +189,13 @@ def _read_scenes(paths: list[Path], settings: dict[str, Any]) -> list[Scene]:
                 f"{scene.path} has no {lacking} images. Training and scoring need both: give RGB-D scenes."
             )
     return [scene.with_color() for scene in scenes]
+
+
+def _captures_of(scenes: list[Scene]) -> list[Capture]:
+    """An archive that lies beside its unzipped copy counts once."""
+    pairs = [(scene.path.is_dir(), capture_of(scene)) for scene in scenes]
+    unzipped = {capture.fingerprint for is_folder, capture in pairs if is_folder}
+    return [capture for is_folder, capture in pairs if is_folder or capture.fingerprint not in unzipped]
 
 
 def capture_of(scene: Scene) -> Capture:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import shutil
 import tempfile
 import zipfile
@@ -32,7 +33,8 @@ def unzipped(path: Path) -> Path:
 
 
 @functools.cache
-def _extracted(path: Path, *identity: int) -> tempfile.TemporaryDirectory[str]:
+def _extracted(path: Path, archive_size: int, modified: int) -> tempfile.TemporaryDirectory[str]:
+    """The files take the archive's time, so that what is cached of them is found by the next process."""
     folder = tempfile.TemporaryDirectory(prefix="voxloom-capture-")
     try:
         with zipfile.ZipFile(path) as archive:
@@ -46,4 +48,6 @@ def _extracted(path: Path, *identity: int) -> tempfile.TemporaryDirectory[str]:
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         folder.cleanup()
         raise InputError(f"{path} is damaged or is not a ZIP archive ({error}). Copy it again.") from None
+    for file in Path(folder.name).rglob("*"):
+        os.utime(file, ns=(modified, modified))
     return folder

@@ -33,17 +33,24 @@ def is_stray_scanner(folder: Path) -> bool:
 
 
 def list_stray_scanner(folder: Path, settings: SceneSettings) -> Listing:
-    """Colour is the video, unless it was extracted into `rgb/` or `images/`. Without LiDAR, `depth/` is empty."""
+    """Colour is the video, or else its frames in `rgb/` or `images/`. Without LiDAR, `depth/` is empty."""
     depths = {key_of(path): path for path in list_files(folder / "depth", DEPTH_SUFFIXES)}
     confidences = {key_of(path): path for path in list_files(folder / "confidence", (".png", ".npy"))}
-    colors = {key_of(path): path for name in ("rgb", "images") for path in list_files(folder / name, IMAGE_SUFFIXES)}
+    extracted = list_files(folder / "rgb", IMAGE_SUFFIXES) or list_files(folder / "images", IMAGE_SUFFIXES)
     odometry = folder / "odometry.csv"
     poses = read_poses(odometry, settings).matrices
-    video = None if colors else _stray_video(folder, len(poses), needed=not (depths and settings.depth))
-    if not (depths or colors or video):
+    try:
+        video = _stray_video(folder, len(poses))
+    except InputError as error:
+        if not (extracted or (depths and settings.depth)):
+            raise
+        video, instead = None, f"with the colour in {extracted[0].parent}" if extracted else "without colour"
+        _log.warning("The scene is read %s. %s", instead, error)
+    if not (depths or extracted or video):
         raise InputError(f"{folder} holds neither depth images nor rgb.mp4. Copy the whole export.")
 
     keys = rows_of(list(depths), len(poses), folder, odometry) if depths else [str(row) for row in range(len(poses))]
+    colors = _stray_colors(extracted, keys, list(depths)) if extracted and not video else {}
     lens = read_lens(folder / "camera_matrix.csv")
     if video:
         lens = replace(lens, size=video.size)
@@ -59,23 +66,29 @@ def list_stray_scanner(folder: Path, settings: SceneSettings) -> Listing:
     return Listing("Stray Scanner", entries, 1000.0, up="y")
 
 
-def _stray_video(folder: Path, poses: int, *, needed: bool) -> Video | None:
-    """Depth is fused without colour if the video cannot be used."""
+def _stray_video(folder: Path, poses: int) -> Video | None:
     if not (path := child(folder, "rgb.mp4")):
         return None
-    try:
-        video = open_video(path)
-        if abs(video.frames - poses) > _SPARE_FRAMES:
-            raise InputError(
-                f"{path} has {video.frames} frames but odometry.csv has {poses} poses, so they cannot be paired. "
-                "Use the video as the app wrote it."
-            )
-    except InputError as error:
-        if needed:
-            raise
-        _log.warning("The scene is read without colour. %s", error)
-        return None
+    video = open_video(path)
+    if abs(video.frames - poses) > _SPARE_FRAMES:
+        raise InputError(
+            f"{path} has {video.frames} frames but odometry.csv has {poses} poses, so they cannot be paired. "
+            "Use the video as the app wrote it."
+        )
     return video
+
+
+def _stray_colors(extracted: list[Path], keys: list[str], depth_keys: list[str]) -> dict[str, Path]:
+    """Tools number the frames that they extract from 0 or 1, however many they leave out. So only order pairs them."""
+    colors = {key_of(path): path for path in extracted}
+    if list(colors) == depth_keys:
+        return colors
+    if len(colors) != len(keys):
+        raise InputError(
+            f"{extracted[0].parent} has {len(colors)} images but odometry.csv has {len(keys)} poses, so they cannot "
+            "be paired. Move that folder away, and keep rgb.mp4 as the app wrote it."
+        )
+    return dict(zip(keys, colors.values(), strict=True))
 
 
 def _stray_lenses(odometry: Path, last: Lens) -> list[Lens]:
@@ -97,10 +110,11 @@ def find_keyframes(folder: Path) -> Path | None:
 
 
 def list_polycam(folder: Path, settings: SceneSettings) -> Listing:
-    """With the poses that the app has corrected by closing loops, where it has."""
+    """With the poses that the app has corrected by closing loops, where their images are there too."""
     frames = find_keyframes(folder)
     assert frames is not None
-    prefix = "corrected_" if list_files(frames / "corrected_cameras", [".json"]) else ""
+    has_cameras = list_files(frames / "corrected_cameras", [".json"])
+    prefix = "corrected_" if has_cameras and list_files(frames / "corrected_images", IMAGE_SUFFIXES) else ""
     colors = {path.stem: path for path in list_files(frames / f"{prefix}images", IMAGE_SUFFIXES)}
     depths = {path.stem: path for path in list_files(frames / "depth", DEPTH_SUFFIXES)}
     confidences = {path.stem: path for path in list_files(frames / "confidence", [".png"])}

@@ -1,9 +1,11 @@
 """The frames of a video, by their numbers."""
 
 import bisect
+import contextlib
 import functools
 import os
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +16,11 @@ _RECENT_FRAMES = 12
 """Threads that read ahead ask for frames a little out of order."""
 _LONGEST_WALK, _RUN_UP = 120, 500.0
 """In frames, beyond which seeking is quicker than decoding; and in milliseconds, by which a seek aims early."""
+_OPTIONS, _OPTIONS_LOCK = "OPENCV_FFMPEG_CAPTURE_OPTIONS", threading.Lock()
 
 
 class Video:
-    """Frames as they are stored, whatever rotation the file asks a player for.
+    """Frames as they are stored, whatever rotation or cuts the file asks a player for.
 
     OpenCV seeks by a mean frame rate, which phones do not keep. So each frame's time is noted when it is first passed,
     and that tells where a later seek has landed.
@@ -47,7 +50,8 @@ class Video:
             return self._recent[number].copy()
 
     def _rewind(self) -> None:
-        self._capture = self._cv2.VideoCapture(str(self.path.absolute()), self._cv2.CAP_FFMPEG)
+        with _ignoring_edit_lists():
+            self._capture = self._cv2.VideoCapture(str(self.path.absolute()), self._cv2.CAP_FFMPEG)
         self._capture.set(self._cv2.CAP_PROP_ORIENTATION_AUTO, 0)
         self._current = -1
 
@@ -61,10 +65,6 @@ class Video:
                 self._times.append(self._capture.get(self._cv2.CAP_PROP_POS_MSEC))
             if self._current > number - _RECENT_FRAMES // 2:
                 self._keep(self._current, self._cv2.cvtColor(self._capture.retrieve()[1], self._cv2.COLOR_BGR2RGB))
-        if number not in self._recent and number == self.frames - 1 and number - 1 in self._recent:
-            self._keep(
-                number, self._recent[number - 1]
-            )  # A file's edit list can hide one of the frames that it counts.
         if number not in self._recent:
             raise InputError(f"{self.path} ends after {self._current + 1} of its {self.frames} frames. Copy it again.")
 
@@ -82,6 +82,24 @@ class Video:
         self._recent[number] = image
         if len(self._recent) > _RECENT_FRAMES:
             del self._recent[next(iter(self._recent))]
+
+
+@contextlib.contextmanager
+def _ignoring_edit_lists() -> Iterator[None]:
+    """Stray Scanner gives its first frame a negative time, so the file's edit list hides it.
+
+    OpenCV takes FFmpeg's options only from the environment, as it opens a file.
+    """
+    with _OPTIONS_LOCK:
+        before = os.environ.get(_OPTIONS)
+        os.environ[_OPTIONS] = "ignore_editlist;1"
+        try:
+            yield
+        finally:
+            if before is None:
+                del os.environ[_OPTIONS]
+            else:
+                os.environ[_OPTIONS] = before
 
 
 def open_video(path: Path) -> Video:
