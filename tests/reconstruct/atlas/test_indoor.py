@@ -21,6 +21,8 @@ from voxloom.io.hub import BUILT_IN
 from voxloom.metrics.surface import match_points
 from voxloom.reconstruct import fuse, stereo_mesh
 from voxloom.reconstruct.atlas import release
+from voxloom.reconstruct.atlas.completion import Prediction
+from voxloom.reconstruct.atlas.evaluation import EvaluateSettings, evaluate, tsdf_l1
 from voxloom.reconstruct.atlas.evidence import CHANNELS, true_distances
 from voxloom.reconstruct.atlas.measurements import sensor_views
 from voxloom.reconstruct.atlas.tiles import Inputs, predict_mesh
@@ -105,6 +107,21 @@ def test_the_commands_take_its_name(scenes, cli, tmp_path):
     assert 0 < metrics["tsdf_l1"] < 0.4
     halved = open_captures(str(scenes / "first"), depth_scale=2000, up="-y").train[0].open()
     assert halved.conventions.depth_scale == 2000 and halved.up.tolist() == [0, -1, 0]
+
+
+def test_a_scene_that_the_model_fails_on_counts_as_all_solid(indoor, scenes, monkeypatch):
+    def fail(*_, **__):
+        raise NoResultError("No surface.")
+
+    monkeypatch.setattr(indoor, "predict_volume", fail)
+    result = evaluate(indoor, {}, str(scenes / "second"), EvaluateSettings())
+    solid = Prediction(None, -torch.ones(2, 2, 2), torch.eye(4, dtype=torch.float64))
+    expected = tsdf_l1(solid, voxloom.read_scene(scenes / "second"), indoor.preprocessing, "second")
+    assert result["without_a_surface"] == ["second"]
+    assert result["metrics"]["tsdf_l1"] == pytest.approx(expected) and expected > 1
+
+    monkeypatch.setattr(indoor, "preprocessing", replace(indoor.preprocessing, max_depth=0.01))
+    assert "tsdf_l1" not in evaluate(indoor, {}, str(scenes / "second"), EvaluateSettings())["metrics"]
 
 
 def test_targets_are_distances_to_a_floor_that_is_seen_at_a_slant():

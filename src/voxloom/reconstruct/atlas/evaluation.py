@@ -1,5 +1,6 @@
 """Scoring Atlas on scenes that it has not trained on."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from voxloom.datasets.labelled import translation
 from voxloom.datasets.rgbd.captures import Capture, Rooms, open_captures
 from voxloom.datasets.sources import nothing_held_out
 from voxloom.engine.lineage import trained_on
-from voxloom.errors import NoResultError
+from voxloom.errors import InputError, NoResultError
 from voxloom.geometry.frame import Frame
 from voxloom.geometry.grid import Grid
 from voxloom.geometry.mesh import Mesh
@@ -23,6 +24,8 @@ from voxloom.reconstruct.atlas.completion import Prediction
 from voxloom.reconstruct.atlas.model import Preprocessing, Reconstructor
 from voxloom.reconstruct.atlas.targets import fuse_targets
 from voxloom.reconstruct.scoring import THRESHOLD, reference_mesh, score_mesh, summarise
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,10 +61,15 @@ def evaluate(model: Reconstructor, card: Mapping[str, Any], data: str, settings:
         frames = capture.open()
         try:
             found = model.predict_volume(frames, settings.max_frames, metres_per_unit=1.0)
-            mesh, volume = found.mesh, {"tsdf_l1": tsdf_l1(found, frames, model.preprocessing, capture.name)}
         except NoResultError:
-            mesh, volume = Mesh(np.empty((0, 3)), np.empty((0, 3))), {}
+            found = None
             empty.append(capture.name)
+        mesh = found.mesh if found else Mesh(np.empty((0, 3)), np.empty((0, 3)))
+        try:
+            volume = {"tsdf_l1": tsdf_l1(found, frames, model.preprocessing, capture.name)}
+        except InputError as error:  # The scene has no target to compare with, whatever was predicted.
+            _log.warning("tsdf_l1 leaves out a scene. %s", error)
+            volume = {}
         truth = _in_classes(true_mesh(capture, frames), table)
         score = score_mesh(mesh, frames, truth, len(model.classes), settings.threshold)
         scores.append(replace(score, metrics=score.metrics | volume))
@@ -69,16 +77,17 @@ def evaluate(model: Reconstructor, card: Mapping[str, Any], data: str, settings:
     return {"metrics": metrics, "scenes": len(captures), "without_a_surface": empty}
 
 
-def tsdf_l1(found: Prediction, frames: Sequence[Frame], preprocessing: Preprocessing, name: str) -> float:
+def tsdf_l1(found: Prediction | None, frames: Sequence[Frame], preprocessing: Preprocessing, name: str) -> float:
     """The release's score: the mean error of the distances, in truncations, over the voxels that depth observed.
 
-    As there, the prediction counts as solid beyond its own volume.
+    As there, the prediction counts as solid beyond its own volume, and so everywhere if there is none.
     """
     targets = fuse_targets(frames, preprocessing.voxel_size, preprocessing.max_depth, name=name)
     observed = ~targets.tsdf[0].isnan()
     grid = Grid(targets.origin, preprocessing.voxel_size, observed.shape)
     xyz = transform_points(invert(targets.upright_from_world), grid.to_world(observed.nonzero()))
-    return float((found.distances_at(xyz, -1).clamp(-1, 1) - targets.tsdf[0][observed]).abs().mean())
+    distances = found.distances_at(xyz, -1).clamp(-1, 1) if found else -1.0
+    return float((distances - targets.tsdf[0][observed].float()).abs().mean())
 
 
 def true_mesh(capture: Capture, frames: Sequence[Frame]) -> Mesh:
