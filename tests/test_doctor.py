@@ -11,6 +11,7 @@ import torch
 from voxloom.diagnosis import machine, rehearsals
 from voxloom.ops.runtime import kernel, kernel_cache, selfcheck, simd
 from voxloom.ops.sparse_conv import choice
+from voxloom.reconstruct.atlas.model import Reconstructor
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +31,13 @@ def test_every_system_is_rehearsed_and_checked(cli):
     assert found["self_checks"]["float32 kernel"] == "passed"
     assert ("int8 kernel" in found["self_checks"]) == (simd.INT8_PRODUCT is not None)
     assert torch.equal(torch.get_rng_state(), noise)
+
+
+def test_the_built_in_model_of_rooms_is_rehearsed(monkeypatch):
+    meshes, predict = [], Reconstructor.predict
+    monkeypatch.setattr(Reconstructor, "predict", lambda model, frames: meshes.append(predict(model, frames)))
+    assert rehearsals.check_kernels(["reconstruct"])[0]["reconstruct"] == "ready"
+    assert meshes[0].fields["inferred"].any()  # Only then has every step of completion run.
 
 
 def test_failures_are_named_and_stop_nothing_else(cli, monkeypatch):

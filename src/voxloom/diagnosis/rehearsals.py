@@ -83,10 +83,11 @@ def _map(device: torch.device) -> None:
 
 
 def _reconstruct(device: torch.device) -> None:
-    room = Room(0, width=96)
+    room = Room(1, 64, 96)
     frames = [room[index] for index in range(8)]
     fuse(frames, 0.1).mesh()
     stereo_mesh(frames, 0.1)
+    load("indoor", device=device).predict(frames)
     images = torch.rand(1, 4, 6, 6).to(device).requires_grad_()
     back_project(images, torch.eye(3, 4)[None].to(device), (4, 4, 4))[0].sum().backward()
 
