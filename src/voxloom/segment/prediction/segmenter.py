@@ -224,8 +224,8 @@ class Segmenter:
             del cells, of_points
         x = SparseVoxels(_joined(coords), _joined(features).to(device))
         with computing_in(self.precision, device):
-            points = [PointInput(_joined(own).to(device), _joined(voxels).to(device))] if per_point else []
-            output = self.network(x, *points)
+            head_input = [PointInput(_joined(own).to(device), _joined(voxels).to(device))] if per_point else []
+            output = self.network(x, *head_input)
         if self.precision != "full" and not output.logits.isfinite().all():
             raise NoResultError(f"The network's outputs are not finite in {self.precision} precision. Use full.")
         sizes = [len(each) for each in own]
