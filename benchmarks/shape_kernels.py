@@ -64,7 +64,7 @@ def compare_steps(preset: str, points: int, repeats: int) -> None:
         return network.table.grad
 
     def plain_gradient() -> torch.Tensor:
-        with mock.patch.object(function, "_kernels", lambda _: None):
+        with mock.patch.object(function, "_kernels", lambda *_: None):
             return gradient()
 
     ours, theirs = gradient(), plain_gradient()

@@ -56,11 +56,13 @@ def _class_numbers(text: str) -> list[int]:
 
 def run(arguments: argparse.Namespace) -> None:
     with starting_up():
+        from voxloom.ops.runtime import keep_freed_memory
         from voxloom.segment.survey.command import Delivery, segment_files
         from voxloom.segment.survey.files import Labelling
         from voxloom.segment.survey.record import class_names, totals
 
         model, started = open_segmenter(arguments), time.monotonic()
+    keep_freed_memory()
     columns = arguments.columns and tuple(arguments.columns)
     options = Labelling(
         columns=columns, **given(arguments, "tile_voxels", "keep_classes", "confidence", "height_above_ground")
