@@ -5,6 +5,7 @@ Usage: python benchmarks/survey.py [seams] [speed] [memory] [workers] [tiles] [t
 """
 
 import json
+import os
 import resource
 import subprocess
 import tempfile
@@ -121,6 +122,7 @@ def write_tiles(folder: Path, source: laspy.LasData, count: int) -> Path:
 
 def workers(source: laspy.LasData, folder: Path) -> None:
     tiles = write_tiles(folder / "tiles", source, 25)
+    os.environ["RAYON_NUM_THREADS"] = "1"  # Or one worker's LAZ codec would use the second core.
     one, two = (segment(tiles, folder / str(jobs), "--jobs", jobs)[0] for jobs in (1, 2))
     assert all(
         (folder / "1" / each.name).read_bytes() == (folder / "2" / each.name).read_bytes() for each in tiles.iterdir()

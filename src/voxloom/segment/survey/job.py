@@ -205,10 +205,17 @@ class Run:
         """A site's unit and kind are judged on its fullest block, or on the next where that fails for another cause."""
         judges = {site.blocks[-1]: site for site in sites}
         self._add_blocks(list(judges), strict=True)
+        # Spare workers begin on other blocks. The second fullest waits, since it may have to judge.
+        others = [recipe for site in sites for recipe in reversed(site.blocks[:-2]) if recipe in self._missing]
+        early = others[: max(0, self.workers.count - len(judges))] if self._missing & judges.keys() else []
+        self._add_blocks(early, strict=False)
         for recipe, error in self.workers.finished():
+            if recipe not in judges:
+                self._labelled(recipe, error, self._owners(recipe), bar)
+                continue
             site, unfit = judges[recipe], isinstance(error, tasks.UnfitSiteError)
             self._labelled(recipe, error, site.items if unfit else self._owners(recipe), bar)
-            site.blocks.pop()
+            site.blocks = [each for each in site.blocks[:-1] if each not in early]
             if error and not unfit and site.blocks:
                 judges[site.blocks[-1]] = site
                 self._add_blocks(site.blocks[-1:], strict=True)

@@ -41,6 +41,11 @@ class Workers:
         """Whether tasks run in other processes."""
         return self._client is not None
 
+    @property
+    def count(self) -> int:
+        """How many tasks run at once."""
+        return len(self._client.nthreads()) if self._client else 1
+
     def add(self, key: Hashable, function: Callable[..., Any], *arguments: Any, in_front: bool = False) -> None:
         (self._waiting.appendleft if in_front else self._waiting.append)((key, function, arguments))
 
@@ -52,7 +57,7 @@ class Workers:
                 key, function, arguments = self._waiting.popleft()
                 yield key, _attempt(function, *arguments)
                 continue
-            room = max(2, 2 * len(self._client.nthreads())) - len(running)
+            room = max(2, 2 * self.count) - len(running)
             for key, function, arguments in (self._waiting.popleft() for _ in range(min(room, len(self._waiting)))):
                 running[self._executor.submit(_attempt_on_worker, function, *arguments)] = key
             for future in futures.wait(running, 5, futures.FIRST_COMPLETED).done:
