@@ -44,7 +44,7 @@ def relinked(source: Path, folder: Path) -> str:
 
 
 def command_sections(parser: argparse.ArgumentParser) -> Iterator[str]:
-    parser.formatter_class = lambda prog: argparse.HelpFormatter(prog, width=100)
+    parser.formatter_class = lambda prog: argparse.HelpFormatter(prog, width=84)
     yield f"## {parser.prog}\n\n```text\n{parser.format_help()}```"
     for action in parser._actions:
         if isinstance(action, argparse._SubParsersAction):
