@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tests.io.bags import START, Recorder, driver_points
 from tests.io.clouds import CUBE, UTM, cube, sample_cloud
 from voxloom import PointCloud
 from voxloom.io.points import read_geometry, write_geometry
@@ -15,6 +16,7 @@ from voxloom.io.scenes.colmap import list_colmap
 from voxloom.io.scenes.intrinsics import read_lenses
 from voxloom.io.scenes.pose_files import read_poses
 from voxloom.io.scenes.settings import SceneSettings
+from voxloom.io.sources import open_scans
 from voxloom.io.text.poses import read_pose
 
 
@@ -36,6 +38,17 @@ def read_colmap(path):
     for name, content in zip(("cameras", "images", "points3D"), parts, strict=False):
         path.with_stem(name).write_bytes(content)
     list_colmap(path.parent, SceneSettings())
+
+
+def recorded(kind):
+    with tempfile.TemporaryDirectory() as folder:
+        with Recorder(Path(folder), kind) as bag:
+            bag.cloud(driver_points("ouster", CUBE + 1, np.linspace(0, 0.1, len(CUBE)), START), START)
+        return bag.file.read_bytes()
+
+
+def read_bag(path):
+    return [scan.read() for scan in open_scans([path]).scans]
 
 
 def targets():
@@ -78,6 +91,8 @@ def targets():
         "poses": Target("poses.txt", lambda path: read_poses(path, SceneSettings(euler="xyz-degrees")), poses),
         "pose": Target("pose.txt", read_pose, [poses[0], b'{"target_from_source": %a}' % np.eye(4).tolist()]),
         "intrinsics": Target("K.txt", read_lenses, lenses),
+        "ros1": Target("a.bag", read_bag, [recorded("ros1"), recorded("ros1-lz4")]),
+        "mcap": Target("a.mcap", read_bag, [recorded("mcap"), recorded("mcap-zstd")]),
         "colmap-text": Target("model.txt", read_colmap, [model]),
         "colmap-binary": Target("model.bin", read_colmap, [binary]),
     }
