@@ -21,6 +21,7 @@ from voxloom.datasets.segmentation.own_labels import (
     read_file_labels,
     sidecar_of,
 )
+from voxloom.datasets.segmentation.scan_parts import streamed_rows
 from voxloom.datasets.sources import TEST_FOLDERS, VALIDATION_FOLDERS, held_out_count
 from voxloom.errors import InputError
 from voxloom.io.files import subfolders
@@ -29,7 +30,7 @@ from voxloom.io.hub import MODEL_NAME
 from voxloom.io.points import READERS, list_clouds
 from voxloom.io.predictions import PREDICTION, UNCLASSIFIED
 from voxloom.io.survey.blocks import MOST_POINTS, Block, cut_into_blocks
-from voxloom.io.survey.index import index_tile, is_streamed
+from voxloom.io.survey.index import index_tile
 from voxloom.progress import track
 
 _log = logging.getLogger(__name__)
@@ -73,10 +74,9 @@ class _Source(NamedTuple):
 def _sources(files: list[Path], settings: DatasetSettings) -> list[_Source]:
     sources = []
     for file in files:
-        header = checked_header(file) if is_streamed(file) and settings.most_points else None
-        large = header and header.point_count > (settings.most_points or 0)
+        large = streamed_rows(file, settings.most_points)
         # Labels beside a file, and corrections among its predictions, can be read only with all of it.
-        if header and large and not sidecar_of(file) and PREDICTION not in header.point_format.dimension_names:
+        if large and not sidecar_of(file) and PREDICTION not in checked_header(file).point_format.dimension_names:
             blocks = cut_into_blocks([index_tile(file)], min(MOST_POINTS, settings.most_points or 0))
             sources += [_Source(file, replace(block, margin=0), number) for number, block in enumerate(blocks, 1)]
         else:

@@ -33,7 +33,7 @@ _PART = 250_000
 """Rows that are read together: five chunks of a LAZ file."""
 _HIERARCHY = ("copc", 1000)
 _NODE = np.dtype([("key", "<i4", 4), ("offset", "<u8"), ("bytes", "<i4"), ("points", "<i4")])
-_FACTS = ("rows", "crs", "vertical", "classified")
+_FACTS = ("crs", "vertical", "classified")
 _ARRAYS = ("fields", "units", "cells", "counts", "parts", "starts")
 
 Units = float | tuple[float, float] | None
@@ -45,7 +45,6 @@ class Tile:
     columns: tuple[str, ...] | None
     stamp: str
     """It changes with the file."""
-    rows: int
     crs: str
     vertical: str
     """The system of its heights, if it states one."""
@@ -63,6 +62,10 @@ class Tile:
     """(P, 2, 2) the lowest and highest x and y in each run of rows."""
     starts: np.ndarray
     """(P + 1,) the first row of each run, and the row after the last."""
+
+    @property
+    def rows(self) -> int:
+        return int(self.starts[-1])
 
     @functools.cached_property
     def bounds(self) -> np.ndarray:
@@ -173,7 +176,7 @@ def _measure(path: Path, columns: tuple[str, ...] | None, stamp: str, stated: Un
     systems = horizontal_identity(*stated_system(cloud)), vertical_identity(*stated_system(cloud))
     fields = np.array([*cloud.fields, *([] if cloud.colors is None else ["colors"])], str)
     arrays = fields, units, cells, totals, np.array(parts), np.array(starts)
-    return Tile(path, columns, stamp, starts[-1], *systems, bool(classified), *arrays)
+    return Tile(path, columns, stamp, *systems, bool(classified), *arrays)
 
 
 def _predicts_asprs(cloud: PointCloud) -> bool:

@@ -17,6 +17,7 @@ from voxloom.segment.survey.bags import label_bag, plan_bag_outputs
 from voxloom.segment.survey.destinations import plan_outputs
 from voxloom.segment.survey.files import Labelling, ground_label
 from voxloom.segment.survey.job import Item, Run, open_ledger
+from voxloom.segment.survey.ledger import Ledger
 from voxloom.segment.survey.record import class_names, record_files, write_record
 from voxloom.segment.survey.submitting import archive_outputs, archive_path, plan_submission, write_archive
 from voxloom.segment.survey.tasks import Job, Opening
@@ -108,14 +109,7 @@ def _label_bag(
     if backwards := scans.backwards():
         _log.warning("%s The scans are numbered in the order of their recording.", backwards)
     with open_ledger(outputs) as ledger:
-        job = Job(
-            model_file=locate_model(name).absolute(),
-            opening=Opening.of(model),
-            options=options,
-            ledger=ledger,
-            overwrite=delivery.overwrite,
-            opened=model,
-        )
+        job = _job(model, name, options, delivery, ledger)
         return label_bag(job, scans, outputs, keep_going=delivery.keep_going)
 
 
@@ -126,17 +120,23 @@ def _label(
         open_ledger([output for _, output in pairs]) as ledger,
         open_workers(delivery.jobs, delivery.scheduler) as workers,
     ):
-        job = Job(
-            model_file=locate_model(name).absolute(),
-            opening=Opening.of(model),
-            options=options,
-            ledger=ledger,
-            device="cpu" if model.precision == "int8" else delivery.device,
-            overwrite=delivery.overwrite,
-            opened=None if workers.elsewhere else model,
-        )
+        job = _job(model, name, options, delivery, ledger, elsewhere=workers.elsewhere)
         items = Run(job, pairs, workers, keep_going=delivery.keep_going, separate=delivery.separate).finish()
     unshown = [item.outcome for item in items if item.outcome and (workers.elsewhere or item.outcome.earlier)]
     for warning in dict.fromkeys(each for outcome in unshown for each in outcome.warnings):
         _log.warning("%s", warning)
     return items
+
+
+def _job(
+    model: Segmenter, name: PathLike, options: Labelling, delivery: Delivery, ledger: Ledger, *, elsewhere: bool = False
+) -> Job:
+    return Job(
+        model_file=locate_model(name).absolute(),
+        opening=Opening.of(model),
+        options=options,
+        ledger=ledger,
+        device="cpu" if model.precision == "int8" else delivery.device,
+        overwrite=delivery.overwrite,
+        opened=None if elsewhere else model,
+    )
