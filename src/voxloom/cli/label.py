@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from voxloom.cli.flags import MODEL_HELP, add_overwrite_flag, given
+from voxloom.cli.flags import MODEL_HELP, add_device_flag, add_overwrite_flag, given
 from voxloom.cli.output import print_result
 from voxloom.cli.scan_flags import add_scan_flags, open_segmenter
 from voxloom.cli.training import STOPPED_EARLY, add_training_flags, run_training
@@ -42,7 +42,7 @@ def _serve_flags(parser: argparse.ArgumentParser) -> None:
         "--classes", nargs="+", default=[], metavar="NAME", help="as in `ground tree 7=pole`, or a file"
     )
     parser.add_argument("--model", help=f"{MODEL_HELP}; it gives the first guesses")
-    parser.add_argument("--device", help="where networks compute, such as cpu or cuda")
+    add_device_flag(parser)
     add_server_flags(parser)
     add_overwrite_flag(parser, "let the labelled scans replace files that exist already")
     add_scan_flags(parser)
@@ -61,6 +61,7 @@ def _propose_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--after", type=Path, nargs="+", default=[], metavar="PATH", help="earlier rounds or datasets")
     parser.add_argument("--afresh", action="store_true", help="do not look for earlier rounds of this pool")
     add_overwrite_flag(parser, "if ROUND holds a round, rename that one to make way")
+    add_device_flag(parser)
     add_scan_flags(parser)
     parser.epilog = "Any setting is a flag, such as --seed N, --regions.seed-spacing METRES or --selection.decay 0.9."
     parser.set_defaults(flags=[])

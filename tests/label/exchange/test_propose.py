@@ -254,3 +254,8 @@ def test_two_proposals_at_once_get_different_regions(tmp_path):
     rounds = [read_round(tmp_path / name) for name in "ab"]
     ours, theirs = (np.concatenate(each.used_rows(next(iter(each.scans)))) for each in rounds)
     assert len(ours) and len(theirs) and not np.isin(ours, theirs).any()
+
+
+def test_the_model_runs_on_the_device_that_is_named(cli, tmp_path):
+    result = cli("label", "propose", tmp_path, "--out", tmp_path / "round", "--model", "aerial", "--device", "cuda:99")
+    assert result.code == 2 and "The device 'cuda:99' cannot be used" in result.err
